@@ -1,0 +1,40 @@
+"""Starts the engine's loop on a thread (`uni`) or in a child process (`mp`). Either way it is a socket away."""
+
+import multiprocessing
+import signal
+import socket
+import threading
+from multiprocessing.process import BaseProcess
+
+from talkwire_engine.config import DeployLayers
+from talkwire_engine.loop import run_engine
+from talkwire_engine.model import Checkpoint
+
+STOP_SECONDS = 5.0
+
+
+class Executor:
+    def __init__(self, checkpoint: Checkpoint, layers: DeployLayers) -> None:
+        self.link, far_end = socket.socketpair()
+        arguments = (far_end, checkpoint, layers)
+        self._worker: threading.Thread | BaseProcess
+        if layers.resolve().distributed_executor_backend == "uni":
+            self._worker = threading.Thread(target=run_engine, args=arguments, name="engine", daemon=True)
+            self._worker.start()
+        else:
+            # CUDA does not survive a fork.
+            self._worker = multiprocessing.get_context("spawn").Process(target=_run_child, args=arguments, daemon=True)
+            self._worker.start()
+            far_end.close()
+
+    def join(self) -> None:
+        """Wait for the engine to stop, which it does once `link` is closed."""
+        self._worker.join(STOP_SECONDS)
+        if isinstance(self._worker, BaseProcess):
+            self._worker.kill()
+            self._worker.join()
+
+
+def _run_child(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the server decides when to stop
+    run_engine(link, checkpoint, layers)

@@ -1,0 +1,30 @@
+"""Deploy keys that vLLM-Omni or another of our models knows. Where one has no effect it is listed, not refused."""
+
+PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "mps", "cpu")
+
+_TOP = """
+    active_stream_window custom_voice_dir data_parallel_size device distributed_executor_backend dtype duplex_session
+    edges enable_chunked_prefill enable_prefix_caching load_format model_runner pipeline pipeline_parallel_size
+    quantization session_mode trust_remote_code
+"""
+_STAGE = """
+    async_scheduling block_size compilation_config decode_batch_frames default_pooling_params default_sampling_params
+    devices disable_hybrid_kv_cache_manager enforce_eager engine_extras env gpu_memory_utilization input_connectors
+    kv_cache_memory_bytes max_model_len max_num_batched_tokens max_num_seqs mm_processor_cache_gb num_replicas
+    output_connectors runtime silence_ban_frames skip_mm_profiling subtalker_sampling_params tensor_parallel_size
+    triton_kernels tts_max_instructions_length
+"""
+_SAMPLING = """
+    detokenize do_sample max_tokens min_tokens repetition_penalty seed stop_token_ids temperature top_k top_p
+"""
+_CONNECTOR = """
+    code_predictor_prefix_graph_buckets code_predictor_prefix_graph_seq_lens code_predictor_prefix_graphs
+    codec_chunk_adaptive codec_chunk_min_frames codec_chunk_ramp codec_chunk_ramp_delta_min codec_chunk_ramp_divisor
+    codec_chunk_safety_margin_ms codec_left_context_frames codec_max_chunk_frames codec_pre_lookahead_frames
+    codec_stream_scale_factor codec_streaming codec_vocab_size connector_get_max_wait
+    connector_get_max_wait_first_chunk connector_get_sleep_s decode_batch_max_size decode_cudagraph_batch_sizes
+    decode_cudagraph_capture_sizes decode_enable_tf32 ref_audio_artifact_cache_max_entries ref_code_context_frames
+    shm_threshold_bytes
+"""
+
+FOREIGN_KEYS = frozenset((_TOP + _STAGE + _SAMPLING + _CONNECTOR).split())

@@ -1,0 +1,90 @@
+"""The one loop that owns the device: it takes commands, runs the scheduler's plan, and sends back audio."""
+
+import gc
+import logging
+import select
+import socket
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from talkwire_engine.config import DeployLayers
+from talkwire_engine.errors import SetupError, TurnError
+from talkwire_engine.messages import CannotStart, Event, Loading, Ready, Unpacker, pack
+from talkwire_engine.model import Checkpoint, Chunk, Stages, Step
+from talkwire_engine.scheduler import Plan, Scheduler
+
+logger = logging.getLogger("talkwire.engine")
+
+Work = TypeVar("Work", Step, Chunk)
+Result = TypeVar("Result")
+
+
+def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers) -> None:
+    """Load the model, then serve until the other end of `link` is closed."""
+
+    def send(batch: list[Any]) -> None:
+        if batch:
+            link.sendall(pack(batch))
+
+    with link:
+        try:
+            try:
+                deploy = layers.resolve(checkpoint.platform(layers.resolve()))
+                stages = checkpoint.load(deploy, lambda *progress: send([Loading(*progress)]))
+            except SetupError as error:
+                send([CannotStart(str(error))])
+                return
+            gc.freeze()  # a full collection over all that loading left would pause speech
+            send([Ready(deploy, stages.summary)])
+            _serve(link, Scheduler(stages, deploy), stages, send)
+        except ConnectionError:
+            pass  # the server has gone
+
+
+def _serve(link: socket.socket, scheduler: Scheduler, stages: Stages, send: Callable[[list[Event]], None]) -> None:
+    unpacker = Unpacker()
+    timeout: float | None = None
+    while True:
+        if select.select([link], [], [], timeout)[0]:
+            if not (data := link.recv(1 << 20)):
+                return
+            for command in unpacker.feed(data):
+                scheduler.apply(command)
+        plan = scheduler.plan(time.monotonic())
+        run_plan(plan, scheduler, stages, time.monotonic, send)
+        if plan.chunks or plan.steps:
+            timeout = 0
+        else:
+            timeout = None if plan.wake_at is None else max(plan.wake_at - time.monotonic(), 0)
+
+
+def run_plan(
+    plan: Plan, scheduler: Scheduler, stages: Stages, clock: Callable[[], float], send: Callable[[list[Event]], None]
+) -> None:
+    # Both stages start before either is awaited, and audio leaves while the talker is still working.
+    wait_for_audio = _start(stages.code2wav.decode, plan.chunks, scheduler)
+    wait_for_frames = _start(stages.talker.step, plan.steps, scheduler)
+    if audio := wait_for_audio():
+        scheduler.decoded(plan.chunks, audio, clock())
+        send(scheduler.take_events())
+    if made := wait_for_frames():
+        scheduler.stepped(plan.steps, made)
+    send(scheduler.take_events())
+
+
+def _start(
+    stage: Callable[[Sequence[Work]], Callable[[], list[Result]]], work: list[Work], scheduler: Scheduler
+) -> Callable[[], list[Result] | None]:
+    """Start a stage. If it raises, now or when awaited, only the segments in its batch fail."""
+
+    def attempt(action: Callable[[], Any]) -> Any:
+        try:
+            return action()
+        except Exception as error:
+            logger.exception("a stage failed")
+            failure = TurnError(f"the model failed with {type(error).__name__}; see the server's log", "engine_error")
+            scheduler.fail([item.segment for item in work], failure)
+
+    wait = attempt(lambda: stage(work)) if work else None
+    return lambda: attempt(wait) if wait else None

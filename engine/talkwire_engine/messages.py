@@ -1,0 +1,108 @@
+"""All that the server and the engine say to each other.
+
+A turn has at most one segment in the engine at a time, so the turn's number names the segment too.
+Times are those of `time.monotonic`, which processes on one machine share.
+"""
+
+import pickle
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgpack
+
+from talkwire_engine.config import Deploy
+from talkwire_engine.errors import TurnError
+
+# complete: the model ended it. limit: the client's frame limit. budget: it ran too long for its text.
+Ending = Literal["complete", "limit", "budget"]
+
+
+@dataclass(slots=True)
+class Open:
+    turn: int
+    prompt: Any  # the model's own: voice, layout, sampling
+    seed: int
+    tokens: list[int]
+    closed: bool
+    allowed_frames: int  # how far it may run ahead of its reader
+    dry_at: float = 0.0  # when the listener runs out of audio; 0 before a turn's first
+    max_frames: int | None = None
+    first_chunk_frames: int | None = None
+    guarded: bool = True  # whether the rules on endings apply
+    ignore_eos: bool = False
+
+
+@dataclass(slots=True)
+class Feed:
+    turn: int
+    tokens: list[int]
+    closed: bool
+
+
+@dataclass(slots=True)
+class Allow:
+    turn: int
+    frames: int  # counted from the segment's start
+
+
+@dataclass(slots=True)
+class Cancel:
+    turn: int
+
+
+@dataclass(slots=True)
+class Audio:
+    turn: int
+    frames: int
+    pcm: bytes  # mono 16-bit, at the model's rate
+
+
+@dataclass(slots=True)
+class Finished:
+    turn: int
+    ending: Ending
+
+
+@dataclass(slots=True)
+class Failed:
+    turn: int
+    error: TurnError
+
+
+@dataclass(slots=True)
+class Loading:
+    task: str
+    done: int
+    total: int
+
+
+@dataclass(slots=True)
+class Ready:
+    deploy: Deploy  # with the block for the engine's platform applied
+    summary: str
+
+
+@dataclass(slots=True)
+class CannotStart:
+    reason: str
+
+
+Command = Open | Feed | Allow | Cancel
+Event = Audio | Finished | Failed
+
+
+def pack(batch: list[Any]) -> bytes:
+    # msgpack supplies only the framing.
+    framed: bytes = msgpack.packb(pickle.dumps(batch))
+    return framed
+
+
+class Unpacker:
+    """Turns the bytes of `pack`, cut anywhere, back into messages. For the server's own socket pair only."""
+
+    def __init__(self) -> None:
+        self._frames = msgpack.Unpacker()
+
+    def feed(self, data: bytes) -> list[Any]:
+        self._frames.feed(data)
+        return [message for frame in self._frames for message in pickle.loads(frame)]

@@ -1,0 +1,163 @@
+"""What every model provides. Shared code knows a model through these types alone.
+
+A model has two halves. Its `Frontend` runs in the server: it checks settings and turns text into tokens.
+Its `Stages` run in the engine: the talker turns tokens into frames, and code2wav turns frames into samples.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from talkwire_engine.config import Deploy, Strict
+from talkwire_engine.messages import Ending, Open
+
+PAGE_POSITIONS = 16  # context positions in one page of a KV cache
+
+Samples = NDArray[np.int16]
+Report = Callable[[str, int, int], None]  # start-up progress: a task, how much is done, and of how much
+
+
+class VoiceSettings(Strict):
+    """The speech settings whose meaning depends on the model."""
+
+    task_type: Literal["CustomVoice", "VoiceDesign", "Base"] | None = None
+    voice: str | None = None
+    language: str | None = None
+    instructions: str | None = Field(None, max_length=500)
+    non_streaming_mode: bool | None = None
+    sampling: dict[str, Any] | None = None
+    subtalker_sampling: dict[str, Any] | None = None
+    ignore_eos: bool = False
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a model is and can do."""
+
+    sample_rate: int
+    frame_samples: int
+    voices: list[str]
+    languages: list[str]
+    task_type: str
+    instructions: bool
+    growing_text: bool
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frame_samples / self.sample_rate
+
+
+@dataclass(frozen=True)
+class Script:
+    """How a model will speak one turn. Sizes are UTF-8 bytes, which follow speaking time in any script."""
+
+    prompt: Any  # picklable; every segment of the turn inherits it
+    seed: int | None
+    target_bytes: int  # a segment closes at the first sentence end past this
+    max_bytes: int  # and at a clause or a word rather than pass this
+    max_tokens: int  # the most text that fits in one generation
+    grows: bool = False  # it can begin on one token, and each further token buys a frame
+    keeps_voice: bool = True  # false if each generation invents a new voice
+
+
+class TextEncoder(Protocol):
+    def push(self, text: str, closed: bool) -> list[int]:
+        """Add to a segment's text, and return the tokens that no further text can change."""
+
+
+class Frontend(Protocol):
+    card: Card
+
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool) -> Script:
+        """Raises `TurnError` for a setting that is wrong or cannot take effect."""
+
+    def encoder(self, verbatim: bool) -> TextEncoder:
+        """For one segment. Unless `verbatim`, the white space around its text is dropped."""
+
+
+@dataclass(slots=True, eq=False)
+class Segment:
+    """One generation. The scheduler writes it; the stages only read it, and keep their own state by `slot`."""
+
+    request: Open
+    slot: int
+    tokens: list[int]
+    closed: bool
+    allowed_frames: int
+    dry_at: float
+    pages: list[int] = field(default_factory=list)
+    filled: int = 0  # context positions in the KV cache
+    frames: list[Any] = field(default_factory=list)  # codes or latents, opaque to shared code
+    decoded: int = 0
+    text_fed_at: int | None = None  # the first frame made with all of the text seen
+    silent_frames: int = 0
+    ending: Ending | None = None
+
+
+class Step(NamedTuple):
+    segment: Segment
+    positions: int  # to add to its context; short of what a frame needs while a long prompt goes in by parts
+
+
+class Made(NamedTuple):
+    frames: Sequence[Any]
+    ended: bool = False
+    text_fed: bool = False
+
+
+class Chunk(NamedTuple):
+    segment: Segment
+    start: int
+    frames: int
+
+
+class Talker(Protocol):
+    max_batch: int
+    max_prompt_positions: int  # in one step, over all segments
+    pages: int
+
+    def context(self, segment: Segment) -> int | None:
+        """The context length that the segment's next frame needs, or None while it waits for text."""
+
+    def frame_budget(self, segment: Segment) -> int:
+        """The number of frames at which the segment is cut."""
+
+    def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
+        """Start a step, and return the function that waits for its result."""
+
+
+class Code2Wav(Protocol):
+    frame_seconds: float
+    max_batch: int
+    max_frames: int  # in one pass, over all chunks
+    lookahead_frames: int  # must exist after a chunk, unless the segment has ended
+    chunk_multiple: int  # of every chunk but a segment's last
+
+    def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        """Start a pass, and return the function that waits for its result. A segment's chunks come in order."""
+
+
+class Stages(NamedTuple):
+    talker: Talker
+    code2wav: Code2Wav
+    overlap: bool  # whether the two can work at the same time
+    summary: str  # for the start-up line: where and how it runs
+
+
+class Checkpoint(Protocol):
+    """A model's files on disk. Picklable, since the engine may be another process."""
+
+    deploy_file: str
+    deploy_schema: type[Deploy]
+
+    def frontend(self, deploy: Any) -> Frontend: ...
+
+    def platform(self, deploy: Any) -> str:
+        """Which block under `platforms` applies. Called in the engine."""
+
+    def load(self, deploy: Any, report: Report) -> Stages:
+        """Load and warm up. Called in the engine."""

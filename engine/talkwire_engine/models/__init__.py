@@ -1,0 +1,1 @@
+"""One folder a model family. `registry` finds the right one for a name."""

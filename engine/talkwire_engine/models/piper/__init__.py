@@ -1,0 +1,45 @@
+"""Piper voices: small VITS models that run on a CPU through onnxruntime."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from talkwire_engine import hub
+from talkwire_engine.config import Deploy
+from talkwire_engine.errors import SetupError
+from talkwire_engine.model import Frontend, Report, Stages
+from talkwire_engine.models.piper.config import PiperDeploy
+
+
+@dataclass
+class Piper:
+    path: Path  # the .onnx file; its .onnx.json lies beside it
+    deploy_file: str = "piper.yaml"
+    deploy_schema: type[Deploy] = PiperDeploy
+
+    @classmethod
+    def find(cls, voice: str) -> Self:
+        if voice.endswith(".onnx"):
+            path = Path(voice).expanduser()
+            if not path.is_file():
+                raise SetupError(f"there is no file {path}")
+            return cls(path)
+        if not (parts := re.fullmatch(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)", voice)):
+            raise SetupError(f"{voice!r} is neither a Piper voice, such as en_US-ljspeech-medium, nor an .onnx file")
+        locale, language, speaker, quality = parts.groups()
+        name = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"
+        return cls(hub.download("rhasspy/piper-voices", [f"{name}.json", name]) / name)
+
+    def frontend(self, deploy: PiperDeploy) -> Frontend:
+        from talkwire_engine.models.piper.frontend import PiperFrontend
+
+        return PiperFrontend(self.path, deploy)
+
+    def platform(self, deploy: PiperDeploy) -> str:
+        return "cpu"
+
+    def load(self, deploy: PiperDeploy, report: Report) -> Stages:
+        from talkwire_engine.models.piper.stages import load
+
+        return load(self.path, deploy, report)

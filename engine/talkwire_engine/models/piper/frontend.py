@@ -1,0 +1,68 @@
+"""Settings and phonemes for a Piper voice."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from piper import PiperConfig, PiperVoice
+from pydantic import RootModel
+
+from talkwire_engine.config import read_json
+from talkwire_engine.errors import SetupError, TurnError
+from talkwire_engine.model import Card, Script, VoiceSettings
+from talkwire_engine.models.choices import check_task, choose, refuse
+from talkwire_engine.models.piper.config import PiperDeploy, Prompt
+
+# Piper reads [[...]] as raw phonemes, and espeak takes control characters as commands.
+_NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")
+MAX_PHONEME_IDS = 8000  # the first stage's memory grows with the square of this
+
+
+class PiperFrontend:
+    def __init__(self, path: Path, deploy: PiperDeploy) -> None:
+        config_path = path.with_name(path.name + ".json")
+        fields = read_json(config_path, RootModel[dict[str, Any]]).root
+        try:
+            self._config = config = PiperConfig.from_dict(fields)
+        except (KeyError, TypeError, ValueError) as error:
+            raise SetupError(f"{config_path} is not a Piper voice's config: {error!r}") from None
+        self._voice = PiperVoice(session=None, config=config)  # for its phonemiser alone
+        self._sampling = deploy.talker.default_sampling_params
+        speakers = config.speaker_id_map or {fields.get("dataset") or path.stem: 0}
+        self._speakers = {name.lower(): number for name, number in speakers.items()}
+        self.card = Card(
+            sample_rate=config.sample_rate,
+            frame_samples=config.hop_length,
+            voices=list(self._speakers),
+            languages=[fields.get("language", {}).get("name_english", config.espeak_voice).lower()],
+            task_type="CustomVoice",
+            instructions=False,
+            growing_text=False,
+        )
+
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool) -> Script:
+        check_task(settings, self.card)
+        refuse(settings, "instructions", "subtalker_sampling", "ignore_eos", because="a Piper voice has no use for it")
+        choose("language", settings.language, self.card.languages, unset="auto")
+        voice = choose("voice", settings.voice, self.card.voices, unset="default")
+        sampling = self._sampling.overridden(settings.sampling, "sampling")
+        config = self._config
+        scales = (
+            config.noise_scale if sampling.noise_scale is None else sampling.noise_scale,
+            config.length_scale if sampling.length_scale is None else sampling.length_scale,
+            config.noise_w_scale if sampling.noise_w_scale is None else sampling.noise_w_scale,
+        )
+        prompt = Prompt(self._speakers[voice] if voice else config.default_speaker_id, scales)
+        return Script(prompt, sampling.seed, target_bytes=0, max_bytes=300, max_tokens=MAX_PHONEME_IDS)
+
+    def encoder(self, verbatim: bool) -> "PiperFrontend":
+        return self  # a segment's text comes all at once, so there is no state
+
+    def push(self, text: str, closed: bool) -> list[int]:
+        if len(text) > MAX_PHONEME_IDS:
+            raise TurnError("the text is too long to be spoken as one segment", "too_large")
+        # espeak also ends a sentence at "Mr.", but where to cut has been decided already.
+        sentences = self._voice.phonemize(_NOT_TEXT.sub(" ", text))
+        phonemes = [phoneme for sentence in sentences for phoneme in (*sentence, " ")][:-1]
+        known = [phoneme for phoneme in phonemes if phoneme in self._config.phoneme_id_map]
+        return self._voice.phonemes_to_ids(known) if known else []

@@ -1,0 +1,38 @@
+"""Qwen3-TTS 12Hz: a talker picks each frame's first code, a predictor the other 15, and a codec makes the samples."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from talkwire_engine.config import Deploy
+from talkwire_engine.model import Frontend, Report, Stages
+from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
+
+
+@dataclass
+class Qwen3TTS:
+    folder: Path  # in the official layout
+    deploy_file: str = "qwen3_tts.yaml"
+    deploy_schema: type[Deploy] = QwenDeploy
+
+    def __post_init__(self) -> None:
+        self.config = ModelConfig.read(self.folder)
+
+    @staticmethod
+    def files(with_weights: bool) -> list[str]:
+        weights = ["speech_tokenizer/model.safetensors", "model.safetensors"] if with_weights else []
+        return ["config.json", "speech_tokenizer/config.json", "vocab.json", "merges.txt", *weights]
+
+    def frontend(self, deploy: QwenDeploy) -> Frontend:
+        from talkwire_engine.models.qwen3_tts.frontend import QwenFrontend
+
+        return QwenFrontend(self.folder, self.config, deploy)
+
+    def platform(self, deploy: QwenDeploy) -> str:
+        from talkwire_engine.models.qwen3_tts.stages import platform
+
+        return platform(deploy)
+
+    def load(self, deploy: QwenDeploy, report: Report) -> Stages:
+        from talkwire_engine.models.qwen3_tts.stages import load
+
+        return load(self.folder, self.config, deploy, report)

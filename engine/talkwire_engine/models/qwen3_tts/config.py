@@ -1,0 +1,125 @@
+"""The checkpoint's config files, the schema of `deploy/qwen3_tts.yaml`, and what a turn hands to the stages."""
+
+import math
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from pydantic import BaseModel, Field, PositiveInt
+
+from talkwire_engine.config import Deploy, SamplingParams, Seed, Strict, TalkerConfig, read_json
+from talkwire_engine.errors import SetupError
+from talkwire_engine.layers.shape import StackShape
+
+NO_ID = -1  # on either side of a talker row: nothing is added
+
+
+class PredictorShape(StackShape):
+    vocab_size: int
+
+
+class TalkerShape(StackShape):
+    vocab_size: int
+    text_vocab_size: int
+    text_hidden_size: int
+    num_code_groups: int
+    code_predictor_config: PredictorShape
+    codec_pad_id: int
+    codec_bos_id: int
+    codec_eos_token_id: int
+    codec_think_id: int
+    codec_nothink_id: int
+    codec_think_bos_id: int
+    codec_think_eos_id: int
+    codec_language_id: dict[str, int]
+    spk_id: dict[str, int] = {}
+    spk_is_dialect: dict[str, str | Literal[False]] = {}
+
+
+class CodecShape(StackShape):
+    latent_dim: int
+    codebook_dim: int
+    codebook_size: int
+    decoder_dim: int
+    num_quantizers: int
+    sliding_window: int
+    upsample_rates: list[int]
+    upsampling_ratios: list[int]
+
+    @property
+    def frame_samples(self) -> int:
+        return math.prod(self.upsample_rates + self.upsampling_ratios)
+
+
+class CodecFile(BaseModel):
+    output_sample_rate: int
+    decoder_config: CodecShape
+
+
+class MainFile(BaseModel):
+    tts_model_type: Literal["base", "custom_voice", "voice_design"]
+    tts_model_size: str
+    im_start_token_id: int
+    im_end_token_id: int
+    tts_pad_token_id: int
+    tts_bos_token_id: int
+    tts_eos_token_id: int
+    talker_config: TalkerShape
+
+
+class ModelConfig(MainFile):
+    codec: CodecShape
+    sample_rate: int
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        main = read_json(folder / "config.json", MainFile)
+        if main.tts_model_type == "base":
+            raise SetupError(f"{folder} is a Base model, which only clones; serve a CustomVoice or VoiceDesign one")
+        codec = read_json(folder / "speech_tokenizer" / "config.json", CodecFile)
+        return cls(**dict(main), codec=codec.decoder_config, sample_rate=codec.output_sample_rate)
+
+
+class Sampling(SamplingParams):
+    do_sample: bool
+    temperature: float = Field(ge=0, le=100)
+    top_k: int = Field(ge=-1, le=1 << 30)  # -1 or 0: no limit
+    top_p: float = Field(gt=0, le=1)
+
+
+class TalkerSampling(Sampling):
+    repetition_penalty: float = Field(ge=0.01, le=100)
+    min_tokens: int = Field(ge=0, le=1 << 30)
+    max_tokens: PositiveInt
+    seed: Seed | None
+
+
+class TorchStage(Strict):
+    dtype: Literal["auto", "bfloat16", "float32"]
+    enforce_eager: bool
+    triton_kernels: bool
+
+
+class TalkerStage(TalkerConfig, TorchStage):
+    max_num_batched_tokens: int = Field(ge=2)
+    max_model_len: int = Field(ge=64, le=32768)
+    gpu_memory_utilization: float | None = Field(gt=0, le=1)
+    default_sampling_params: TalkerSampling
+    subtalker_sampling_params: Sampling
+
+
+class Code2WavStage(TorchStage):
+    decode_batch_frames: int = Field(ge=1, le=2048)
+
+
+class QwenDeploy(Deploy):
+    device: str
+    load_format: Literal["auto", "dummy"]
+    talker: TalkerStage
+    code2wav: Code2WavStage
+
+
+class Prompt(NamedTuple):
+    head: list[tuple[int, int]]  # the rows before the text, each a text id and a codec id
+    streamed: bool  # the layout: one text token with each frame, or all of the text first
+    sampling: TalkerSampling
+    subtalker_sampling: Sampling

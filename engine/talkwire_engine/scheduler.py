@@ -1,0 +1,208 @@
+"""Decides what the two stages do next: earliest deadline first. It touches no device and reads no clock."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from talkwire_engine.config import Deploy
+from talkwire_engine.errors import TurnError
+from talkwire_engine.messages import Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
+from talkwire_engine.model import PAGE_POSITIONS, Chunk, Made, Samples, Segment, Stages, Step
+
+DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
+SILENCE_SECONDS = 3.0
+SILENCE_LEVEL = 100  # of 32767: -50 dBFS
+RESERVED_PAGES = 0.1  # the share of the KV cache that is kept for turns already playing
+
+
+class Plan(NamedTuple):
+    chunks: list[Chunk]
+    steps: list[Step]
+    wake_at: float | None  # with nothing to do now: when that changes even if no command comes
+
+
+class Scheduler:
+    def __init__(self, stages: Stages, deploy: Deploy) -> None:
+        self._talker, self._code2wav, self._overlap = stages.talker, stages.code2wav, stages.overlap
+        self._async_chunk = deploy.async_chunk
+        self._first_chunk = deploy.connectors.initial_codec_chunk_frames
+        self._max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
+        self._events: list[Event] = []
+        self.segments: dict[int, Segment] = {}
+        # Stacks, so that the memory used last is used again and the rest is never touched.
+        self.free_slots = list(reversed(range(deploy.talker.max_num_seqs)))
+        self.free_pages = list(reversed(range(self._talker.pages)))
+
+    def apply(self, command: Command) -> None:
+        segment = self.segments.get(command.turn)
+        match command:
+            case Open():
+                # The server admits no more turns than there are slots.
+                self.segments[command.turn] = Segment(
+                    command,
+                    self.free_slots.pop(),
+                    list(command.tokens),
+                    command.closed,
+                    command.allowed_frames,
+                    command.dry_at,
+                )
+            case Feed() if segment:
+                segment.tokens += command.tokens
+                segment.closed = command.closed
+            case Allow() if segment:
+                segment.allowed_frames = command.frames
+            case Cancel() if segment:
+                self._release(segment)
+
+    def plan(self, now: float) -> Plan:
+        steps = self._pick_steps()
+        chunks, wake_at = self._pick_chunks(now)
+        if chunks and steps and not self._overlap:
+            if chunks[0].segment.dry_at <= steps[0].segment.dry_at:
+                steps = []
+            else:
+                chunks = []
+        return Plan(chunks, steps, wake_at)
+
+    def stepped(self, steps: Sequence[Step], results: Sequence[Made]) -> None:
+        for (segment, positions), made in zip(steps, results, strict=True):
+            if not self._is_live(segment):
+                continue
+            segment.filled += positions
+            if made.text_fed and segment.text_fed_at is None:
+                segment.text_fed_at = len(segment.frames)
+            segment.frames.extend(made.frames)
+            limit = segment.request.max_frames
+            if limit is not None and len(segment.frames) >= limit:
+                del segment.frames[limit:]
+                segment.ending = "limit"
+            elif made.ended:
+                segment.ending = "complete"
+            elif len(segment.frames) >= self._talker.frame_budget(segment):
+                segment.ending = "budget"
+            self._finish_if_spoken(segment)
+
+    def decoded(self, chunks: Sequence[Chunk], audio: Sequence[Samples], now: float) -> None:
+        for (segment, _, frames), samples in zip(chunks, audio, strict=True):
+            by_frame = samples.reshape(frames, -1)
+            kept = self._frames_before_long_silence(segment, by_frame)
+            segment.decoded += kept
+            segment.dry_at = max(segment.dry_at, now) + kept * self._code2wav.frame_seconds
+            self._events.append(Audio(segment.request.turn, kept, by_frame[:kept].tobytes()))
+            self._finish_if_spoken(segment)
+
+    def fail(self, segments: Iterable[Segment], error: TurnError) -> None:
+        for segment in filter(self._is_live, segments):
+            self._release(segment)
+            self._events.append(Failed(segment.request.turn, error))
+
+    def take_events(self) -> list[Event]:
+        events, self._events = self._events, []
+        return events
+
+    def _by_deadline(self) -> list[Segment]:
+        return sorted(self.segments.values(), key=attrgetter("dry_at"))
+
+    def _pick_steps(self) -> list[Step]:
+        steps: list[Step] = []
+        prompt_room = self._talker.max_prompt_positions
+        for segment in self._by_deadline():
+            if len(steps) == self._talker.max_batch:
+                break
+            if segment.ending or self._is_far_ahead(segment) or not self._is_live(segment):
+                continue
+            context = self._talker.context(segment)
+            if context is None:
+                continue
+            positions = context - segment.filled
+            if positions > 1:  # a prompt; single rows are never crowded out by one
+                positions = min(positions, prompt_room)
+                prompt_room -= positions
+                if not positions:
+                    continue
+            if context <= len(segment.pages) * PAGE_POSITIONS or self._grow(segment, context):
+                steps.append(Step(segment, positions))
+        return [step for step in steps if self._is_live(step.segment)]
+
+    def _is_far_ahead(self, segment: Segment) -> bool:
+        """Whether the talker should wait for this segment's reader or for code2wav."""
+        usable = len(segment.frames) - self._code2wav.lookahead_frames
+        return self._async_chunk and usable >= min(segment.allowed_frames, segment.decoded + 2 * self._max_chunk)
+
+    def _grow(self, segment: Segment, context: int) -> bool:
+        """Give the segment pages for its context. If they run out, new turns give way first, then the newest."""
+        needed = -(-context // PAGE_POSITIONS) - len(segment.pages)
+        full = TurnError("the server's memory for speech is full; try again shortly", "overloaded")
+        is_new = not segment.dry_at and not segment.pages
+        if is_new and len(self.free_pages) - needed < RESERVED_PAGES * self._talker.pages and len(self.segments) > 1:
+            self.fail([segment], full)
+        while self._is_live(segment) and len(self.free_pages) < needed:
+            holders = [other for other in self.segments.values() if other.pages or other is segment]
+            self.fail([max(holders, key=lambda other: other.request.turn)], full)
+        if self._is_live(segment):
+            segment.pages += [self.free_pages.pop() for _ in range(needed)]
+        return self._is_live(segment)
+
+    def _pick_chunks(self, now: float) -> tuple[list[Chunk], float | None]:
+        chunks: list[Chunk] = []
+        room = self._code2wav.max_frames
+        later: list[float] = []
+        for segment in self._by_deadline():
+            if len(chunks) == self._code2wav.max_batch:
+                break
+            frames, due_at = self._next_chunk(segment, now)
+            if frames and due_at > now:
+                later.append(due_at)
+            elif 0 < frames <= room:
+                chunks.append(Chunk(segment, segment.decoded, frames))
+                room -= frames
+        return chunks, min(later, default=None)
+
+    def _next_chunk(self, segment: Segment, now: float) -> tuple[int, float]:
+        """The size of the segment's next chunk, if it has one, and when that is due."""
+        waiting = len(segment.frames) - segment.decoded
+        if not waiting or segment.decoded >= segment.allowed_frames or not (self._async_chunk or segment.ending):
+            return 0, now
+        code2wav = self._code2wav
+        first = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
+        buffered = int((segment.dry_at - now) / code2wav.frame_seconds)
+        size = max(min(max(first, segment.decoded, buffered), self._max_chunk), code2wav.chunk_multiple)
+        if segment.ending and waiting <= size:
+            return waiting, now
+        ready = waiting if segment.ending else max(waiting - code2wav.lookahead_frames, 0)
+        frames = min(ready, size) // code2wav.chunk_multiple * code2wav.chunk_multiple
+        if ready >= size:
+            return frames, now
+        if not segment.dry_at and self._talker.context(segment) is not None:
+            return 0, now  # the first chunk is still filling
+        # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
+        return frames, segment.dry_at - frames * code2wav.frame_seconds - DECODE_MARGIN_SECONDS
+
+    def _frames_before_long_silence(self, segment: Segment, by_frame: Samples) -> int:
+        """End a segment that has seen all its text and then only makes silence. Returns the frames to keep."""
+        if not segment.request.guarded or segment.text_fed_at is None:
+            return len(by_frame)
+        quiet = np.abs(by_frame).max(axis=1) < SILENCE_LEVEL
+        for index, is_quiet in enumerate(quiet.tolist()):
+            counts = is_quiet and segment.decoded + index >= segment.text_fed_at
+            segment.silent_frames = segment.silent_frames + 1 if counts else 0
+            if segment.silent_frames * self._code2wav.frame_seconds >= SILENCE_SECONDS:
+                del segment.frames[segment.decoded + index + 1 :]
+                segment.ending = "complete"
+                return index + 1
+        return len(by_frame)
+
+    def _finish_if_spoken(self, segment: Segment) -> None:
+        if segment.ending and segment.decoded == len(segment.frames):
+            self._release(segment)
+            self._events.append(Finished(segment.request.turn, segment.ending))
+
+    def _is_live(self, segment: Segment) -> bool:
+        return self.segments.get(segment.request.turn) is segment
+
+    def _release(self, segment: Segment) -> None:
+        del self.segments[segment.request.turn]
+        self.free_slots.append(segment.slot)
+        self.free_pages += segment.pages

@@ -1,0 +1,1 @@
+"""`talkwire bench`: puts a server under load and times it as a listener would."""

@@ -1,0 +1,71 @@
+"""From timings to figures."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.table import Table
+
+from talkwire.bench.requests import Timing
+
+Result = dict[str, Any]
+
+STATISTICS = ("mean", "median", "p95", "p99")
+METRICS = {"ttfp_ms": ("TTFP ms", ".1f"), "e2e_ms": ("E2EL ms", ".0f"), "rtf": ("RTF", ".3f")}
+TOTALS = {
+    "audio_throughput": ("Audio s per s", ".1f"),
+    "request_throughput": ("Requests per s", ".2f"),
+    "completed": ("Completed", "d"),
+    "stalled": ("Stalled", "d"),
+    "failed": ("Failed", "d"),
+}
+
+
+def summarise(timings: list[Timing], seconds: float) -> Result:
+    good = [timing for timing in timings if not timing.error]
+    requests = [
+        {
+            "ttfp_ms": 1000 * (timing.first_at - timing.sent_at),
+            "e2e_ms": 1000 * (timing.last_at - timing.sent_at),
+            "rtf": (timing.last_at - timing.sent_at) / timing.audio_seconds,
+            "audio_duration_s": timing.audio_seconds,
+            "stalled_ms": 1000 * timing.stalled_seconds,
+        }
+        for timing in good
+    ]
+    result: Result = {
+        "completed": len(good),
+        "failed": len(timings) - len(good),
+        "stalled": sum(timing.stalled_seconds > 0 for timing in good),
+        "duration_s": seconds,
+        "audio_throughput": sum(timing.audio_seconds for timing in good) / seconds,
+        "request_throughput": len(good) / seconds,
+    }
+    for metric in METRICS:
+        values = [request[metric] for request in requests]
+        figures = [float(np.mean(values)), *np.percentile(values, [50, 95, 99]).tolist()] if values else [None] * 4
+        result |= {f"{statistic}_{metric}": figure for statistic, figure in zip(STATISTICS, figures, strict=True)}
+    errors = Counter(timing.error for timing in timings if timing.error)
+    return result | {"errors": dict(errors), "per_request": requests}
+
+
+def load_name(result: Result) -> str:
+    return f"{result['request_rate']:g} a second" if "request_rate" in result else f"{result['concurrency']} at once"
+
+
+def table(results: list[Result]) -> Table:
+    grid = Table("", box=box.SIMPLE_HEAD)
+    for result in results:
+        grid.add_column(load_name(result), justify="right")
+
+    def add(label: str, key: str, style: str) -> None:
+        grid.add_row(label, *("-" if result[key] is None else format(result[key], style) for result in results))
+
+    for metric, (label, style) in METRICS.items():
+        for statistic in STATISTICS:
+            add(f"{label}, {statistic}", f"{statistic}_{metric}", style)
+        grid.add_section()
+    for key, (label, style) in TOTALS.items():
+        add(label, key, style)
+    return grid

@@ -1,0 +1,134 @@
+"""One timed request, over HTTP or the native WebSocket."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+import httptools
+
+from talkwire.client import TalkwireError, connect
+
+REQUEST_TIMEOUT_SECONDS = 300
+
+
+@dataclass
+class Timing:
+    """When the audio arrived, as a player that starts at its first byte would see it."""
+
+    sample_rate: int
+    sent_at: float = 0.0
+    first_at: float = 0.0
+    last_at: float = 0.0
+    audio_seconds: float = 0.0
+    stalled_seconds: float = 0.0
+    error: str | None = None
+
+    def arrived(self, pcm_bytes: int, now: float) -> None:
+        if not self.audio_seconds:
+            self.first_at = now
+        self.stalled_seconds = max(self.stalled_seconds, now - self.first_at - self.audio_seconds)
+        self.audio_seconds += pcm_bytes / 2 / self.sample_rate
+        self.last_at = now
+
+
+class Target(Protocol):
+    sample_rate: int
+
+    async def speak(self, text: str, timing: Timing) -> None: ...
+
+
+async def timed(target: Target, text: str) -> Timing:
+    timing = Timing(target.sample_rate)
+    try:
+        async with asyncio.timeout(REQUEST_TIMEOUT_SECONDS):
+            await target.speak(text, timing)
+        if not timing.audio_seconds:
+            timing.error = "no audio"
+    except (OSError, TalkwireError, httptools.HttpParserError) as error:
+        timing.error = str(error) or type(error).__name__
+    return timing
+
+
+@dataclass
+class WebSocketTarget:
+    """Sends text a word at a time, each with the space before it, as an LLM does."""
+
+    url: str
+    api_key: str | None
+    settings: dict[str, Any]
+    sample_rate: int
+    tokens_per_second: float
+
+    async def speak(self, text: str, timing: Timing) -> None:
+        async with connect(self.url, api_key=self.api_key) as client:
+            async for chunk in client.speak(self._paced(text, timing), **self.settings):
+                timing.arrived(len(chunk.data), time.perf_counter())
+
+    async def _paced(self, text: str, timing: Timing) -> AsyncIterator[str]:
+        began = time.perf_counter()
+        for index, token in enumerate(re.findall(r"\s*\S+", text)):
+            await asyncio.sleep(began + index / self.tokens_per_second - time.perf_counter())
+            if index <= 1:  # the clock starts with the piece that shows the first word to be whole
+                timing.sent_at = time.perf_counter()
+            yield token
+
+
+@dataclass
+class HttpTarget:
+    """Written on the bare parser: a full client's own overhead would be a good part of a 10 ms answer."""
+
+    url: str
+    api_key: str | None
+    settings: dict[str, Any]
+    sample_rate: int
+
+    async def speak(self, text: str, timing: Timing) -> None:
+        url = urlsplit(re.sub("^ws", "http", self.url))
+        fields = {"input": text, "stream": True, "stream_format": "audio", "response_format": "pcm"}
+        body = json.dumps(fields | self.settings).encode()
+        head = [
+            f"POST {url.path.rstrip('/').removesuffix('/v1')}/v1/audio/speech HTTP/1.1",
+            f"Host: {url.netloc}",
+            "Content-Type: application/json",
+            f"Content-Length: {len(body)}",
+            *([f"Authorization: Bearer {self.api_key}"] if self.api_key else []),
+        ]
+        secure = url.scheme == "https"
+        reader, writer = await asyncio.open_connection(url.hostname, url.port or (443 if secure else 80), ssl=secure)
+        try:
+            response = _Response(timing)
+            timing.sent_at = time.perf_counter()
+            writer.write("\r\n".join([*head, "", ""]).encode() + body)
+            while not response.complete:
+                if not (data := await reader.read(1 << 20)):
+                    raise ConnectionError("the response was cut off")
+                response.parser.feed_data(data)
+        finally:
+            writer.close()
+        if (status := response.parser.get_status_code()) != 200:
+            raise ConnectionError(f"HTTP {status}: {response.error_body[:300].decode(errors='replace')}")
+
+
+@dataclass
+class _Response:
+    timing: Timing
+    complete: bool = False
+    error_body: bytes = b""
+    parser: httptools.HttpResponseParser = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_body(self, body: bytes) -> None:
+        if self.parser.get_status_code() == 200:
+            self.timing.arrived(len(body), time.perf_counter())
+        else:
+            self.error_body += body
+
+    def on_message_complete(self) -> None:
+        self.complete = True

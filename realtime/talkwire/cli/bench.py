@@ -1,0 +1,107 @@
+"""`talkwire bench`"""
+
+import asyncio
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from rich.console import Console
+from typer.core import TyperCommand
+
+from talkwire.cli.console import ApiKey, Instructions, Language, Url, Voice, console, progress_bars, stop
+
+if TYPE_CHECKING:
+    from talkwire.bench.report import Result
+    from talkwire.bench.requests import Target, Timing
+
+LIST_OPTIONS = ("--max-concurrency", "--request-rate")
+
+
+class ListOptionsCommand(TyperCommand):
+    """Reads `--max-concurrency 1 4 10` as that option given three times."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for argument in args:
+            if len(spread) > 1 and spread[-2] in LIST_OPTIONS and not argument.startswith("-"):
+                spread.append(spread[-2])
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+def bench(
+    url: Url = "http://127.0.0.1:8000",
+    protocol: Annotated[Literal["http", "ws"], typer.Option(help="ws sends the text at an LLM's pace.")] = "http",
+    max_concurrency: Annotated[list[int] | None, typer.Option(min=1, help="Requests in flight, as in 1 4 10.")] = None,
+    request_rate: Annotated[list[float] | None, typer.Option(min=0.01, help="Poisson arrivals a second.")] = None,
+    num_prompts: Annotated[int, typer.Option(min=1, help="Requests for each --max-concurrency.")] = 50,
+    duration: Annotated[float, typer.Option(min=0.1, help="Seconds of arrivals for each --request-rate.")] = 10,
+    num_warmups: Annotated[int, typer.Option(min=0, help="Untimed requests at the start.")] = 3,
+    tokens_per_second: Annotated[float, typer.Option(min=0.1, help="The pace of the text over ws.")] = 30,
+    text: Annotated[list[str] | None, typer.Option(help="Repeatable. The default is four 18-word sentences.")] = None,
+    frames: Annotated[int | None, typer.Option(min=1, help="Make exactly this many frames (ignore_eos).")] = None,
+    voice: Voice = None,
+    language: Language = None,
+    instructions: Instructions = None,
+    extra_body: Annotated[str, typer.Option(help="More settings for each request, as JSON.")] = "{}",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the results as JSON.")] = None,
+    api_key: ApiKey = None,
+) -> None:
+    """Time this server, or any with the OpenAI speech route."""
+    from talkwire.bench.load import SENTENCES
+    from talkwire.bench.report import load_name, table
+    from talkwire.bench.requests import HttpTarget, WebSocketTarget
+
+    given = {"voice": voice, "language": language, "instructions": instructions}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value}
+    if frames:
+        settings |= {"ignore_eos": True, "max_new_tokens": frames}
+    try:
+        settings = {**settings, **json.loads(extra_body)}
+    except (ValueError, TypeError) as error:
+        stop(f"--extra-body is not a JSON object: {error}")
+    if output and not output.parent.is_dir():
+        stop(f"there is no folder {output.parent} to save the results in")
+    common = (url, api_key, settings, settings.get("sample_rate", 24_000))
+    target = WebSocketTarget(*common, tokens_per_second) if protocol == "ws" else HttpTarget(*common)
+    loads: list[Result] = [{"concurrency": count} for count in max_concurrency or ([] if request_rate else [1, 4, 10])]
+    loads += [{"request_rate": rate} for rate in request_rate or []]
+
+    results = asyncio.run(_measure(target, text or list(SENTENCES), loads, num_prompts, duration, num_warmups))
+    Console().print(table(results))
+    for result in results:
+        for error, count in result["errors"].items():
+            console.print(f"{load_name(result)}, {count} failed: {error}", style="yellow")
+    if output:
+        output.write_text(json.dumps([{"protocol": protocol, **result} for result in results], indent=1))
+
+
+async def _measure(
+    target: "Target", texts: list[str], loads: list["Result"], count: int, duration: float, warmups: int
+) -> list["Result"]:
+    from talkwire.bench.load import closed_loop, open_loop, poisson_arrivals
+    from talkwire.bench.report import load_name, summarise
+    from talkwire.bench.requests import timed
+
+    with progress_bars() as bars:
+        bar = bars.add_task("Warming up", total=warmups)
+
+        async def request(number: int) -> "Timing":
+            timing = await timed(target, texts[number % len(texts)])
+            bars.advance(bar)
+            return timing
+
+        for number in range(warmups):
+            if error := (await request(number)).error:
+                stop(f"a warm-up request failed: {error}")
+        results = []
+        for load in loads:
+            arrivals = poisson_arrivals(load["request_rate"], duration) if "request_rate" in load else []
+            bar = bars.add_task(load_name(load), total=len(arrivals) or count)
+            began = time.perf_counter()
+            run = open_loop(request, arrivals) if arrivals else closed_loop(request, count, load["concurrency"])
+            timings = await run
+            results.append(load | summarise(timings, time.perf_counter() - began))
+    return results

@@ -1,0 +1,163 @@
+"""The Python client for the native WebSocket protocol."""
+
+import asyncio
+import enum
+import itertools
+import os
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgpack
+from websockets.asyncio.client import ClientConnection
+from websockets.asyncio.client import connect as open_socket
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+
+DEFAULT_URL = "ws://127.0.0.1:8000"
+
+
+class _Signal(enum.Enum):
+    FLUSH = enum.auto()
+
+
+FLUSH = _Signal.FLUSH
+"""Among a turn's pieces of text: speak all that has come so far, as before a tool call."""
+
+Text = str | Iterable[str | _Signal | None] | AsyncIterable[str | _Signal | None]
+_Inbox = asyncio.Queue[dict[str, Any] | Exception]
+
+
+class TalkwireError(Exception):
+    def __init__(self, message: str, code: str, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.code, self.retryable = code, retryable
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: bytes  # mono 16-bit little-endian samples, unless another `response_format` was asked for
+    sample_rate: int
+    seq: int
+
+
+@asynccontextmanager
+async def connect(url: str = DEFAULT_URL, *, api_key: str | None = None) -> AsyncIterator["Client"]:
+    """Open a connection, which can carry many turns at once. The key defaults to TALKWIRE_API_KEY."""
+    address = re.sub("^http", "ws", url).rstrip("/").removesuffix("/v1/stream") + "/v1/stream"
+    api_key = api_key or os.environ.get("TALKWIRE_API_KEY")
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    try:
+        socket = await open_socket(address, additional_headers=headers, compression=None, max_size=None)
+        ready = msgpack.unpackb(await socket.recv())
+    except InvalidStatus as error:
+        status, body = error.response.status_code, bytes(error.response.body or b"").decode(errors="replace")
+        raise TalkwireError(f"{url} refused the connection with {status}: {body[:300]}", "refused") from None
+    except (OSError, ValueError, WebSocketException) as error:
+        raise TalkwireError(f"cannot connect to {url}: {error}", "connection", retryable=True) from None
+    client = Client(socket, ready)
+    receiver = asyncio.create_task(client._receive())
+    try:
+        yield client
+    finally:
+        await socket.close()
+        await receiver
+
+
+class Client:
+    def __init__(self, socket: ClientConnection, ready: dict[str, Any]) -> None:
+        self._socket = socket
+        self._ids = map(str, itertools.count())
+        self._inboxes: dict[str, _Inbox] = {}
+        self.info = ready
+        """The server's `ready` message: its model, voices and abilities."""
+
+    def speak(self, text: Text, **settings: Any) -> "Speech":
+        """A turn, which begins when it is iterated. `text` is a string, or any iterable of pieces cut anywhere."""
+        return Speech(self, text, settings)
+
+    async def _send(self, **message: Any) -> None:
+        try:
+            await self._socket.send(msgpack.packb(message))
+        except ConnectionClosed:
+            raise self._lost() from None
+
+    async def _receive(self) -> None:
+        with suppress(ConnectionClosed):
+            async for frame in self._socket:
+                message = msgpack.unpackb(frame)
+                if inbox := self._inboxes.get(message.get("id")):
+                    inbox.put_nowait(message)
+        for inbox in self._inboxes.values():
+            inbox.put_nowait(self._lost())
+
+    def _lost(self) -> TalkwireError:
+        reason = self._socket.close_reason
+        return TalkwireError("the connection was lost" + (f": {reason}" if reason else ""), "connection", True)
+
+
+class Speech:
+    """One turn's chunks of audio. Leaving the loop cancels the turn."""
+
+    def __init__(self, client: Client, text: Text, settings: dict[str, Any]) -> None:
+        self._client, self._text, self._settings = client, text, settings
+        self.reason: str | None = None
+        """Why it ended, once it has: `complete`, `cancelled` or `length`."""
+
+    async def __aiter__(self) -> AsyncIterator[Chunk]:
+        client, text = self._client, self._text
+        turn_id = next(client._ids)
+        inbox = client._inboxes[turn_id] = asyncio.Queue()
+        sender: asyncio.Task[None] | None = None
+        try:
+            if isinstance(text, str):
+                await client._send(type="start", id=turn_id, input=text, **self._settings)
+            else:
+                await client._send(type="start", id=turn_id, **self._settings)
+                sender = asyncio.create_task(self._send_text(turn_id, inbox))
+            while self.reason is None:
+                message = await inbox.get()
+                if isinstance(message, Exception):
+                    raise message
+                if message["type"] == "audio":
+                    yield Chunk(message["data"], message["sample_rate"], message["seq"])
+                elif message["type"] == "error":
+                    raise TalkwireError(message["message"], message["code"], message["retryable"])
+                elif message["type"] == "done":
+                    self.reason = message["reason"]
+        finally:
+            del client._inboxes[turn_id]
+            if sender:
+                sender.cancel()
+            if self.reason is None:
+                self.reason = "cancelled"
+                with suppress(TalkwireError):
+                    await client._send(type="cancel", id=turn_id)
+
+    async def _send_text(self, turn_id: str, inbox: _Inbox) -> None:
+        try:
+            async for piece in _pieces(self._text):
+                if piece is FLUSH:
+                    await self._client._send(type="flush", id=turn_id)
+                elif not isinstance(piece, str | None):
+                    raise TypeError(f"text must be given as strings, not {type(piece).__name__}")
+                elif piece:  # LLM clients yield None and "" too
+                    await self._client._send(type="text", id=turn_id, text=piece)
+            await self._client._send(type="end", id=turn_id)
+        except Exception as error:  # the caller's own iterable may raise anything; it surfaces in their loop
+            inbox.put_nowait(error)
+
+
+async def _pieces(text: Text) -> AsyncIterator[object]:
+    if isinstance(text, AsyncIterable):
+        async for piece in text:
+            yield piece
+    elif isinstance(text, list | tuple):
+        for piece in text:
+            yield piece
+    else:
+        # It may block, as a synchronous LLM stream does, and audio must keep arriving meanwhile.
+        iterator, finished = iter(text), object()
+        while (item := await asyncio.to_thread(next, iterator, finished)) is not finished:
+            yield item

@@ -1,0 +1,149 @@
+"""The native WebSocket protocol, at /v1/stream. docs/protocol.md describes it."""
+
+import asyncio
+from collections import OrderedDict
+from contextlib import suppress
+from typing import Annotated, Any
+
+import msgpack
+import pydantic_core
+from pydantic import Field
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from talkwire.audio.output import MEDIA_TYPES
+from talkwire.limits import MAX_TURNS_PER_SOCKET
+from talkwire.service import LiveTurn, Service
+from talkwire.settings import Settings, parse
+from talkwire_engine.config import Strict
+from talkwire_engine.errors import TurnError, quoted
+
+PROTOCOL_VERSION = 1
+REMEMBERED_ENDINGS = 1024
+
+
+class _AboutTurn(Strict):
+    id: Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class _Text(_AboutTurn):
+    text: str
+
+
+class _Start(Settings):
+    input: str | None = None
+
+
+async def stream(socket: WebSocket) -> None:
+    await socket.accept()
+    await _Connection(socket, socket.app.state.service).serve()
+
+
+class _Connection:
+    def __init__(self, socket: WebSocket, service: Service) -> None:
+        self._socket, self._service = socket, service
+        self._turns: dict[str, tuple[LiveTurn, asyncio.Task[None]]] = {}
+        self._ended: OrderedDict[str, None] = OrderedDict()
+
+    async def serve(self) -> None:
+        card = self._service.card
+        await self._send(
+            type="ready",
+            protocol=PROTOCOL_VERSION,
+            model=self._service.model_name,
+            voices=card.voices,
+            languages=card.languages,
+            task_type=card.task_type,
+            instructions=card.instructions,
+            growing_text=card.growing_text,
+            formats=list(MEDIA_TYPES),
+        )
+        try:
+            while (frame := await self._socket.receive())["type"] == "websocket.receive":
+                try:
+                    await self._handle(_decode(frame.get("bytes"), frame.get("text")))
+                except TurnError as error:
+                    await self._send_error(error)
+        finally:
+            for turn, task in self._turns.values():
+                turn.cancel()
+                task.cancel()
+
+    async def _handle(self, message: dict[str, Any]) -> None:
+        kind = message.pop("type", None)
+        if kind in ("start", "chat"):
+            turn_id = parse(_AboutTurn, {"id": message.pop("id", None)}).id
+            await self._start(turn_id, message, is_chat=kind == "chat")
+            return
+        if kind not in ("text", "flush", "end", "cancel"):
+            raise TurnError(f"unknown type {quoted(kind)}; a client sends start, text, flush, end or cancel")
+        parsed = parse(_Text if kind == "text" else _AboutTurn, message)
+        if parsed.id not in self._turns:
+            if parsed.id in self._ended:
+                return
+            raise TurnError(f"{kind}: no turn has the id {quoted(parsed.id)}; send start first")
+        turn, _ = self._turns[parsed.id]
+        if kind == "cancel":
+            turn.cancel()
+        elif turn.text_ended:
+            if kind == "text":
+                raise TurnError(f"text: the text of turn {quoted(parsed.id)} has already ended")
+        elif kind == "flush":
+            turn.flush()
+        else:
+            turn.add_text(message.get("text", ""), last=kind == "end")
+
+    async def _start(self, turn_id: str, fields: dict[str, Any], is_chat: bool) -> None:
+        if turn_id in self._turns:
+            earlier, task = self._turns[turn_id]
+            if not earlier.cancelled:
+                raise TurnError(f"start: the id {quoted(turn_id)} belongs to a turn that has not ended")
+            await task  # its `done` goes first
+        try:
+            if is_chat:
+                raise TurnError("this server has no chat model")
+            if len(self._turns) >= MAX_TURNS_PER_SOCKET:
+                raise TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} turns at once", "overloaded")
+            settings = parse(_Start, fields)
+            turn = self._service.open(settings, settings.input)
+        except TurnError as error:
+            self._remember_ending(turn_id)
+            await self._send_error(error, id=turn_id)
+        else:
+            self._turns[turn_id] = turn, asyncio.create_task(self._deliver(turn_id, turn))
+
+    async def _deliver(self, turn_id: str, turn: LiveTurn) -> None:
+        try:
+            seq = 0
+            async for data in turn.audio():
+                await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=data)
+                seq += 1
+            await self._send(type="done", id=turn_id, reason=turn.reason, audio_seconds=turn.output.seconds)
+        except TurnError as error:
+            await self._send_error(error, id=turn_id)
+        finally:
+            del self._turns[turn_id]
+            self._remember_ending(turn_id)
+
+    def _remember_ending(self, turn_id: str) -> None:
+        self._ended[turn_id] = None
+        if len(self._ended) > REMEMBERED_ENDINGS:
+            self._ended.popitem(last=False)
+
+    async def _send_error(self, error: TurnError, **turn: str) -> None:
+        await self._send(type="error", **turn, code=error.code, message=error.message, retryable=error.retryable)
+
+    async def _send(self, **message: object) -> None:
+        # A closed socket raises one or the other. `serve` hears of it too, and cleans up.
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await self._socket.send_bytes(msgpack.packb(message))
+
+
+def _decode(binary: bytes | None, text: str | None) -> dict[str, Any]:
+    try:
+        message = msgpack.unpackb(binary) if text is None else pydantic_core.from_json(text)
+    except (ValueError, TypeError, OverflowError) as error:
+        encoding = "msgpack" if text is None else "JSON"
+        raise TurnError(f"the frame is not valid {encoding}: {str(error)[:200] or type(error).__name__}") from None
+    if not isinstance(message, dict) or not all(isinstance(key, str) for key in message):
+        raise TurnError("a message must be a map with string keys")
+    return message

@@ -1,0 +1,58 @@
+"""The server's end of the socket to the engine."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+from talkwire_engine.errors import SetupError
+from talkwire_engine.messages import CannotStart, Command, Event, Loading, Ready, Unpacker, pack
+from talkwire_engine.model import Report
+
+
+class EngineLink(asyncio.Protocol):
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._unpacker = Unpacker()
+        self._outbox: list[Command] = []
+        self.ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
+        self.on_event: Callable[[Event], None] | None = None
+        self.on_lost: Callable[[], None] | None = None
+
+    @property
+    def alive(self) -> bool:
+        return not self._transport.is_closing()
+
+    def send(self, command: Command) -> None:
+        """Commands from one pass of the event loop travel together."""
+        if not self._outbox:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._outbox.append(command)
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        for message in self._unpacker.feed(data):
+            match message:
+                case Loading():
+                    self._report(message.task, message.done, message.total)
+                case Ready():
+                    self.ready.set_result(message)
+                case CannotStart():
+                    self.ready.set_exception(SetupError(message.reason))
+                case _ if self.on_event:
+                    self.on_event(message)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if not self.ready.done():
+            self.ready.set_exception(SetupError("the engine stopped while it was loading the model"))
+        if self.on_lost:
+            self.on_lost()
+
+    def _flush(self) -> None:
+        commands, self._outbox = self._outbox, []
+        if self.alive:
+            self._transport.write(pack(commands))

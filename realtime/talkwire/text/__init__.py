@@ -1,0 +1,1 @@
+"""From text cut anywhere to the segments that a model speaks."""

@@ -1,0 +1,168 @@
+"""Decides when a turn's text goes to the model, and where one generation ends and the next begins.
+
+Text that a model has been given cannot be taken back. So past a good place to stop, words are held until a place as
+good comes or the listener needs them: if the text then dries up, the segment can still end there.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from talkwire.text.words import Break, Word, Words, has_speech, mark_break
+
+FAST_TOKENS_PER_SECOND = 16  # a growing segment uses 12.5
+RATE_WINDOW_SECONDS = 0.5
+# How long the text must be quiet before a last word's full stop is believed, and one that may be "4.75" or "Dr.".
+SETTLE_SECONDS = 0.3
+DOUBTFUL_SETTLE_SECONDS = 1.0
+
+
+class Piece(NamedTuple):
+    text: str
+    closes: bool
+
+
+@dataclass(frozen=True)
+class Rules:
+    grows: bool  # whether a segment may begin before its end is known
+    cuts_freely: bool  # if not, only the end of the text or its size closes a segment
+    target_bytes: float
+    max_bytes: float
+
+
+class Pace:
+    """How fast text is arriving."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[float, float]] = deque(maxlen=32)  # (time, tokens)
+
+    def add(self, text: str, now: float) -> None:
+        size = len(text.encode())
+        # A piece is usually one token, but may be a keystroke or a paragraph.
+        self._recent.append((now, min(size / 3, 1 + size / 8)))
+
+    def is_fast(self, now: float) -> bool:
+        window = [entry for entry in self._recent if now - entry[0] <= RATE_WINDOW_SECONDS]
+        if len(window) < 2:
+            return len(self._recent) == 1 and self._recent[0][0] == now  # the very first piece is taken on trust
+        return sum(tokens for _, tokens in window[1:]) >= FAST_TOKENS_PER_SECOND * (now - window[0][0])
+
+
+class Segmenter:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._words = Words()
+        self._pace = Pace()
+        self._last_text_at = 0.0
+        self._held: list[Word] = []
+        self._seen = 0  # held words that are counted in `_size`
+        self._size = 0  # of this segment so far, in bytes
+        self._given: Break | None = None  # what follows the last word given out; None between segments
+        self._flushed = False
+        self.exhausted = False
+
+    def add(self, text: str, now: float) -> None:
+        self._words.add(text)
+        self._pace.add(text, now)
+        self._last_text_at = now
+
+    def flush(self) -> None:
+        self._words.add(Break.FLUSH)
+
+    def end(self) -> None:
+        self._words.add(Break.END)
+
+    def take(self, now: float, hungry: bool) -> Piece | None:
+        """The next text for the model. `hungry` says that the listener is about to need more than it was given."""
+        unfinished = self._words.unfinished
+        if now >= self.settle_at:
+            self._words.add(Break.SENTENCE)
+        elif hungry and self._given is not None and not _is_doubtful(unfinished):
+            self._words.add(mark_break(unfinished))  # better than ending the segment one word early
+        while (count := self._find_ending()) is not None:
+            is_open = self._given is not None
+            piece = self._give(count, closes=True)
+            if is_open or has_speech(piece.text):
+                return piece
+        return self._begin(now, hungry) if self._given is None else self._go_on(now, hungry)
+
+    def restart(self) -> None:
+        """The open segment is over; what is held begins the next."""
+        self._given, self._seen, self._size = None, 0, 0
+
+    @property
+    def settle_at(self) -> float:
+        """When the word in progress counts as the end of its sentence, if no more text has come."""
+        word = self._words.unfinished
+        if mark_break(word) == Break.SENTENCE and not _is_doubtful(word):
+            return self._last_text_at + SETTLE_SECONDS
+        return self._last_text_at + DOUBTFUL_SETTLE_SECONDS if word.endswith((".", "!", "?", "…")) else math.inf
+
+    def _find_ending(self) -> int | None:
+        """If the text itself ends the segment, whatever the timing: after how many held words."""
+        rules = self._rules
+        while True:
+            if self._seen == len(self._held):
+                if (word := self._words.pop()) is None:
+                    return None
+                self._held.append(word)
+            word = self._held[self._seen]
+            size = len(word.text.encode())
+            if self._size and self._size + size > rules.max_bytes:
+                return self._best_stop(self._seen)[0]
+            self._seen += 1
+            self._size += size
+            if word.after == Break.FLUSH and not rules.cuts_freely:
+                self._flushed = True
+            elif word.after >= Break.FLUSH or (word.after == Break.SENTENCE and self._size >= rules.target_bytes):
+                return self._seen
+
+    def _begin(self, now: float, hungry: bool) -> Piece | None:
+        rules = self._rules
+        if not (rules.grows or rules.cuts_freely):
+            return None
+        can_grow = rules.grows and (self._flushed or self._pace.is_fast(now))
+        if not (can_grow or rules.cuts_freely):
+            return None
+        count, stop = self._best_stop(len(self._held)) if rules.cuts_freely else (len(self._held), Break.WORD)
+        if not any(has_speech(word.text) for word in self._held[:count]):
+            count, stop = len(self._held), Break.WORD
+        if can_grow and any(has_speech(word.text) for word in self._held):
+            return self._give(count, closes=False)
+        # Slow text would starve a growing segment, so it is spoken by whole clauses.
+        if hungry and stop >= (Break.CLAUSE if rules.grows else Break.SENTENCE):
+            return self._give(count, closes=True)
+        return None
+
+    def _go_on(self, now: float, hungry: bool) -> Piece | None:
+        everything = len(self._held)
+        count = self._best_stop(everything)[0] if self._rules.cuts_freely else everything
+        if count:
+            return self._give(count, closes=False)
+        if not hungry or not self._rules.cuts_freely:
+            return None
+        if everything and self._pace.is_fast(now):
+            return self._give(everything, closes=False)
+        return self._give(0, closes=True)
+
+    def _best_stop(self, within: int) -> tuple[int, Break]:
+        """The last of the best places to stop, as a count of held words. 0 is where the given text stops."""
+        stops = [self._given or Break.WORD, *(word.after for word in self._held[:within])]
+        best = max(stops)
+        return len(stops) - 1 - stops[::-1].index(best), best
+
+    def _give(self, count: int, closes: bool) -> Piece:
+        words, self._held = self._held[:count], self._held[count:]
+        self._seen -= count
+        if words:
+            self._given = words[-1].after
+            self.exhausted = self._given == Break.END
+        if closes:
+            self.restart()
+        return Piece("".join(word.text for word in words), closes)
+
+
+def _is_doubtful(word: str) -> bool:
+    """Whether the word in progress may still go on: it has no closing mark, or the mark follows a digit."""
+    return mark_break(word) == Break.WORD or word[-2:-1].isdigit()
