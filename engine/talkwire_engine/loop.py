@@ -62,6 +62,7 @@ def _serve(link: socket.socket, scheduler: Scheduler, stages: Stages, send: Call
 def run_plan(
     plan: Plan, scheduler: Scheduler, stages: Stages, clock: Callable[[], float], send: Callable[[list[Event]], None]
 ) -> None:
+    began = clock()
     # Both stages start before either is awaited, and audio leaves while the talker is still working.
     wait_for_audio = _start(stages.code2wav.decode, plan.chunks, scheduler)
     wait_for_frames = _start(stages.talker.step, plan.steps, scheduler)
@@ -69,7 +70,7 @@ def run_plan(
         scheduler.decoded(plan.chunks, audio, clock())
         send(scheduler.take_events())
     if made := wait_for_frames():
-        scheduler.stepped(plan.steps, made)
+        scheduler.stepped(plan.steps, made, clock() - began)
     send(scheduler.take_events())
 
 

@@ -31,6 +31,7 @@ class VoiceSettings(Strict):
     non_streaming_mode: bool | None = None
     sampling: dict[str, Any] | None = None
     subtalker_sampling: dict[str, Any] | None = None
+    verbatim: bool = False
     ignore_eos: bool = False
 
 

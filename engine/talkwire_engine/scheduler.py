@@ -30,6 +30,7 @@ class Scheduler:
         self._first_chunk = deploy.connectors.initial_codec_chunk_frames
         self._max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
         self._events: list[Event] = []
+        self._step_seconds = 0.0  # about the longest of late
         self.segments: dict[int, Segment] = {}
         # Stacks, so that the memory used last is used again and the rest is never touched.
         self.free_slots = list(reversed(range(deploy.talker.max_num_seqs)))
@@ -60,13 +61,16 @@ class Scheduler:
         steps = self._pick_steps()
         chunks, wake_at = self._pick_chunks(now)
         if chunks and steps and not self._overlap:
-            if chunks[0].segment.dry_at <= steps[0].segment.dry_at:
+            # A step cannot be interrupted, so not even a new turn's goes before a listener who would not outlast it.
+            safe_until = now + 2 * self._step_seconds + DECODE_MARGIN_SECONDS
+            if chunks[0].segment.dry_at <= max(steps[0].segment.dry_at, safe_until):
                 steps = []
             else:
                 chunks = []
         return Plan(chunks, steps, wake_at)
 
-    def stepped(self, steps: Sequence[Step], results: Sequence[Made]) -> None:
+    def stepped(self, steps: Sequence[Step], results: Sequence[Made], seconds: float) -> None:
+        self._step_seconds = max(seconds, 0.9 * self._step_seconds)
         for (segment, positions), made in zip(steps, results, strict=True):
             if not self._is_live(segment):
                 continue

@@ -21,7 +21,6 @@ class Settings(VoiceSettings):
     seed: Seed | None = None
     max_new_tokens: int | None = Field(None, ge=1, le=4096)
     initial_codec_chunk_frames: int | None = Field(None, ge=0, le=4096)
-    verbatim: bool = False
 
     @model_validator(mode="before")
     @classmethod

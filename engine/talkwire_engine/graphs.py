@@ -1,0 +1,103 @@
+"""Runs a stage's model code, either by calling it or by replaying it as CUDA graphs.
+
+The code takes all that varies in one int64 table, [columns, batch], so a call costs one copy each way.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Table = NDArray[np.int64]
+
+
+def ladder(largest: int) -> list[int]:
+    """Batch sizes to capture: padding to the next wastes at most a third."""
+    steps = {size for power in range(15) for size in (2**power, 3 * 2**power)}
+    return [*sorted(size for size in steps if size < largest), largest]
+
+
+class Lane:
+    """A stage's share of the device. Lanes have their own stream and memory, so they can run at the same time."""
+
+    def __init__(self, device: torch.device, graphs: bool, urgent: bool = False) -> None:
+        self.device, self.graphs = device, graphs
+        self.stream = torch.cuda.Stream(device, priority=-urgent) if graphs else None
+        self.pool = torch.cuda.graph_pool_handle() if graphs else None
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with torch.inference_mode():
+            if self.stream:
+                with self.stream:
+                    yield
+            else:
+                yield
+
+    def submit(self, work: Callable[[], Tensor]) -> Callable[[], NDArray[Any]]:
+        """Start `work`, and return the function that waits for its result."""
+
+        def run() -> Tensor:
+            with self.active():
+                return work()
+
+        if not (stream := self.stream):
+            # Eager work keeps the host busy, so it is put off: the other lane's result may be wanted first.
+            return lambda: run().cpu().numpy()
+        result = run()
+
+        def wait() -> NDArray[Any]:
+            stream.synchronize()
+            return result.numpy().copy()  # the next replay overwrites it
+
+        return wait
+
+
+class _Captured(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    table: Table  # pinned; the graph begins by copying it in
+    result: Tensor  # pinned; the graph ends by copying to it
+
+
+class Replay:
+    """`function`, for any batch up to the last of `sizes`. Call it inside `Lane.submit`, once in each."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], lane: Lane, sizes: list[int], idle: Sequence[int]) -> None:
+        """`idle` is a table row that harms no stream. Batches are padded with it."""
+        self._function, self._lane = function, lane
+        self._sizes = sizes if lane.graphs else sizes[:1]
+        self._idle = np.array(idle, np.int64)[:, None]
+        self._captured: dict[int, _Captured] = {}
+
+    def __call__(self, table: Table) -> Tensor:
+        if not self._lane.graphs:
+            return self._function(torch.from_numpy(np.ascontiguousarray(table)).to(self._lane.device))
+        count = table.shape[1]
+        captured = self._captured[self._sizes[bisect_left(self._sizes, count)]]
+        captured.table[:, :count] = table
+        captured.table[:, count:] = self._idle
+        captured.graph.replay()
+        return captured.result[:count]
+
+    def warm_ups(self) -> list[Callable[[], None]]:
+        """What must be done before the first call. The largest comes first, so the others fit in its memory."""
+        return [lambda size=size: self._warm_up(size) for size in reversed(self._sizes)]  # type: ignore[misc]
+
+    def _warm_up(self, size: int) -> None:
+        lane = self._lane
+        table = torch.from_numpy(self._idle.repeat(size, 1))
+        with lane.active():
+            example = self._function(table.to(lane.device))  # compiles kernels, which a capture must not
+            if lane.graphs:
+                table, result = table.pin_memory(), torch.empty_like(example, device="cpu", pin_memory=True)
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph, lane.pool, lane.stream):
+                    result.copy_(self._function(table.to(lane.device, non_blocking=True)), non_blocking=True)
+                graph.replay()  # the first replay uploads the graph
+                torch.cuda.synchronize(lane.device)
+                self._captured[size] = _Captured(graph, table.numpy(), result)

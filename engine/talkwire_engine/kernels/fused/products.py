@@ -1,0 +1,30 @@
+"""What goes around cuBLAS's matrix products, which kernels of our own do not beat."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+BLOCK = 1024
+
+
+def logits(hidden: Tensor, weight: Tensor) -> Tensor:
+    if hidden.dtype == torch.float32:
+        return hidden @ weight.T
+    return torch.mm(hidden, weight.T, torch.float32)
+
+
+def swiglu(gate_and_up: Tensor) -> Tensor:
+    rows, width = len(gate_and_up), gate_and_up.shape[1] // 2
+    result = gate_and_up.new_empty(rows, width)
+    _swiglu[rows, triton.cdiv(width, BLOCK)](gate_and_up, result, width, BLOCK=BLOCK)
+    return result
+
+
+@triton.jit
+def _swiglu(source: tl.tensor, result: tl.tensor, width: int, BLOCK: tl.constexpr) -> None:
+    row, column = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    live = column < width
+    gate = tl.load(source + 2 * row * width + column, live).to(tl.float32)
+    up = tl.load(source + (2 * row + 1) * width + column, live).to(tl.float32)
+    tl.store(result + row * width + column, gate / (1 + tl.exp(-gate)) * up, live)

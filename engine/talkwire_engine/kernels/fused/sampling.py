@@ -1,0 +1,66 @@
+"""Temperature, top-k, top-p and the draw, for one row a program."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from talkwire_engine.kernels.operands import Draws
+
+
+def sample(scores: Tensor, draws: Draws, codebook: int) -> Tensor:
+    rows, vocabulary = scores.shape
+    ids = torch.empty(rows, dtype=torch.int64, device=scores.device)
+    _sample[(rows,)](scores, ids, *draws, codebook, vocabulary, BLOCK=triton.next_power_of_2(vocabulary))
+    return ids
+
+
+@triton.jit
+def _mix(x: tl.tensor) -> tl.tensor:
+    x = (x ^ (x >> 16)) * 0x85EBCA6B
+    x = (x ^ (x >> 13)) * 0xC2B2AE35
+    return x ^ (x >> 16)
+
+
+@triton.jit
+def _widest(gaps: tl.tensor, weights: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    """The least gap up to which the weights reach `wanted`, found a bit at a time: no sort is needed."""
+    found = tl.full([], 0, tl.int32)
+    for bit in range(31):
+        tried = found | (0x40000000 >> bit)
+        found = tl.where(tl.sum(tl.where(gaps < tried, weights, 0)) < wanted, tried, found)
+    return found
+
+
+@triton.jit(do_not_specialize=["temperatures", "top_ks", "top_ps", "seeds", "frames", "codebook"])
+def _sample(
+    scores: tl.tensor,
+    ids: tl.tensor,
+    temperatures: tl.tensor,
+    top_ks: tl.tensor,
+    top_ps: tl.tensor,
+    seeds: tl.tensor,
+    frames: tl.tensor,
+    codebook: int,
+    vocabulary: int,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, candidate = tl.program_id(0), tl.arange(0, BLOCK)
+    score = tl.load(scores + row * vocabulary + candidate, candidate < vocabulary, -float("inf"))
+    temperature, top_p = tl.load(temperatures + row).to(tl.float32), tl.load(top_ps + row).to(tl.float32)
+    top_k = tl.load(top_ks + row).to(tl.int32)
+    seed, frame = tl.load(seeds + row).to(tl.uint32), tl.load(frames + row).to(tl.uint32)
+    if temperature > 0:
+        gap = tl.max(score) - score
+        order = gap.to(tl.int32, bitcast=True)  # floats that are not negative sort as their bits do
+        score = -gap / temperature
+        if top_k > 0:
+            score = tl.where(order <= _widest(order, tl.full([BLOCK], 1, tl.int32), top_k), score, -float("inf"))
+        if top_p < 1:
+            weights = tl.exp(score)
+            score = tl.where(order <= _widest(order, weights, top_p * tl.sum(weights)), score, -float("inf"))
+        key = _mix(_mix(_mix(seed) ^ frame) ^ tl.cast(codebook, tl.uint32))
+        bits = _mix(key ^ _mix(candidate.to(tl.uint32)))
+        score -= tl.log(-tl.log(((bits >> 9).to(tl.float32) + 0.5) / 8388608.0))
+    # With NaN scores any id may win, and one past the table would fault the whole device.
+    tl.store(ids + row, tl.minimum(tl.argmax(score, 0), vocabulary - 1))

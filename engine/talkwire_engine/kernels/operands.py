@@ -1,0 +1,59 @@
+"""What the kernels work on. Indices are int64, and any row of a batch may belong to any stream."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Rows(NamedTuple):
+    """A transformer's batch."""
+
+    slots: Tensor  # [rows]
+    positions: Tensor  # [rows]
+    one_per_slot: bool = False  # then no row needs another's key, and one launch can both append and attend
+
+
+class AttentionLayer(NamedTuple):
+    keys: Tensor  # [pages * PAGE_POSITIONS, kv heads, head size]
+    values: Tensor
+    page_table: Tensor  # [slots, width]; it wraps around, so a window needs only as many pages as it spans
+    rotations: Tensor  # [positions, head size] float32: cosines, then sines
+    head_norms: Tensor | None  # [2, head size]: for queries and for keys
+    eps: float
+    window: int  # positions that a row sees, its own included
+
+
+class Draws(NamedTuple):
+    """Sampling settings, [rows] each."""
+
+    temperature: Tensor  # float64; 0 is greedy
+    top_k: Tensor  # 0 or less: no limit
+    top_p: Tensor  # float64
+    seed: Tensor  # 32 bits
+    frame: Tensor
+
+
+class Frames(NamedTuple):
+    """A decoder's batch: chunks of any lengths, end to end. Activations are [frames * rows a frame, channels]."""
+
+    slots: Tensor  # [frames]
+    positions: Tensor  # of each frame in its stream
+    starts: Tensor  # the position at which its chunk starts
+    ends: Tensor  # and the one after its chunk's last
+
+
+class Conv(NamedTuple):
+    """A causal convolution. What came before a chunk is in `tail`; before a stream's start are zeros."""
+
+    weight: Tensor  # [outputs, taps * channels], the oldest tap first
+    bias: Tensor  # [outputs] float32
+    dilation: int
+    tail: Tensor | None  # [slots, a power of two, channels]: a ring of the latest input rows. None for one tap
+    float32_output: bool = False
+
+
+class Snake(NamedTuple):
+    """x + scale * sin²(frequency * x), for each channel, in float32."""
+
+    frequency: Tensor
+    scale: Tensor

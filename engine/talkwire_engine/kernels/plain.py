@@ -1,0 +1,114 @@
+"""The kernels in plain torch. They run on any device, and define what their Triton twins must compute."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from talkwire_engine.kernels.operands import AttentionLayer, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.model import PAGE_POSITIONS
+
+
+def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
+    """Norm and rotate queries and keys, append to the cache, and attend: [rows, query heads * head size]."""
+    _, kv_heads, size = layer.keys.shape
+    heads = qkv.view(len(qkv), -1, size)
+    q, k, v = heads[:, : -2 * kv_heads].float(), heads[:, -2 * kv_heads : -kv_heads].float(), heads[:, -kv_heads:]
+    if layer.head_norms is not None:
+        q, k = (functional.rms_norm(x, [size], layer.head_norms[i].float(), layer.eps) for i, x in enumerate((q, k)))
+    q, k = (_rotate(x, layer.rotations[rows.positions]).to(qkv.dtype) for x in (q, k))
+    cells = _cells(layer, rows.slots, rows.positions)
+    layer.keys[cells], layer.values[cells] = k, v
+
+    members: dict[int, list[int]] = {}
+    for row, slot in enumerate(rows.slots.tolist()):
+        members.setdefault(slot, []).append(row)
+    positions = rows.positions.tolist()
+    result = torch.empty_like(q)
+    for slot, own in members.items():
+        seen = torch.arange(max(positions[own[0]] - layer.window + 1, 0), positions[own[-1]] + 1, device=q.device)
+        cells = _cells(layer, slot, seen)
+        age = rows.positions[own, None] - seen
+        by_head = (x.transpose(0, 1)[None] for x in (q[own], layer.keys[cells], layer.values[cells]))
+        visible = (age >= 0) & (age < layer.window)
+        result[own] = functional.scaled_dot_product_attention(*by_head, visible, enable_gqa=True)[0].transpose(0, 1)  # type: ignore[call-arg, arg-type]
+    return result.flatten(1)
+
+
+def _rotate(x: Tensor, rotations: Tensor) -> Tensor:
+    (u, v), (cos, sin) = x.chunk(2, -1), rotations[:, None].chunk(2, -1)
+    return torch.cat([u * cos - v * sin, v * cos + u * sin], -1)
+
+
+def _cells(layer: AttentionLayer, slots: Tensor | int, positions: Tensor) -> Tensor:
+    pages = layer.page_table[slots, positions // PAGE_POSITIONS % layer.page_table.shape[1]]
+    return pages * PAGE_POSITIONS + positions % PAGE_POSITIONS
+
+
+def swiglu(gate_and_up: Tensor) -> Tensor:
+    gate, up = gate_and_up.chunk(2, -1)
+    return functional.silu(gate) * up
+
+
+def logits(hidden: Tensor, weight: Tensor) -> Tensor:
+    return functional.linear(hidden.float(), weight.float())
+
+
+def sample(scores: Tensor, draws: Draws, codebook: int) -> Tensor:
+    """Draw one id a row. The noise is a hash of (seed, frame, codebook, id), so no row depends on another."""
+    vocabulary = scores.shape[1]
+    temperature, top_p = draws.temperature.float()[:, None], draws.top_p.float()[:, None]
+    gaps = scores.amax(1, keepdim=True) - scores
+    ranked = gaps.sort().values
+    top_k = torch.where(draws.top_k > 0, draws.top_k, vocabulary).clamp(max=vocabulary)
+    widest = ranked.gather(1, top_k[:, None] - 1)
+    weights = torch.where(ranked <= widest, torch.exp(-ranked / temperature), 0).cumsum(1)
+    reaches_p = (weights < top_p * weights[:, -1:]).sum(1, keepdim=True).clamp(max=vocabulary - 1)
+    widest = torch.where(top_p < 1, ranked.gather(1, reaches_p), widest)
+
+    key = _mix(_mix(_mix(draws.seed) ^ draws.frame) ^ codebook)
+    bits = _mix(key[:, None] ^ _mix(torch.arange(vocabulary, device=scores.device)))
+    gumbel = -torch.log(-torch.log(((bits >> 9) + 0.5) / 2**23))
+    noisy = torch.where(gaps <= widest, gumbel - gaps / temperature, -torch.inf)
+    return torch.where(temperature > 0, noisy, scores).argmax(1)
+
+
+def _mix(x: Tensor) -> Tensor:
+    """MurmurHash3's 32-bit finaliser."""
+    x = (x ^ (x >> 16)) * 0x85EBCA6B & 0xFFFFFFFF
+    x = (x ^ (x >> 13)) * 0xC2B2AE35 & 0xFFFFFFFF
+    return x ^ (x >> 16)
+
+
+def convolve(
+    x: Tensor, frames: Frames, conv: Conv, skip: Tensor | None, snake: Snake | None, keep_sum: bool
+) -> tuple[Tensor, Tensor]:
+    """The sum `conv(x) + skip`, and that through `snake`. Without `keep_sum` the first is undefined."""
+    taps = conv.weight.shape[1] // x.shape[1]
+    columns = x if conv.tail is None else taps_of(x, frames, conv.tail, taps, conv.dilation).flatten(1)
+    dtype = torch.float32 if conv.float32_output else x.dtype
+    total = functional.linear(columns.to(dtype), conv.weight.to(dtype)) + conv.bias
+    if skip is not None:
+        total += skip
+    activated = total if snake is None else total + snake.scale * torch.sin(snake.frequency * total) ** 2
+    return total.to(dtype), activated.to(dtype)
+
+
+def taps_of(x: Tensor, frames: Frames, tail: Tensor, taps: int, dilation: int) -> Tensor:
+    """For each row, the rows that a causal convolution reads: [rows, taps, channels]."""
+    per_frame = len(x) // len(frames.slots)
+    back = torch.arange((taps - 1) * dilation, -1, -dilation, device=x.device)
+    # [frames, rows a frame, taps], as places in this batch and as times in each stream
+    places = torch.arange(len(x), device=x.device).view(-1, per_frame, 1) - back
+    times = frames.positions[:, None, None] * per_frame + places[0]
+    earlier = tail[frames.slots[:, None, None], times % tail.shape[1]]
+    in_chunk = times >= frames.starts[:, None, None] * per_frame
+    rows = torch.where(in_chunk[..., None], x[places.clamp(min=0)], earlier)
+    return torch.where(times[..., None] >= 0, rows, 0).flatten(0, 1)
+
+
+def remember(x: Tensor, frames: Frames, tail: Tensor) -> None:
+    """Write each chunk's last rows to its stream's tail."""
+    per_frame, ring = len(x) // len(frames.slots), tail.shape[1]
+    times = frames.positions[:, None] * per_frame + torch.arange(per_frame, device=x.device)
+    frame, row = torch.nonzero(times >= frames.ends[:, None] * per_frame - ring, as_tuple=True)
+    tail[frames.slots[frame], times[frame, row] % ring] = x[frame * per_frame + row]

@@ -1,0 +1,92 @@
+"""A causal transformer over a paged KV cache: RMS norms, rotary positions, grouped heads and SwiGLU."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from talkwire_engine.kernels.operands import AttentionLayer, Rows
+from talkwire_engine.layers.builder import Builder
+from talkwire_engine.layers.shape import StackShape
+from talkwire_engine.model import PAGE_POSITIONS
+
+
+class Block(NamedTuple):
+    attention_norm: Tensor
+    qkv: Tensor
+    head_norms: Tensor | None
+    out: Tensor
+    mlp_norm: Tensor
+    gate_and_up: Tensor
+    down: Tensor
+
+
+class Transformer:
+    def __init__(self, build: Builder, shape: StackShape, head_norms: bool = False, layer_scales: bool = False) -> None:
+        self._build, self._shape = build, shape
+        layers = range(shape.num_hidden_layers)
+        self._blocks = [_block(build / "layers" / index, shape, head_norms, layer_scales) for index in layers]
+        self._norm = build.take("norm.weight", shape.hidden_size)
+        self._attention: list[AttentionLayer] = []
+
+    @property
+    def page_bytes(self) -> int:
+        shape = self._shape
+        numbers = 2 * shape.num_hidden_layers * shape.num_key_value_heads * shape.head_dim
+        return PAGE_POSITIONS * numbers * self._build.dtype.itemsize
+
+    def allocate(self, page_table: Tensor, pages: int, max_positions: int, window: int | None = None) -> None:
+        """Make the KV cache. The caller keeps `page_table`, [slots, width], pointing at each slot's pages."""
+        build, shape = self._build, self._shape
+        rates = shape.rope_theta ** -(torch.arange(0, shape.head_dim, 2, device=build.device) / shape.head_dim)
+        angles = torch.arange(max_positions, device=build.device)[:, None] * rates
+        rotations = torch.cat([angles.cos(), angles.sin()], 1)
+        cache = (pages * PAGE_POSITIONS, shape.num_key_value_heads, shape.head_dim)
+        self._attention = [
+            AttentionLayer(
+                build.state(*cache),
+                build.state(*cache),
+                page_table,
+                rotations,
+                block.head_norms,
+                shape.rms_norm_eps,
+                window or max_positions,
+            )
+            for block in self._blocks
+        ]
+
+    def allocate_rings(self, slots: int, span: int, max_positions: int, window: int | None = None) -> None:
+        """Give each slot pages of its own, which hold its latest `span` positions."""
+        width = -(-span // PAGE_POSITIONS)
+        page_table = torch.arange(slots * width, device=self._build.device).view(slots, width)
+        self.allocate(page_table, slots * width, max_positions, window)
+
+    def __call__(self, x: Tensor, rows: Rows) -> Tensor:
+        """[rows, width] to the same. Overwrites `x`."""
+        kernels, width, eps = self._build.kernels, [self._shape.hidden_size], self._shape.rms_norm_eps
+        for block, attention in zip(self._blocks, self._attention, strict=True):
+            qkv = functional.linear(functional.rms_norm(x, width, block.attention_norm, eps), block.qkv)
+            x.addmm_(kernels.attend(qkv, rows, attention), block.out.T)
+            gate_and_up = functional.linear(functional.rms_norm(x, width, block.mlp_norm, eps), block.gate_and_up)
+            x.addmm_(kernels.swiglu(gate_and_up), block.down.T)
+        return functional.rms_norm(x, width, self._norm, eps)
+
+
+def _block(build: Builder, shape: StackShape, head_norms: bool, layer_scales: bool) -> Block:
+    width, inner, size = shape.hidden_size, shape.intermediate_size, shape.head_dim
+    heads = {"q": shape.num_attention_heads, "k": shape.num_key_value_heads, "v": shape.num_key_value_heads}
+    out = build.exact("self_attn.o_proj.weight", width, heads["q"] * size)
+    down = build.exact("mlp.down_proj.weight", width, inner)
+    if layer_scales:  # a scale on a branch's output is a scale on its last matrix
+        out = out * build.exact("self_attn_layer_scale.scale", width)[:, None]
+        down = down * build.exact("mlp_layer_scale.scale", width)[:, None]
+    return Block(
+        build.take("input_layernorm.weight", width),
+        torch.cat([build.take(f"self_attn.{name}_proj.weight", count * size, width) for name, count in heads.items()]),
+        torch.stack([build.take(f"self_attn.{name}_norm.weight", size) for name in "qk"]) if head_norms else None,
+        out.to(build.dtype),
+        build.take("post_attention_layernorm.weight", width),
+        torch.cat([build.take(f"mlp.{name}_proj.weight", inner, width) for name in ("gate", "up")]),
+        down.to(build.dtype),
+    )

@@ -1,0 +1,114 @@
+"""The codec's decoder: frames of codes to samples. It has no look-ahead, and each layer keeps its own state."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from talkwire_engine.kernels.operands import Frames, Rows
+from talkwire_engine.layers.builder import Builder
+from talkwire_engine.layers.convolution import CausalConv, DepthwiseConv, load_snake
+from talkwire_engine.layers.transformer import Transformer
+from talkwire_engine.models.qwen3_tts.config import CodecShape
+
+# In the same file, but of use only for encoding.
+UNUSED_TENSORS = ("encoder.", "decoder.quantizer.rvq_first.input_proj.", "decoder.quantizer.rvq_rest.input_proj.")
+TAPS = 7
+DILATIONS = (1, 3, 9)
+
+
+class CodecNet:
+    def __init__(self, build: Builder, shape: CodecShape, slots: int, max_chunk: int, max_frames: int) -> None:
+        latent, width = shape.latent_dim, shape.hidden_size
+        self._dtype = build.dtype
+        self._codebooks = torch.cat(
+            _codebooks(build / "quantizer.rvq_first", shape, 1)
+            + _codebooks(build / "quantizer.rvq_rest", shape, shape.num_quantizers - 1)
+        )
+        self._offsets = torch.arange(shape.num_quantizers, device=build.device)[:, None] * shape.codebook_size
+        self._pre_conv = CausalConv.load(build / "pre_conv", slots, shape.codebook_dim, latent, taps=3)
+        self._into_stack = build.linear("pre_transformer.input_proj", latent, width)
+        self._stack = Transformer(build / "pre_transformer", shape, layer_scales=True)
+        self._stack.allocate_rings(slots, shape.sliding_window - 1 + max_chunk, max_frames, shape.sliding_window)
+        self._out_of_stack = build.linear("pre_transformer.output_proj", width, latent)
+        self._doublings = [
+            _Doubling(build / "upsample" / index, slots, latent, stride)
+            for index, stride in enumerate(shape.upsampling_ratios)
+        ]
+
+        # Each Snake is computed by the convolution before it, so a stage's first Snake goes to the stage before.
+        build, channels = build / "decoder", shape.decoder_dim
+        self._first_conv = previous = CausalConv.load(build / 0, slots, latent, channels, TAPS)
+        self._stages = []
+        for index, stride in enumerate(shape.upsample_rates, 1):
+            previous.then(load_snake(build / index / "block.0", channels))
+            self._stages.append(_Stage(build / index / "block", slots, channels, stride))
+            previous, channels = self._stages[-1].last_conv, channels // 2
+        previous.then(load_snake(build / (len(self._stages) + 1), channels))
+        self._last_conv = CausalConv.load(build / (len(self._stages) + 2), slots, channels, 1, TAPS).in_float32()
+
+    def decode(self, table: Tensor) -> Tensor:
+        """A column for each frame, its `Frames` fields and then its codes, to [frames, samples a frame] in 16 bits."""
+        frames, codes = Frames(*table[:4]), table[4:]
+        x = self._pre_conv(self._codebooks[codes + self._offsets].sum(0).to(self._dtype), frames)
+        x = self._stack(functional.linear(x, *self._into_stack), Rows(frames.slots, frames.positions))
+        x = functional.linear(x, *self._out_of_stack)
+        for doubling in self._doublings:
+            x = doubling(x, frames)
+        x = self._first_conv(x, frames)
+        for stage in self._stages:
+            x = stage(x, frames)
+        samples = self._last_conv(x, frames).view(table.shape[1], -1)
+        return samples.clamp_(-1, 1).mul_(32767).round_().to(torch.int16)
+
+
+def _codebooks(build: Builder, shape: CodecShape, count: int) -> list[Tensor]:
+    """Each with the quantizer's output projection already applied."""
+    size, half = shape.codebook_size, shape.codebook_dim // 2
+    projection = build.exact("output_proj.weight", shape.codebook_dim, half, 1)[..., 0]
+    books = [build / "vq.layers" / index / "_codebook" for index in range(count)]
+    return [
+        book.exact("embedding_sum", size, half)
+        / book.exact("cluster_usage", size).clamp(min=1e-5)[:, None]
+        @ projection.T
+        for book in books
+    ]
+
+
+class _Doubling:
+    """A transposed convolution and a ConvNeXt block."""
+
+    def __init__(self, build: Builder, slots: int, channels: int, stride: int) -> None:
+        self._up = CausalConv.load_transposed(build / 0, slots, channels, channels, stride, taps=1)
+        block = build / 1
+        self._depthwise = DepthwiseConv(block / "dwconv", slots, channels, TAPS)
+        self._norm = block.exact("norm.weight", channels), block.exact("norm.bias", channels)
+        self._widen = block.linear("pwconv1", channels, 4 * channels)
+        self._narrow = block.linear("pwconv2", 4 * channels, channels)
+        self._gamma = block.take("gamma", channels)
+
+    def __call__(self, x: Tensor, frames: Frames) -> Tensor:
+        x = self._up(x, frames)
+        y = functional.layer_norm(self._depthwise(x, frames), x.shape[1:], *self._norm, eps=1e-6).to(x.dtype)
+        y = functional.linear(functional.gelu(functional.linear(y, *self._widen)), *self._narrow)
+        return torch.addcmul(x, self._gamma, y)
+
+
+class _Stage:
+    """A transposed convolution that halves the channels, and three residual units."""
+
+    def __init__(self, build: Builder, slots: int, inputs: int, stride: int) -> None:
+        channels = inputs // 2
+        self._up = self.last_conv = CausalConv.load_transposed(build / 1, slots, inputs, channels, stride, taps=2)
+        self._units = []
+        for index, dilation in enumerate(DILATIONS, 2):
+            unit = build / index
+            self.last_conv.then(load_snake(unit / "act1", channels))
+            wide = CausalConv.load(unit / "conv1", slots, channels, channels, TAPS, dilation)
+            self.last_conv = CausalConv.load(unit / "conv2", slots, channels, channels, taps=1)
+            self._units.append((wide.then(load_snake(unit / "act2", channels)), self.last_conv))
+
+    def __call__(self, x: Tensor, frames: Frames) -> Tensor:
+        skip, x = self._up.with_sum(x, frames)
+        for wide, pointwise in self._units:
+            skip, x = pointwise.with_sum(wide(x, frames), frames, skip)
+        return x

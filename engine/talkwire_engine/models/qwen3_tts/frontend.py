@@ -1,0 +1,82 @@
+"""From a turn's settings to the rows that open each of its generations."""
+
+from pathlib import Path
+
+from talkwire_engine.errors import TurnError
+from talkwire_engine.model import Card, Script, VoiceSettings
+from talkwire_engine.models.choices import check_task, choose, refuse
+from talkwire_engine.models.qwen3_tts.config import NO_ID, ModelConfig, Prompt, QwenDeploy
+from talkwire_engine.models.qwen3_tts.tokenizer import GrowingText, TextTokenizer
+
+# Long generations speed up, so one is closed after a few sentences.
+TARGET_BYTES = 200
+MAX_BYTES = 600
+POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
+PREFERRED_VOICE = "vivian"
+
+
+class QwenFrontend:
+    def __init__(self, folder: Path, config: ModelConfig, deploy: QwenDeploy) -> None:
+        self._config, self._stage = config, deploy.talker
+        self._tokenizer = TextTokenizer(folder)
+        talker = config.talker_config
+        self._designs = config.tts_model_type == "voice_design"
+        self.card = Card(
+            sample_rate=config.sample_rate,
+            frame_samples=config.codec.frame_samples,
+            voices=sorted(talker.spk_id, key=lambda name: (name != PREFERRED_VOICE, name)),
+            languages=sorted(name for name in talker.codec_language_id if "dialect" not in name),
+            task_type="VoiceDesign" if self._designs else "CustomVoice",
+            instructions=config.tts_model_size != "0b6",
+            growing_text=True,
+        )
+
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool) -> Script:
+        card = self.card
+        check_task(settings, card)
+        if not card.instructions:
+            refuse(settings, "instructions", because="the 0.6B model takes none")
+        if self._designs and not (settings.instructions or settings.verbatim):
+            raise TurnError("a VoiceDesign model needs instructions that describe the voice", param="instructions")
+        voice = choose("voice", settings.voice, card.voices, unset="default") or next(iter(card.voices), None)
+        language = choose("language", settings.language, card.languages, unset="auto")
+        sampling = self._stage.default_sampling_params.overridden(settings.sampling, "sampling")
+        subtalker = self._stage.subtalker_sampling_params.overridden(settings.subtalker_sampling, "subtalker_sampling")
+        whole = text_is_complete if settings.non_streaming_mode is None else settings.non_streaming_mode
+        head = self._head(voice, language, settings.instructions)
+        room = self._stage.max_model_len - len(head) - 2
+        if room < 16:
+            raise TurnError("the instructions leave no room in the model's context", "too_large", "instructions")
+        fitting = min(room, sampling.max_tokens) // POSITIONS_PER_BYTE
+        max_bytes = fitting if self._designs else min(fitting, MAX_BYTES)
+        return Script(
+            Prompt(head, not whole, sampling, subtalker),
+            sampling.seed,
+            target_bytes=max_bytes * 3 // 4 if self._designs else TARGET_BYTES,
+            max_bytes=max_bytes,
+            max_tokens=room,
+            grows=not whole,
+            keeps_voice=not self._designs,
+        )
+
+    def encoder(self, verbatim: bool) -> GrowingText:
+        return GrowingText(self._tokenizer, verbatim)
+
+    def _head(self, voice: str | None, language: str | None, instructions: str | None) -> list[tuple[int, int]]:
+        config, talker, encode = self._config, self._config.talker_config, self._tokenizer.encode
+        text = [config.im_start_token_id, *encode("assistant\n")]
+        if instructions:
+            message = encode(f"user\n{instructions}")
+            text = [config.im_start_token_id, *message, config.im_end_token_id, *encode("\n"), *text]
+        if language in (None, "chinese"):
+            language = talker.spk_is_dialect.get(voice or "") or language
+        if language:
+            codec = [talker.codec_think_id, talker.codec_think_bos_id, talker.codec_language_id[language]]
+        else:
+            codec = [talker.codec_nothink_id, talker.codec_think_bos_id]
+        codec += [talker.codec_think_eos_id, *([talker.spk_id[voice]] if voice else [])]
+        return [
+            *((token, NO_ID) for token in text),
+            *((config.tts_pad_token_id, code) for code in codec),
+            (config.tts_bos_token_id, talker.codec_pad_id),
+        ]

@@ -1,0 +1,92 @@
+"""Loads a checkpoint onto its device and warms it up."""
+
+from pathlib import Path
+
+import torch
+
+from talkwire_engine import kernels
+from talkwire_engine.devices import find_device, find_dtype, platform_of, runs_triton
+from talkwire_engine.errors import SetupError
+from talkwire_engine.graphs import Lane
+from talkwire_engine.layers.builder import Builder
+from talkwire_engine.model import PAGE_POSITIONS, Report, Stages
+from talkwire_engine.models.qwen3_tts.code2wav import QwenCode2Wav
+from talkwire_engine.models.qwen3_tts.codec_net import UNUSED_TENSORS
+from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy, TalkerStage, TorchStage
+from talkwire_engine.models.qwen3_tts.talker import QwenTalker
+from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
+from talkwire_engine.weights import RandomWeights, StoredWeights
+
+USUAL_POSITIONS = 512  # a few sentences and their speech
+HOST_CACHE_BYTES = 4 << 30
+
+
+def platform(deploy: QwenDeploy) -> str:
+    return platform_of(find_device(deploy.device))
+
+
+def load(folder: Path, config: ModelConfig, deploy: QwenDeploy, report: Report) -> Stages:
+    device = find_device(deploy.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    try:
+        return _load(folder, config, deploy, device, report)
+    except torch.OutOfMemoryError:
+        raise SetupError(f"{device} is out of memory; free some, or lower max_num_seqs in a deploy file") from None
+
+
+def _load(folder: Path, config: ModelConfig, deploy: QwenDeploy, device: torch.device, report: Report) -> Stages:
+    def prepare(stage: TorchStage, file: str, urgent: bool) -> tuple[Builder, Lane]:
+        weights = RandomWeights(device) if deploy.load_format == "dummy" else StoredWeights.open(folder / file, device)
+        fused = stage.triton_kernels and runs_triton(device)
+        build = Builder(
+            weights, device, find_dtype(stage.dtype, device), kernels.load_fused() if fused else kernels.PLAIN
+        )
+        # The plain kernels look at their indices on the host, which a graph cannot do.
+        return build, Lane(device, graphs=fused and not stage.enforce_eager, urgent=urgent)
+
+    report("Loading weights", 0, 2)
+    codec_build, codec_lane = prepare(deploy.code2wav, "speech_tokenizer/model.safetensors", urgent=True)
+    code2wav = QwenCode2Wav(codec_build / "decoder", codec_lane, config, deploy)
+    codec_build.weights.finish(UNUSED_TENSORS)
+    report("Loading weights", 1, 2)
+    talker_build, talker_lane = prepare(deploy.talker, "model.safetensors", urgent=False)
+    net = TalkerNet(talker_build / "talker", config.talker_config)
+    talker_build.weights.finish()
+    talker = QwenTalker(net, talker_lane, config, deploy.talker, _pages(deploy.talker, net.stack.page_bytes, device))
+    report("Loading weights", 2, 2)
+
+    if device.type == "cuda":
+        torch.cuda.synchronize()  # the lanes' streams do not wait for the one that loaded
+    warm_ups = talker.warm_ups() + code2wav.warm_ups()
+    for done, warm_up in enumerate(warm_ups):
+        report("Warming up", done, len(warm_ups))
+        warm_up()
+    report("Warming up", len(warm_ups), len(warm_ups))
+    how = f"the talker {_describe(talker_build, talker_lane)}, code2wav {_describe(codec_build, codec_lane)}"
+    return Stages(talker, code2wav, overlap=talker_lane.graphs and codec_lane.graphs, summary=f"on {device}: {how}")
+
+
+def _pages(stage: TalkerStage, page_bytes: int, device: torch.device) -> int:
+    """The size of the talker's KV cache."""
+    one_context = -(-stage.max_model_len // PAGE_POSITIONS)
+    usual = max(stage.max_num_seqs * USUAL_POSITIONS // PAGE_POSITIONS, one_context)
+    if device.type != "cuda":
+        return max(min(usual, HOST_CACHE_BYTES // page_bytes), one_context)
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info(device)
+    if stage.gpu_memory_utilization is None:
+        pages = min(usual, free // 2 // page_bytes)
+    else:
+        pages = int(stage.gpu_memory_utilization * total - torch.cuda.memory_allocated(device)) // page_bytes
+    if pages < one_context:
+        raise SetupError(
+            "the GPU memory left after the weights cannot hold one context of max_model_len; "
+            "lower that or max_num_seqs, or raise gpu_memory_utilization"
+        )
+    return pages
+
+
+def _describe(build: Builder, lane: Lane) -> str:
+    mode = "on CUDA graphs" if lane.graphs else "eager" if build.kernels is kernels.PLAIN else "eager with Triton"
+    return f"{mode} in {str(build.dtype).removeprefix('torch.')}"

@@ -1,0 +1,66 @@
+"""Where a model's tensors come from. Each is asked for by name and shape, so a bad checkpoint names its fault."""
+
+import math
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from talkwire_engine.errors import SetupError
+
+
+class Weights(Protocol):
+    def take(self, name: str, *shape: int) -> Tensor:
+        """The tensor, in float32 on the model's device."""
+
+    def finish(self, unused: tuple[str, ...] = ()) -> None:
+        """Refuse any tensor that was not taken, unless its name begins with one of `unused`."""
+
+
+class StoredWeights:
+    def __init__(self, source: str, names: Iterable[str], read: Callable[[str], Tensor], device: torch.device) -> None:
+        self._source, self._read, self._device = source, read, device
+        self._left = set(names)
+
+    @classmethod
+    def open(cls, path: Path, device: torch.device) -> "StoredWeights":
+        try:
+            file = safe_open(path, "pt")
+        except (OSError, SafetensorError) as error:
+            raise SetupError(f"cannot read {path}: {error}") from None
+        return cls(str(path), file.keys(), file.get_tensor, device)
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        if name not in self._left:
+            raise SetupError(f"{self._source} has no tensor {name}")
+        self._left.remove(name)
+        tensor = self._read(name)
+        if tensor.shape != shape:
+            raise SetupError(f"{self._source}: {name} is {list(tensor.shape)}, but the config implies {list(shape)}")
+        return tensor.to(self._device).float()
+
+    def finish(self, unused: tuple[str, ...] = ()) -> None:
+        if extra := sorted(name for name in self._left if not name.startswith(unused)):
+            raise SetupError(f"{self._source} has {len(extra)} tensors that the config has no place for: {extra[0]}, …")
+
+
+class RandomWeights:
+    """For timing. Each tensor follows from its name, and is scaled so that signals neither vanish nor blow up."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        generator = torch.Generator(self._device).manual_seed(zlib.crc32(name.encode()))
+        noise = torch.randn(shape, generator=generator, device=self._device)
+        if len(shape) > 1:
+            return noise if "embedding" in name else noise * (0.6 / math.sqrt(math.prod(shape[1:])))
+        is_gain = name.endswith(("weight", "usage", "scale", "gamma"))
+        return 1 + 0.1 * noise if is_gain else 0.02 * noise
+
+    def finish(self, unused: tuple[str, ...] = ()) -> None:
+        pass

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
+    torch.set_num_threads(1)  # the tiny models only lose by more
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+import harness
+import tiny_qwen
+from talkwire_engine.models.qwen3_tts import Qwen3TTS
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    root = tmp_path_factory.mktemp("checkpoints")
+    return {variant: tiny_qwen.build(root / variant, variant) for variant in tiny_qwen.VARIANTS}
+
+
+@pytest.fixture(scope="session")
+def qwen(checkpoints):
+    """The tiny CustomVoice model in float32: on graphs and kernels where there is a GPU."""
+    return harness.load(Qwen3TTS(checkpoints["custom"]), dtype="float32", talker={"max_num_seqs": 16})

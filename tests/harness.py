@@ -1,0 +1,140 @@
+"""Drives turns, the scheduler and a model's stages on one thread, on a clock that the test controls."""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from talkwire.settings import Settings
+from talkwire.turn import Turn
+from talkwire_engine.config import read_deploy
+from talkwire_engine.loop import run_plan
+from talkwire_engine.messages import Audio, Feed, Finished, Open
+from talkwire_engine.scheduler import Scheduler
+
+GREEDY = {"sampling": {"temperature": 0}, "subtalker_sampling": {"temperature": 0}}
+
+
+def load(checkpoint, **flags):
+    deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
+    return checkpoint.frontend(deploy), checkpoint.load(deploy, lambda *progress: None), deploy
+
+
+def samples(pcm):
+    return np.frombuffer(pcm, "<i2") / 32767
+
+
+@dataclass
+class Spoken:
+    """One segment, as the engine saw it."""
+
+    state: object
+    opened_at: float
+    closed_at: float | None = None
+    chunks: list = field(default_factory=list)  # (time, frames)
+    ending: str | None = None
+
+
+@dataclass
+class Listener:
+    turn: Turn
+    reads: bool = True
+    pcm: bytes = b""
+    segments: list = field(default_factory=list)
+
+    @property
+    def audio(self):
+        return samples(self.pcm)
+
+    @property
+    def codes(self):
+        return np.array([frame for segment in self.segments for frame in segment.state.frames])
+
+
+class Rig:
+    def __init__(self, frontend, stages, deploy, round_seconds=0.005):
+        self.frontend, self.stages, self.deploy = frontend, stages, deploy
+        self.scheduler = Scheduler(stages, deploy)
+        self.round_seconds = round_seconds
+        self.now = 1000.0
+        self.listeners = {}
+        self.plans = []
+        self._numbers = itertools.count()
+        self._commands = []
+
+    def open(self, text=None, **settings):
+        number = next(self._numbers)
+        turn = Turn(
+            number,
+            Settings.model_validate(settings),
+            self.frontend,
+            self._commands.append,
+            self.now,
+            text_is_complete=text is not None,
+            async_chunk=self.deploy.async_chunk,
+        )
+        if text is not None:
+            turn.add_text(text, self.now, last=True)
+        self.listeners[number] = Listener(turn)
+        return self.listeners[number]
+
+    def speak(self, text, **settings):
+        listener = self.open(text, **settings)
+        self.run()
+        return listener
+
+    def trickle(self, listener, pieces, interval, end=True):
+        for piece in pieces:
+            listener.turn.add_text(piece, self.now)
+            self.run(interval)
+        if end:
+            listener.turn.add_text("", self.now, last=True)
+            self.run()
+
+    def run(self, seconds=math.inf):
+        """For so long, or until every turn has ended."""
+        until = self.now + seconds
+        while self.now < until:
+            live = [listener.turn for listener in self.listeners.values() if not listener.turn.outcome]
+            for turn in live:
+                if turn.wake_at <= self.now:
+                    turn.tick(self.now)
+            self._read()
+            self._deliver()
+            plan = self.scheduler.plan(self.now)
+            if plan.chunks or plan.steps:
+                self.plans.append(plan)
+                self.now += self.round_seconds
+            run_plan(plan, self.scheduler, self.stages, lambda: self.now, self._hear)
+            self._read()
+            if plan.chunks or plan.steps or self._commands:
+                continue
+            wakes = [turn.wake_at for turn in live if not turn.outcome]
+            if not wakes and until == math.inf:
+                return
+            self.now = max(self.now, min(until, plan.wake_at or until, *wakes))
+
+    def _read(self):
+        for listener in self.listeners.values():
+            while listener.reads and (pcm := listener.turn.read(self.now)):
+                listener.pcm += pcm
+
+    def _deliver(self):
+        for command in self._commands:
+            self.scheduler.apply(command)
+            segments = self.listeners[command.turn].segments
+            if isinstance(command, Open):
+                segments.append(Spoken(self.scheduler.segments[command.turn], self.now))
+            if isinstance(command, Open | Feed) and command.closed:
+                segments[-1].closed_at = self.now
+        self._commands.clear()
+
+    def _hear(self, events):
+        for event in events:
+            listener = self.listeners[event.turn]
+            if isinstance(event, Audio):
+                listener.segments[-1].chunks.append((self.now, event.frames))
+            elif isinstance(event, Finished):
+                listener.segments[-1].ending = event.ending
+            listener.turn.hear(event, self.now)

@@ -1,0 +1,123 @@
+"""Tiny Qwen3-TTS checkpoints in the official layout, with weights that follow from their names."""
+
+import json
+import zlib
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from tokenizers.pre_tokenizers import ByteLevel
+
+from talkwire_engine import kernels
+from talkwire_engine.layers.builder import Builder
+from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
+from talkwire_engine.models.qwen3_tts.config import ModelConfig
+from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
+
+# name: (kind, size, the predictor's width). As in the real 0.6B, "small" has no projection into the predictor.
+VARIANTS = {
+    "custom": ("custom_voice", "1b7", 32),
+    "small": ("custom_voice", "0b6", 64),
+    "design": ("voice_design", "1b7", 32),
+}
+CODES = 64
+CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tts_pad>", "<tts_text_bos>", "<tts_text_eod>"]
+WORDS = "assistant user The Ġthe Ġand Ġwe Ġcan Ġgo Ġto Ġit Ġis Ġof Ġin Ġon Ġa Ġsun Ġday Ġwalk Ġhome Ġnow"
+
+
+def build(folder, variant):
+    kind, size, predictor_width = VARIANTS[variant]
+    (folder / "speech_tokenizer").mkdir(parents=True)
+    control = _write_tokenizer(folder)
+    speakers = {"vivian": 200, "ryan": 201, "eric": 202} if kind == "custom_voice" else {}
+    talker = _stack(64, 96, 32, 2) | {
+        "vocab_size": CODES + 1024,
+        "text_vocab_size": 384,
+        "text_hidden_size": 32,
+        "num_code_groups": 16,
+        "rope_scaling": {"interleaved": True, "mrope_section": [6, 5, 5], "rope_type": "default"},
+        "code_predictor_config": _stack(predictor_width, 48, 32, 2) | {"vocab_size": CODES, "num_code_groups": 16},
+        "codec_language_id": {"english": 70, "chinese": 71, "sichuan_dialect": 72},
+        "spk_id": speakers,
+        "spk_is_dialect": {name: name == "eric" and "sichuan_dialect" for name in speakers},
+    }
+    names = ["pad_id", "bos_id", "eos_token_id", "think_id", "nothink_id", "think_bos_id", "think_eos_id"]
+    talker |= {f"codec_{name}": 100 + index for index, name in enumerate(names)}
+    names = ["im_start", "im_end", "tts_pad", "tts_bos", "tts_eos"]
+    config = {f"{name}_token_id": control[token] for name, token in zip(names, CONTROL[1:], strict=True)} | {
+        "model_type": "qwen3_tts",
+        "tokenizer_type": "qwen3_tts_tokenizer_12hz",
+        "tts_model_type": kind,
+        "tts_model_size": size,
+        "talker_config": talker,
+    }
+    decoder = _stack(32, 48, 16, 4) | {
+        "rope_theta": 10_000,
+        "rms_norm_eps": 1e-5,
+        "latent_dim": 32,
+        "codebook_dim": 32,
+        "codebook_size": CODES,
+        "decoder_dim": 64,
+        "num_quantizers": 16,
+        "sliding_window": 8,
+        "upsample_rates": [8, 5, 4, 3],
+        "upsampling_ratios": [2, 2],
+    }
+    codec = {"model_type": "qwen3_tts_tokenizer_12hz", "output_sample_rate": 24_000, "decoder_config": decoder}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "generation_config.json").write_text("{}")
+    (folder / "speech_tokenizer/config.json").write_text(json.dumps(codec))
+    _write_weights(folder)
+    return folder
+
+
+def _stack(width, inner, head_size, kv_heads):
+    return {
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": kv_heads,
+        "head_dim": head_size,
+        "rms_norm_eps": 1e-6,
+        "rope_theta": 1_000_000,
+    }
+
+
+def _write_tokenizer(folder):
+    merges = list(dict.fromkeys((word[:end], word[end]) for word in WORDS.split() for end in range(1, len(word))))
+    vocabulary = {token: index for index, token in enumerate(sorted(ByteLevel.alphabet()) + [a + b for a, b in merges])}
+    control = {token: len(vocabulary) + index for index, token in enumerate(CONTROL)}
+    added = {number: {"content": token, "special": True} for token, number in control.items()}
+    (folder / "vocab.json").write_text(json.dumps(vocabulary))
+    (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in merges), "utf-8")
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"tokenizer_class": "Qwen2Tokenizer", "added_tokens_decoder": added})
+    )
+    return control
+
+
+class _Invented(dict):
+    def take(self, name, *shape):
+        # NumPy's old generator, whose stream is frozen: the recorded outputs depend on it.
+        noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+        if len(shape) == 1:
+            noise = (0.02 if name.endswith("bias") else 0.2) * noise + name.endswith(
+                ("weight", "usage", "scale", "gamma")
+            )
+        elif "embedding" not in name:
+            gain = 3 if "head" in name else 0.02 if "decoder.6" in name else 0.9
+            noise *= gain / np.sqrt(np.prod(shape[1:]))
+        self[name] = torch.tensor(noise, dtype=torch.float32)
+        return self[name]
+
+
+def _write_weights(folder):
+    """The loaders name the tensors. `record_reference.py` shows that the makers' package wants the same ones."""
+    config, talker, codec = ModelConfig.read(folder), _Invented(), _Invented()
+    TalkerNet(Builder(talker, torch.device("cpu"), torch.float32, kernels.PLAIN) / "talker", config.talker_config)
+    CodecNet(Builder(codec, torch.device("cpu"), torch.float32, kernels.PLAIN) / "decoder", config.codec, 1, 1, 1)
+    for part in ("first", "rest"):
+        codec.take(f"decoder.quantizer.rvq_{part}.input_proj.weight", 16, 32, 1)
+    save_file({name: tensor.bfloat16() for name, tensor in talker.items()}, folder / "model.safetensors")
+    save_file(codec, folder / "speech_tokenizer/model.safetensors")
