@@ -29,7 +29,7 @@ from talkwire_engine import kernels
 from talkwire_engine.config import read_deploy
 from talkwire_engine.loop import run_plan
 from talkwire_engine.messages import Audio, Event, Open
-from talkwire_engine.model import Chunk, Step, VoiceSettings
+from talkwire_engine.model import Chunk, VoiceSettings
 from talkwire_engine.models.registry import find_model
 from talkwire_engine.scheduler import Scheduler
 
@@ -135,7 +135,7 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Callable[[], object]]]:
         while min(len(segment.frames) for segment in segments) < 8:
             steps = scheduler.plan(0).steps
             scheduler.stepped(steps, talker.step(steps)(), 0)
-        steps = [Step(segment, 1) for segment in segments]
+        steps = scheduler.plan(0).steps
         yield f"talker, {streams} streams", lambda steps=steps: talker.step(steps)()
     for streams, frames in ((1, 1), (1, 8), (4, 8), (16, 8)):
         chunks = [Chunk(segment, 0, frames) for segment in segments[:streams]]

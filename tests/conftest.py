@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from hypothesis import settings
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
@@ -10,7 +11,12 @@ if not torch.cuda.is_available():
 
 import harness
 import tiny_qwen
+from fakes import fake
+from servers import serve_command, serving
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +29,16 @@ def checkpoints(tmp_path_factory):
 def qwen(checkpoints):
     """The tiny CustomVoice model in float32: on graphs and kernels where there is a GPU."""
     return harness.load(Qwen3TTS(checkpoints["custom"]), dtype="float32", talker={"max_num_seqs": 16})
+
+
+@pytest.fixture(scope="session")
+def piper_url():
+    """`talkwire serve` with no arguments."""
+    with serve_command() as process:
+        yield process.url
+
+
+@pytest.fixture
+async def server():
+    async with serving(fake()) as running:
+        yield running

@@ -51,12 +51,20 @@ class Listener:
     def codes(self):
         return np.array([frame for segment in self.segments for frame in segment.state.frames])
 
+    def assert_never_dry_inside_a_segment(self):
+        dry_at = 0
+        for segment in self.segments:
+            for index, (arrived_at, frames) in enumerate(segment.chunks):
+                assert index == 0 or arrived_at <= dry_at
+                dry_at = max(dry_at, arrived_at) + 0.08 * frames
+
 
 class Rig:
     def __init__(self, frontend, stages, deploy, round_seconds=0.005):
         self.frontend, self.stages, self.deploy = frontend, stages, deploy
         self.scheduler = Scheduler(stages, deploy)
         self.round_seconds = round_seconds
+        self.step_seconds = None  # for a round with only the talker in it, if that differs
         self.now = 1000.0
         self.listeners = {}
         self.plans = []
@@ -103,10 +111,12 @@ class Rig:
             self._read()
             self._deliver()
             plan = self.scheduler.plan(self.now)
+            began = self.now
             if plan.chunks or plan.steps:
                 self.plans.append(plan)
-                self.now += self.round_seconds
-            run_plan(plan, self.scheduler, self.stages, lambda: self.now, self._hear)
+                self.now += self.round_seconds if plan.chunks else self.step_seconds or self.round_seconds
+            clock = itertools.chain([began], itertools.repeat(self.now))
+            run_plan(plan, self.scheduler, self.stages, clock.__next__, self._hear)
             self._read()
             if plan.chunks or plan.steps or self._commands:
                 continue

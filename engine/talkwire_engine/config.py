@@ -3,6 +3,7 @@
 The model's file holds every default, and so also says which keys take effect for that model.
 """
 
+import re
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -20,6 +21,13 @@ Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 STAGE_NAMES = {0: "talker", 1: "code2wav"}
 # Written at the top of a file, these hold for each stage that does not set its own.
 STAGE_WIDE_KEYS = ("dtype", "enforce_eager")
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML alone reads 5e-1 as a string."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+(\.\d*)?[eE][-+]?\d+$"), "0123456789")
 
 
 class Strict(BaseModel):
@@ -123,7 +131,7 @@ def _chain(path: Path) -> list[tuple[Path, Tree]]:
             raise SetupError(f"{path}: base_config leads back to this file")
         try:
             with path.open("rb") as stream:
-                tree = _mapping(yaml.safe_load(stream), str(path))
+                tree = _mapping(yaml.load(stream, _Loader), str(path))
         except OSError as error:
             raise SetupError(f"cannot read {path}: {error.strerror}") from None
         except (yaml.YAMLError, RecursionError) as error:

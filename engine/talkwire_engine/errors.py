@@ -1,6 +1,7 @@
 """The two kinds of error that are meant for people to read."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
 from typing import Literal
 
@@ -32,8 +33,7 @@ class TurnError(Exception):
 
 def quoted(value: object) -> str:
     """A client's value, short enough to repeat in a message."""
-    text = repr(value)
-    return text if len(text) <= 60 else text[:60] + "…"
+    return repr(value[:60] + "…" * (len(value) > 60)) if isinstance(value, str) else reprlib.repr(value)[:60]
 
 
 def suggestion(wrong: object, known: Iterable[str]) -> str:

@@ -27,7 +27,7 @@ class VoiceSettings(Strict):
     task_type: Literal["CustomVoice", "VoiceDesign", "Base"] | None = None
     voice: str | None = None
     language: str | None = None
-    instructions: str | None = Field(None, max_length=500)
+    instructions: str | None = Field(default=None, max_length=500)
     non_streaming_mode: bool | None = None
     sampling: dict[str, Any] | None = None
     subtalker_sampling: dict[str, Any] | None = None

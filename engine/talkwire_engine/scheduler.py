@@ -63,7 +63,7 @@ class Scheduler:
         if chunks and steps and not self._overlap:
             # A step cannot be interrupted, so not even a new turn's goes before a listener who would not outlast it.
             safe_until = now + 2 * self._step_seconds + DECODE_MARGIN_SECONDS
-            if chunks[0].segment.dry_at <= max(steps[0].segment.dry_at, safe_until):
+            if chunks[0].segment.dry_at <= max(self._next_frame_due(steps[0].segment), safe_until):
                 steps = []
             else:
                 chunks = []
@@ -106,13 +106,13 @@ class Scheduler:
         events, self._events = self._events, []
         return events
 
-    def _by_deadline(self) -> list[Segment]:
-        return sorted(self.segments.values(), key=attrgetter("dry_at"))
+    def _next_frame_due(self, segment: Segment) -> float:
+        return segment.dry_at + (len(segment.frames) - segment.decoded) * self._code2wav.frame_seconds
 
     def _pick_steps(self) -> list[Step]:
         steps: list[Step] = []
         prompt_room = self._talker.max_prompt_positions
-        for segment in self._by_deadline():
+        for segment in sorted(self.segments.values(), key=self._next_frame_due):
             if len(steps) == self._talker.max_batch:
                 break
             if segment.ending or self._is_far_ahead(segment) or not self._is_live(segment):
@@ -153,7 +153,7 @@ class Scheduler:
         chunks: list[Chunk] = []
         room = self._code2wav.max_frames
         later: list[float] = []
-        for segment in self._by_deadline():
+        for segment in sorted(self.segments.values(), key=attrgetter("dry_at")):
             if len(chunks) == self._code2wav.max_batch:
                 break
             frames, due_at = self._next_chunk(segment, now)

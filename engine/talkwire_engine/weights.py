@@ -58,7 +58,8 @@ class RandomWeights:
         generator = torch.Generator(self._device).manual_seed(zlib.crc32(name.encode()))
         noise = torch.randn(shape, generator=generator, device=self._device)
         if len(shape) > 1:
-            return noise if "embedding" in name else noise * (0.6 / math.sqrt(math.prod(shape[1:])))
+            gain = 0.9 if shape[0] > 1 else 0.02  # one output is the waveform, which should not clip
+            return noise if "embedding" in name else noise * (gain / math.sqrt(math.prod(shape[1:])))
         is_gain = name.endswith(("weight", "usage", "scale", "gamma"))
         return 1 + 0.1 * noise if is_gain else 0.02 * noise
 

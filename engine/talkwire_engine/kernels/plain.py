@@ -28,9 +28,10 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
         seen = torch.arange(max(positions[own[0]] - layer.window + 1, 0), positions[own[-1]] + 1, device=q.device)
         cells = _cells(layer, slot, seen)
         age = rows.positions[own, None] - seen
-        by_head = (x.transpose(0, 1)[None] for x in (q[own], layer.keys[cells], layer.values[cells]))
+        queries, keys, values = (x.transpose(0, 1)[None] for x in (q[own], layer.keys[cells], layer.values[cells]))
         visible = (age >= 0) & (age < layer.window)
-        result[own] = functional.scaled_dot_product_attention(*by_head, visible, enable_gqa=True)[0].transpose(0, 1)  # type: ignore[call-arg, arg-type]
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=True)
+        result[own] = mixed[0].transpose(0, 1)
     return result.flatten(1)
 
 

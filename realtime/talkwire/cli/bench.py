@@ -72,8 +72,8 @@ def bench(
     results = asyncio.run(_measure(target, text or list(SENTENCES), loads, num_prompts, duration, num_warmups))
     Console().print(table(results))
     for result in results:
-        for error, count in result["errors"].items():
-            console.print(f"{load_name(result)}, {count} failed: {error}", style="yellow")
+        for cause, count in result["errors"].items():
+            console.print(f"{load_name(result)}, {count} failed: {cause}", style="yellow")
     if output:
         output.write_text(json.dumps([{"protocol": protocol, **result} for result in results], indent=1))
 

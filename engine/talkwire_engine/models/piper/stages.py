@@ -98,7 +98,7 @@ class PiperVocoder:
         window = np.stack(segment.frames[start - before : start + frames + self.lookahead_frames])
         samples = self.waveform(window, segment.request.prompt.speaker)
         kept = samples[before * self._frame_samples : (before + frames) * self._frame_samples]
-        return np.rint(np.clip(kept * self.gain, -1, 1) * 32767).astype(np.int16)
+        return np.asarray(np.rint(np.clip(kept * self.gain, -1, 1) * 32767), np.int16)
 
     def _measure_reach(self, channels: int) -> int:
         """How many frames to each side one frame affects, seen by how far a NaN spreads."""
@@ -106,7 +106,7 @@ class PiperVocoder:
         probe = np.zeros((2 * middle + 1, channels), np.float32)
         probe[middle] = np.nan
         touched = np.flatnonzero(np.isnan(self.waveform(probe, 0))) / self._frame_samples
-        return math.ceil(max(middle - touched[0], touched[-1] - middle - 1))
+        return math.ceil(float(max(middle - touched[0], touched[-1] - middle - 1)))
 
 
 def load(path: Path, deploy: PiperDeploy, report: Report) -> Stages:

@@ -68,7 +68,7 @@ class TalkerNet:
         codec = torch.where(codec_ids == LAST_FRAME, self._last_frame[slots], self._codec_embedding[codec_ids[:, 0]])
         x = torch.where(codec_ids == NO_ID, text, text + codec)
         self._hidden[keep_in] = self.stack(x, Rows(slots, positions))
-        return slots
+        return table[0]  # nothing is wanted back; this is only something to wait for
 
     def choose(self, table: Tensor) -> Tensor:
         """Sample a frame for each slot from its kept output: [batch, codes]. A first code may be the end token."""

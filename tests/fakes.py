@@ -1,0 +1,105 @@
+"""A model with no network: each character is a token and a frame, and each sample holds its frame's character."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+import harness
+from talkwire_engine.model import Card, Made, Script, Stages
+from talkwire_engine.models.choices import choose
+from talkwire_engine.models.qwen3_tts.config import QwenDeploy
+
+CARD = Card(24_000, 1920, ["plain"], ["english"], "CustomVoice", instructions=True, growing_text=True)
+FAIL, DIE, BABBLE, HUSH = "ƒ", "†", "ß", "ħ"  # in the text, these make the talker misbehave
+LEVEL = 1000
+
+
+def heard(pcm):
+    """The text that a fake's audio stands for."""
+    return "".join(chr(sample - LEVEL) for sample in np.frombuffer(pcm, "<i2")[::1920].tolist() if sample)
+
+
+class Frontend:
+    card = CARD
+
+    def prepare(self, settings, text_is_complete):
+        choose("voice", settings.voice, CARD.voices, unset="default")
+        return Script(None, None, target_bytes=40, max_bytes=120, max_tokens=4000, grows=not text_is_complete)
+
+    def encoder(self, verbatim):
+        return self
+
+    def push(self, text, closed):
+        return [ord(character) for character in text]
+
+
+@dataclass
+class Talker:
+    max_batch: int = 64
+    max_prompt_positions: int = 64
+    pages: int = 10_000
+    all_at_once: bool = False
+
+    def context(self, segment):
+        made = len(segment.frames)
+        return made + 1 if segment.closed or made < len(segment.tokens) else None
+
+    def frame_budget(self, segment):
+        return len(segment.tokens) + 100
+
+    def step(self, steps):
+        return lambda: [self._next(step.segment) for step in steps]
+
+    def _next(self, segment):
+        made = len(segment.frames)
+        if self.all_at_once:
+            return Made([token + LEVEL for token in segment.tokens], ended=True)
+        if made < len(segment.tokens):
+            token = segment.tokens[made]
+            if token == ord(FAIL):
+                raise RuntimeError("the fake talker was told to fail")
+            if token == ord(DIE):
+                os._exit(1)
+            return Made([0 if token == ord("_") else token + LEVEL])
+        if ord(BABBLE) in segment.tokens or segment.request.ignore_eos:
+            return Made([ord("~") + LEVEL], text_fed=True)
+        return Made([0], text_fed=True) if ord(HUSH) in segment.tokens else Made([], ended=True)
+
+
+@dataclass
+class Code2Wav:
+    frame_seconds: float = 0.08
+    max_batch: int = 64
+    max_frames: int = 128
+    lookahead_frames: int = 0
+    chunk_multiple: int = 1
+
+    def decode(self, chunks):
+        return lambda: [np.int16(each.frames[start : start + count]).repeat(1920) for each, start, count in chunks]
+
+
+@dataclass
+class Fake:
+    talker: Talker
+    code2wav: Code2Wav
+    overlap: bool = True
+    deploy_file = "qwen3_tts.yaml"
+    deploy_schema = QwenDeploy
+
+    def frontend(self, deploy):
+        return Frontend()
+
+    def platform(self, deploy):
+        return "cpu"
+
+    def load(self, deploy, report):
+        return Stages(self.talker, self.code2wav, self.overlap, "as a fake")
+
+
+def fake(talker=(), code2wav=(), overlap=True):
+    return Fake(Talker(**dict(talker)), Code2Wav(**dict(code2wav)), overlap)
+
+
+def fake_rig(model=None, round_seconds=0.005, **flags):
+    return harness.Rig(*harness.load(model or fake(), **flags), round_seconds)
