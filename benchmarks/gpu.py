@@ -134,7 +134,7 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Callable[[], object]]]:
             yield "talker, 1 prompt and first frame", lambda steps=steps: talker.step(steps)()
         while min(len(segment.frames) for segment in segments) < 8:
             steps = scheduler.plan(0).steps
-            scheduler.stepped(steps, talker.step(steps)(), 0)
+            scheduler.stepped(steps, talker.step(steps)(), 0, 0)
         steps = scheduler.plan(0).steps
         yield f"talker, {streams} streams", lambda steps=steps: talker.step(steps)()
     for streams, frames in ((1, 1), (1, 8), (4, 8), (16, 8)):

@@ -10,8 +10,11 @@ from talkwire_engine.model import Card, Made, Script, Stages
 from talkwire_engine.models.choices import choose
 from talkwire_engine.models.qwen3_tts.config import QwenDeploy
 
-CARD = Card(24_000, 1920, ["plain"], ["english"], "CustomVoice", instructions=True, growing_text=True)
-FAIL, DIE, BABBLE, HUSH = "ƒ", "†", "ß", "ħ"  # in the text, these make the talker misbehave
+CARD = Card(
+    24_000, 1920, ["plain"], ["chinese", "english", "french"], "CustomVoice", instructions=True, growing_text=True
+)
+# In the text, these make the talker raise, exit, run on, run on under seed 1 only, end in silence, or skip a frame.
+FAIL, DIE, BABBLE, UNLUCKY, HUSH, GAP = "ƒ", "†", "ß", "þ", "ħ", "ø"
 LEVEL = 1000
 
 
@@ -25,13 +28,14 @@ class Frontend:
 
     def prepare(self, settings, text_is_complete):
         choose("voice", settings.voice, CARD.voices, unset="default")
-        return Script(None, None, target_bytes=40, max_bytes=120, max_tokens=4000, grows=not text_is_complete)
+        language = choose("language", settings.language, CARD.languages, unset="auto")
+        return Script(None, None, 40, 120, 4000, language=language, grows=not text_is_complete)
 
     def encoder(self, verbatim):
         return self
 
     def push(self, text, closed):
-        return [ord(character) for character in text]
+        return [ord(character) % 30_000 for character in text]
 
 
 @dataclass
@@ -61,14 +65,16 @@ class Talker:
                 raise RuntimeError("the fake talker was told to fail")
             if token == ord(DIE):
                 os._exit(1)
-            return Made([0 if token == ord("_") else token + LEVEL])
-        if ord(BABBLE) in segment.tokens or segment.request.ignore_eos:
+            return Made([0 if token == ord(GAP) else token + LEVEL])
+        unlucky = ord(UNLUCKY) in segment.tokens and segment.request.seed == 1
+        if unlucky or ord(BABBLE) in segment.tokens or segment.request.ignore_eos:
             return Made([ord("~") + LEVEL], text_fed=True)
         return Made([0], text_fed=True) if ord(HUSH) in segment.tokens else Made([], ended=True)
 
 
 @dataclass
 class Code2Wav:
+    sample_rate: int = 24_000
     frame_seconds: float = 0.08
     max_batch: int = 64
     max_frames: int = 128

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from talkwire.hearing import plain_words, transcribe
 from talkwire.settings import Settings
-from talkwire.turn import Turn
+from talkwire.turn import Delivery, Turn
 from talkwire_engine.config import read_deploy
 from talkwire_engine.loop import run_plan
 from talkwire_engine.messages import Audio, Feed, Finished, Open
@@ -19,6 +20,10 @@ GREEDY = {"sampling": {"temperature": 0}, "subtalker_sampling": {"temperature": 
 def load(checkpoint, **flags):
     deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
     return checkpoint.frontend(deploy), checkpoint.load(deploy, lambda *progress: None), deploy
+
+
+def words_heard(pcm, sample_rate=24_000):
+    return plain_words(transcribe(pcm, sample_rate))
 
 
 def samples(pcm):
@@ -33,6 +38,7 @@ class Spoken:
     opened_at: float
     closed_at: float | None = None
     chunks: list = field(default_factory=list)  # (time, frames)
+    seconds: list = field(default_factory=list)  # of audio in each
     ending: str | None = None
 
 
@@ -41,6 +47,7 @@ class Listener:
     turn: Turn
     reads: bool = True
     pcm: bytes = b""
+    words: list = field(default_factory=list)
     segments: list = field(default_factory=list)
 
     @property
@@ -51,12 +58,13 @@ class Listener:
     def codes(self):
         return np.array([frame for segment in self.segments for frame in segment.state.frames])
 
-    def assert_never_dry_inside_a_segment(self):
+    def assert_never_dry_inside_a_segment(self, speed=1):
         dry_at = 0
         for segment in self.segments:
-            for index, (arrived_at, frames) in enumerate(segment.chunks):
+            sent = [(at, seconds) for (at, _), seconds in zip(segment.chunks, segment.seconds, strict=True) if seconds]
+            for index, (arrived_at, seconds) in enumerate(sent):
                 assert index == 0 or arrived_at <= dry_at
-                dry_at = max(dry_at, arrived_at) + 0.08 * frames
+                dry_at = max(dry_at, arrived_at) + seconds / speed
 
 
 class Rig:
@@ -71,17 +79,10 @@ class Rig:
         self._numbers = itertools.count()
         self._commands = []
 
-    def open(self, text=None, **settings):
+    def open(self, text=None, delivery=(), **settings):
         number = next(self._numbers)
-        turn = Turn(
-            number,
-            Settings.model_validate(settings),
-            self.frontend,
-            self._commands.append,
-            self.now,
-            text_is_complete=text is not None,
-            async_chunk=self.deploy.async_chunk,
-        )
+        delivery = Delivery(text_is_complete=text is not None, async_chunk=self.deploy.async_chunk, **dict(delivery))
+        turn = Turn(number, Settings.model_validate(settings), self.frontend, delivery, self._commands.append, self.now)
         if text is not None:
             turn.add_text(text, self.now, last=True)
         self.listeners[number] = Listener(turn)
@@ -127,8 +128,9 @@ class Rig:
 
     def _read(self):
         for listener in self.listeners.values():
-            while listener.reads and (pcm := listener.turn.read(self.now)):
-                listener.pcm += pcm
+            while listener.reads and (speech := listener.turn.read(self.now)):
+                listener.words += speech.words
+                listener.pcm += speech.pcm
 
     def _deliver(self):
         for command in self._commands:
@@ -145,6 +147,7 @@ class Rig:
             listener = self.listeners[event.turn]
             if isinstance(event, Audio):
                 listener.segments[-1].chunks.append((self.now, event.frames))
+                listener.segments[-1].seconds.append(len(event.pcm) / 2 / self.frontend.card.sample_rate)
             elif isinstance(event, Finished):
                 listener.segments[-1].ending = event.ending
             listener.turn.hear(event, self.now)

@@ -46,7 +46,6 @@ async def serving(checkpoint, access=None, **flags):
     with bind("127.0.0.1", 0) as listener:
         async with start_service("test", checkpoint, layers, lambda *progress: None) as service:
             server = build_server(service, access or Access())
-            listener.listen()
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             task = asyncio.create_task(server.serve([listener]))
             try:

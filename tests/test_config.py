@@ -82,6 +82,7 @@ def test_keys_with_no_effect_are_listed(layers):
         ("- a list", "must be a map"),
         ("a:\n\tb: 1", "line 2"),
         ("a: !!python/object:os.system {}", "not valid YAML"),
+        ("async_chunk: 2024-13-45", "not valid YAML"),
         ("base_config: mine.yaml", "leads back"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 
 import pytest
 import torch
@@ -11,6 +10,7 @@ from safetensors.torch import load_file, save_file
 import harness
 from cases import OUTSIDE, needs_outside_data
 from servers import talkwire
+from talkwire.server import bind
 from talkwire_engine import kernels
 from talkwire_engine.errors import SetupError
 from talkwire_engine.layers.builder import Builder
@@ -120,7 +120,7 @@ def assert_stops_with(message, *arguments):
 
 
 def test_the_command_names_the_cause(folder, tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
+    with bind("127.0.0.1", 0) as taken:  # as by a server that is still loading
         assert_stops_with("Address already in use", "--port", taken.getsockname()[1])
     assert_stops_with("is not a folder, a hub id", "/no/such/folder")
     assert_stops_with("neither a Piper voice", "piper:nonsense")

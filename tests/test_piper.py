@@ -15,13 +15,12 @@ from piper import PiperVoice, SynthesisConfig
 
 import harness
 import talkwire
-from harness import Rig
+from harness import Rig, words_heard
 from servers import TALKWIRE, audio_of, socket_to
 from servers import talkwire as run_talkwire
 from talkwire.cli.serve import DEFAULT_MODEL
 from talkwire_engine.errors import TurnError
 from talkwire_engine.models.registry import find_model
-from whisper import words_heard
 
 TEXT = "The morning train is late again. Please wait near the blue door."
 KEY_WORDS = {"morning", "train", "late", "wait", "blue", "door"}
@@ -58,7 +57,7 @@ def test_a_seed_repeats_the_speech(piper):
 
 
 def test_brackets_and_control_characters_are_not_commands(piper):
-    encode = piper[0].push
+    encode = piper[0].encoder(True).push
     assert encode("a [[big]] \x00dog\x01", True) == encode("a big dog", True)
 
 
@@ -70,7 +69,7 @@ def test_settings_that_cannot_take_effect_are_refused(piper, settings):
 
 async def test_words_sent_one_by_one_give_audio_before_the_end_and_whisper_hears_them(piper_url):
     async with socket_to(piper_url) as socket:
-        await socket.send("start", "a", seed=1)
+        await socket.send("start", "a", seed=1, word_timestamps=False)
         for word in TEXT.split():
             await socket.send("text", "a", text=f"{word} ")
         first = await socket.receive()
@@ -143,3 +142,11 @@ def test_examples(piper_url, tmp_path, example):
     [saved] = tmp_path.glob("*.wav")
     with wave.open(str(saved)) as wav:
         assert wav.getnframes() > 24_000
+
+
+def test_check_passes_a_real_voice_and_fails_noise(checkpoints, tmp_path):
+    good = run_talkwire("check", "-o", tmp_path / "good")
+    assert (good.returncode, len(list(tmp_path.glob("good/*.wav")))) == (0, 6), good.stderr
+    (tmp_path / "brief.yaml").write_text("stages: [{stage_id: 0, default_sampling_params: {max_tokens: 80}}]")
+    bad = run_talkwire("check", checkpoints["design"], "-o", tmp_path, "--deploy-config", tmp_path / "brief.yaml")
+    assert (bad.returncode, "FAILED" in bad.stderr) == (1, True), bad.stderr

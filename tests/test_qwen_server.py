@@ -38,7 +38,7 @@ async def test_the_makers_outputs_whole_and_in_pieces_all_at_once(checkpoints, c
 async def test_audio_comes_before_the_first_sentence_is_finished_and_sigterm_leaves_nothing(checkpoints):
     with serve_command(checkpoints["custom"]) as server:
         async with socket_to(server.url) as socket:
-            await socket.send("start", "a")
+            await socket.send("start", "a", word_timestamps=False)
             await socket.send("text", "a", text="The sun is")
             assert (await socket.receive())["type"] == "audio"
         children = subprocess.run(["pgrep", "-f", "spawn_main", "-P", str(server.pid)], capture_output=True).stdout

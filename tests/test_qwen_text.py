@@ -110,6 +110,7 @@ def test_only_the_end_closes_a_designed_voice(checkpoints, rate):
     listener.turn.flush(rig.now)
     rig.run(5)
     assert listener.pcm
+    assert said(rig, listener) == [FIRST]
     rig.trickle(listener, tokens(REPLY.removeprefix(FIRST)), 1 / rate)
     assert said(rig, listener) == [REPLY]
 
@@ -132,7 +133,7 @@ def test_speech_that_never_ends_is_cut_at_its_budget(qwen, text, frames):
 def test_a_seed_gives_the_same_speech_alone_and_in_a_crowd(qwen):
     rig, fixed = Rig(*qwen), {"max_new_tokens": 8, "ignore_eos": True}
     alone = rig.speak(FIRST, seed=11, **fixed)
-    crowd = [rig.open(FIRST, seed=seed, **fixed) for seed in (12, 11, None, None)]
+    crowd = [rig.open(FIRST, seed=seed, **fixed) for seed in (-12, 11, None, None)]
     rig.run()
     assert [np.array_equal(each.codes, alone.codes) for each in crowd] == [False, True, False, False]
     assert not np.array_equal(crowd[2].codes, crowd[3].codes)
@@ -217,3 +218,8 @@ def test_the_real_tokenizers_cases(tokenizer):
     for case in json.loads((folder / "tokenizer/cases.json").read_text("utf-8"))["cases"]:
         template = f"<|im_start|>assistant\n{case['text']}<|im_end|>\n<|im_start|>assistant\n"
         assert (as_the_makers_do(case["text"]), as_the_makers_do(template)) == (case["ids"], case["prompt_ids"])
+
+
+def test_ignore_eos_is_refused_if_its_frames_do_not_fit(qwen):
+    for settings in ({"max_new_tokens": 4096}, {"max_new_tokens": 20, "sampling": {"max_tokens": 10, "top_k": None}}):
+        assert Rig(*qwen).speak("Hi", ignore_eos=True, **settings).turn.outcome.param == "max_new_tokens"

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from fakes import BABBLE, FAIL, HUSH, fake, fake_rig, heard
+from fakes import BABBLE, FAIL, GAP, HUSH, fake, fake_rig, heard
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS, MAX_UNREAD_SECONDS
 
 LONG = "The quick brown fox jumps over the lazy dog and runs far away into the deep green woods beyond the hill"
@@ -99,7 +99,7 @@ def test_a_runaway_segment_is_cut_at_its_budget_and_the_turn_goes_on():
 
 
 def test_three_seconds_of_silence_end_a_segment_only_once_its_text_is_fed():
-    text = f"a{'_' * 50}b{HUSH}"
+    text = f"a{GAP * 50}b{HUSH}"
     listener = fake_rig().speak(text)
     assert len(listener.audio) == (len(text) + 38) * 1920
     assert listener.turn.outcome == "complete"

@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Rules, Segmenter
 
 SENTENCES = Rules(grows=False, cuts_freely=True, target_bytes=0, max_bytes=150)
@@ -19,7 +21,7 @@ def drain(segmenter, now=0.0, hungry=False):
 
 
 def segments(pieces, rules=SENTENCES):
-    segmenter, given_out = Segmenter(rules), ""
+    segmenter, given_out = Segmenter(rules, Reader()), ""
     for piece in pieces:
         segmenter.add(piece, 0.0)
         given_out += drain(segmenter)
@@ -37,11 +39,12 @@ def segments(pieces, rules=SENTENCES):
         ["Ask Dr. J. Smith of the U.S. office.", "He knows."],
         ['She said "stop."', "Then she left."],
         ["Wait... what?!", "Really."],
-        ["Steps:\n1. Open it.", "2. Close it."],
+        ["We met at 5 p.m.", "Then we left the U.S.", "It was late."],
+        ['"Really?" she asked.', '"Yes!"', "He left."],
     ],
 )
 def test_sentences(expected):
-    assert segments([" ".join(expected).replace(" 2.", "\n2.")]) == expected
+    assert segments([" ".join(expected)]) == expected
 
 
 def test_marks_that_need_no_space():
@@ -50,7 +53,7 @@ def test_marks_that_need_no_space():
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_blank_line_ends_a_sentence_and_a_wrapped_line_does_not(newline):
-    assert segments([newline.join(["Title", "", "one", "two."])]) == ["Title", f"one{newline}two."]
+    assert segments([newline.join(["Title", "", "one", "two."])]) == ["Title", "one two."]
 
 
 @pytest.mark.parametrize("text", ["", "   ", "?!", "...\n\n", "— *"])
@@ -75,17 +78,20 @@ def test_the_cuts_in_the_input_do_not_matter_and_no_word_is_lost(pieces, rules):
     assert all(len(segment.encode()) <= rules.max_bytes for segment in whole)
 
 
-@pytest.mark.parametrize(("text", "wait"), [("Let me check.", 0.3), ("It is 4.", 1.0), ("Let me check", math.inf)])
+@pytest.mark.parametrize(
+    ("text", "wait"),
+    [("Let me check.", 0.3), ("It is 4.", 1.0), ("Plan B.\n", 1.0), ("So do I. ", 1.0), ("Let me check", math.inf)],
+)
 def test_a_finished_sentence_is_spoken_when_the_text_goes_quiet(text, wait):
-    segmenter = Segmenter(SENTENCES)
+    segmenter = Segmenter(SENTENCES, Reader())
     segmenter.add(text, 0.0)
     assert drain(segmenter, min(wait - 0.01, 99), hungry=True) == ""
     assert segmenter.settle_at == wait
-    assert drain(segmenter, min(wait, 99)) == (f"{text}|" if wait < 99 else "")
+    assert drain(segmenter, min(wait, 99)) == (f"{text}|".replace("\n", " ") if wait < 99 else "")
 
 
 def test_flush_speaks_what_has_come():
-    segmenter = Segmenter(SENTENCES)
+    segmenter = Segmenter(SENTENCES, Reader())
     segmenter.add("One mom", 0.0)
     segmenter.flush()
     segmenter.flush()
@@ -103,7 +109,7 @@ def test_flush_speaks_what_has_come():
     ],
 )
 def test_a_starved_segment_closes_at_the_best_place(text, closed_after):
-    segmenter = Segmenter(GROWING)
+    segmenter = Segmenter(GROWING, Reader())
     segmenter.add(text, 0.0)
     given_out = drain(segmenter)
     while not (piece := segmenter.take(0.25, hungry=True)).closes:
@@ -112,9 +118,30 @@ def test_a_starved_segment_closes_at_the_best_place(text, closed_after):
 
 
 def test_text_that_keeps_coming_goes_on_past_a_sentence_end():
-    segmenter, given_out = Segmenter(GROWING), ""
+    segmenter, given_out = Segmenter(GROWING, Reader()), ""
     for step, piece in enumerate(["Yes.", " And", " then", " we"]):
         segmenter.add(piece, step / 30)
         given_out += drain(segmenter, step / 30)
     assert given_out == "Yes. "
-    assert segmenter.take(0.11, hungry=True) == ("And then ", False)
+    assert drain(segmenter, 0.11) == ""
+    piece = segmenter.take(0.11, hungry=True)
+    assert (piece.text, piece.closes) == ("And then ", False)
+
+
+def test_a_sentence_that_settled_while_it_waited_is_not_forgotten():
+    segmenter = Segmenter(SENTENCES, Reader())
+    segmenter.add("It is done.", 0.0)
+    assert drain(segmenter, 5.0) == "It is done.|"
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["Well,", "it is late, and dark.", "Go, now."],
+        ["The train was late.", "It rained, and snowed."],
+        ["Salt and pepper,", "please."],
+    ],
+)
+def test_a_short_start_is_the_first_clause(expected):
+    text = " ".join(expected)
+    assert segments([text], replace(SENTENCES, short_start=True)) == expected

@@ -6,16 +6,18 @@ import miniaudio
 import pytest
 
 from fakes import FAIL
+from servers import talkwire
 from talkwire.bench.load import SENTENCES, closed_loop, poisson_arrivals
 from talkwire.bench.report import summarise
 from talkwire.bench.requests import HttpTarget, Timing, timed
 from talkwire.cli.sinks import speakers
+from talkwire.hearing import word_errors
 
 
 def timing(*arrivals):
     result = Timing(sample_rate=1000, sent_at=10)
     for at, seconds in arrivals:
-        result.arrived(int(2000 * seconds), at)
+        result.arrived(bytes(int(2000 * seconds)), at)
     return result
 
 
@@ -76,3 +78,19 @@ def test_playback_gives_the_device_every_sample_in_order(monkeypatch):
         play(pcm[:1000])
         play(pcm[1000:])
     assert played.replace(b"\0", b"") == pcm
+
+
+def test_the_first_sound_is_timed_as_a_player_reaches_it():
+    result, pcm = Timing(sample_rate=1000), bytes(600) + b"\x00\x10" * 50
+    result.arrived(pcm[:401], 10.0)  # cut inside a sample
+    result.arrived(pcm[401:], 10.1)
+    assert result.audible_at == pytest.approx(10.3, abs=0.001)
+
+
+def test_word_errors():
+    assert word_errors("the cat sat on the mat".split(), "a cat on the mat today".split()) == 3
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:8000", "http://127.0.0.1:80x"])
+def test_a_malformed_url_is_refused(url):
+    assert "must look like" in talkwire("bench", "--url", url).stderr

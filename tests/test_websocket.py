@@ -28,7 +28,8 @@ async def test_a_turn(socket, as_json):
     for piece in ["Hel", "lo wor", "ld."]:
         await socket.send("text", "a", text=piece, as_json=as_json)
     await socket.send("end", "a", as_json=as_json)
-    *audio, done = await socket.until_ended("a")
+    *messages, done = await socket.until_ended("a")
+    audio = [each for each in messages if each["type"] == "audio"]
     assert heard(audio_of(audio, "a")) == "Hello world."
     assert [(each["seq"], each["sample_rate"]) for each in audio] == [(seq, 24_000) for seq in range(len(audio))]
     assert done == {"type": "done", "id": "a", "reason": "complete", "audio_seconds": 0.96}
@@ -40,7 +41,7 @@ async def test_flush_speaks_and_leaves_the_turn_open(socket):
     await socket.send("flush", "a")
     pcm = b""
     while heard(pcm) != "Wait":
-        pcm += (await socket.receive())["data"]
+        pcm += (await socket.receive()).get("data", b"")
     await socket.send("text", "a", text="Now")
     await socket.send("end", "a")
     assert heard(audio_of(await socket.until_ended("a"), "a")) == "Now"
@@ -209,3 +210,10 @@ async def test_the_client_raises_the_servers_errors_and_its_texts(server):
         with pytest.raises(KeyError, match="the LLM failed"):
             await spoken(client.speak(broken()))
         await server.until_idle()
+
+
+async def test_the_client_refuses_a_message_that_would_close_the_socket(server):
+    async with talkwire.connect(server.url) as client:
+        with pytest.raises(talkwire.TalkwireError, match="at most 4 MiB"):
+            await spoken(client.speak("x" * MAX_MESSAGE_BYTES))
+        assert await spoken(client.speak("Fine.", voice="plain", speaker="plain")) == "Fine."

@@ -21,6 +21,7 @@ Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 STAGE_NAMES = {0: "talker", 1: "code2wav"}
 # Written at the top of a file, these hold for each stage that does not set its own.
 STAGE_WIDE_KEYS = ("dtype", "enforce_eager")
+PLATFORM_FREE_KEYS = ("device", "distributed_executor_backend")
 
 
 class _Loader(yaml.SafeLoader):
@@ -43,7 +44,9 @@ class SamplingParams(Strict):
         for key in values.keys() - known.keys():
             raise TurnError(f"{setting}: this model has no {quoted(key)}; it takes {', '.join(known)}", param=setting)
         try:
-            return self.model_validate(self.model_dump() | values)
+            return self.model_validate(
+                self.model_dump() | {key: value for key, value in values.items() if value is not None}
+            )
         except ValidationError as error:
             raise TurnError(f"{setting}.{first_problem(error)[1]}", param=setting) from None
 
@@ -108,6 +111,8 @@ def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags
             if platform not in PLATFORMS:
                 raise SetupError(f"{file}: unknown platform {quoted(platform)}{suggestion(platform, PLATFORMS)}")
             block = _effective(_reshape(_mapping(block, where), where), known, where, ignored)
+            # These are needed before the platform is known.
+            ignored += [f"platforms.{platform}.{key}" for key in PLATFORM_FREE_KEYS if block.pop(key, None)]
             layer.setdefault("platforms", {})[platform] = block
         user = deep_merge(user, layer)
     flags = _effective(flags or {}, known, "flags", ignored)
@@ -134,7 +139,7 @@ def _chain(path: Path) -> list[tuple[Path, Tree]]:
                 tree = _mapping(yaml.load(stream, _Loader), str(path))
         except OSError as error:
             raise SetupError(f"cannot read {path}: {error.strerror}") from None
-        except (yaml.YAMLError, RecursionError) as error:
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
             raise SetupError(f"{path} is not valid YAML: {error}") from None
         base = tree.pop("base_config", None)
         chain.insert(0, (path, tree))

@@ -23,8 +23,13 @@ class Executor:
             self._worker.start()
         else:
             # CUDA does not survive a fork.
-            self._worker = multiprocessing.get_context("spawn").Process(target=_run_child, args=arguments, daemon=True)
-            self._worker.start()
+            self._worker = multiprocessing.get_context("spawn").Process(target=run_engine, args=arguments, daemon=True)
+            # Ctrl-C reaches the whole group, but the server decides when to stop. A child inherits what is ignored.
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            try:
+                self._worker.start()
+            finally:
+                signal.signal(signal.SIGINT, handler)
             far_end.close()
 
     def join(self) -> None:
@@ -33,8 +38,3 @@ class Executor:
         if isinstance(self._worker, BaseProcess):
             self._worker.kill()
             self._worker.join()
-
-
-def _run_child(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the server decides when to stop
-    run_engine(link, checkpoint, layers)

@@ -36,7 +36,7 @@ def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers
                 send([CannotStart(str(error))])
                 return
             gc.freeze()  # a full collection over all that loading left would pause speech
-            send([Ready(deploy, stages.summary)])
+            send([Ready(deploy, stages.summary, stages.uses_graphs)])
             _serve(link, Scheduler(stages, deploy), stages, send)
         except ConnectionError:
             pass  # the server has gone
@@ -70,7 +70,7 @@ def run_plan(
         scheduler.decoded(plan.chunks, audio, clock())
         send(scheduler.take_events())
     if made := wait_for_frames():
-        scheduler.stepped(plan.steps, made, clock() - began)
+        scheduler.stepped(plan.steps, made, began, clock())
     send(scheduler.take_events())
 
 

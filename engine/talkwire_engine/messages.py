@@ -30,6 +30,9 @@ class Open:
     first_chunk_frames: int | None = None
     guarded: bool = True  # whether the rules on endings apply
     ignore_eos: bool = False
+    speed: float = 1.0  # at which the listener uses up the model's audio
+    held_seconds: float = 0.0  # of that audio, which the server's filters keep back
+    trim_seconds: float = 0.0  # the most leading silence to drop, if these are the turn's first samples
 
 
 @dataclass(slots=True)
@@ -54,7 +57,18 @@ class Cancel:
 class Audio:
     turn: int
     frames: int
-    pcm: bytes  # mono 16-bit, at the model's rate
+    pcm: bytes  # mono 16-bit, at the model's rate; at a turn's start, less or more than these frames made
+    dry_at: float
+    dropped_seconds: float  # from the front of the segment
+    is_last: bool  # whether the segment is known to end with it
+
+
+@dataclass(slots=True)
+class Aligned:
+    """From a model that knows when each token is spoken. It comes before the segment's audio."""
+
+    turn: int
+    times: list[float]  # seconds to the start of each token, and to the end of the last
 
 
 @dataclass(slots=True)
@@ -80,6 +94,7 @@ class Loading:
 class Ready:
     deploy: Deploy  # with the block for the engine's platform applied
     summary: str
+    uses_graphs: bool
 
 
 @dataclass(slots=True)
@@ -88,7 +103,7 @@ class CannotStart:
 
 
 Command = Open | Feed | Allow | Cancel
-Event = Audio | Finished | Failed
+Event = Aligned | Audio | Finished | Failed
 
 
 def pack(batch: list[Any]) -> bytes:

@@ -4,6 +4,8 @@ A model has two halves. Its `Frontend` runs in the server: it checks settings an
 Its `Stages` run in the engine: the talker turns tokens into frames, and code2wav turns frames into samples.
 """
 
+import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -46,6 +48,7 @@ class Card:
     task_type: str
     instructions: bool
     growing_text: bool
+    exact_word_times: bool = False
 
     @property
     def frame_seconds(self) -> float:
@@ -61,13 +64,22 @@ class Script:
     target_bytes: int  # a segment closes at the first sentence end past this
     max_bytes: int  # and at a clause or a word rather than pass this
     max_tokens: int  # the most text that fits in one generation
+    max_frames: int = sys.maxsize
+    language: str | None = None  # only if the request or the voice fixes it
+    short_start: bool = False  # the first audio waits on the first segment's whole text, so that should be short
+    sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
     grows: bool = False  # it can begin on one token, and each further token buys a frame
     keeps_voice: bool = True  # false if each generation invents a new voice
 
 
-class TextEncoder(Protocol):
-    def push(self, text: str, closed: bool) -> list[int]:
-        """Add to a segment's text, and return the tokens that no further text can change."""
+class TextEncoder(ABC):
+    @abstractmethod
+    def push(self, text: str, final: bool) -> list[int]:
+        """Add to a segment's text, and return the tokens that no further text can change, or if `final` all."""
+
+    def locate(self, words: list[str]) -> list[tuple[int, int]]:
+        """The tokens that each of the text's words spans. Asked only if the talker gives `token_frames`."""
+        raise NotImplementedError
 
 
 class Frontend(Protocol):
@@ -108,6 +120,7 @@ class Made(NamedTuple):
     frames: Sequence[Any]
     ended: bool = False
     text_fed: bool = False
+    token_frames: Sequence[int] = ()  # how long each token lasts, if the model knows
 
 
 class Chunk(NamedTuple):
@@ -132,6 +145,7 @@ class Talker(Protocol):
 
 
 class Code2Wav(Protocol):
+    sample_rate: int
     frame_seconds: float
     max_batch: int
     max_frames: int  # in one pass, over all chunks
@@ -147,6 +161,7 @@ class Stages(NamedTuple):
     code2wav: Code2Wav
     overlap: bool  # whether the two can work at the same time
     summary: str  # for the start-up line: where and how it runs
+    uses_graphs: bool = False
 
 
 class Checkpoint(Protocol):

@@ -1,19 +1,20 @@
 """Decides what the two stages do next: earliest deadline first. It touches no device and reads no clock."""
 
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from talkwire_engine.config import Deploy
+from talkwire_engine.edges import Onset, faded_out, is_sound
 from talkwire_engine.errors import TurnError
-from talkwire_engine.messages import Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
+from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
 from talkwire_engine.model import PAGE_POSITIONS, Chunk, Made, Samples, Segment, Stages, Step
 
 DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
 SILENCE_SECONDS = 3.0
-SILENCE_LEVEL = 100  # of 32767: -50 dBFS
+FIRST_AUDIO_SECONDS = 0.08  # the least that a listener is given to start on
 RESERVED_PAGES = 0.1  # the share of the KV cache that is kept for turns already playing
 
 
@@ -31,6 +32,8 @@ class Scheduler:
         self._max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
         self._events: list[Event] = []
         self._step_seconds = 0.0  # about the longest of late
+        self._new_turn_due = 0.0
+        self._onsets: dict[int, Onset] = {}  # by slot, for segments that begin a turn
         self.segments: dict[int, Segment] = {}
         # Stacks, so that the memory used last is used again and the rest is never touched.
         self.free_slots = list(reversed(range(deploy.talker.max_num_seqs)))
@@ -40,15 +43,7 @@ class Scheduler:
         segment = self.segments.get(command.turn)
         match command:
             case Open():
-                # The server admits no more turns than there are slots.
-                self.segments[command.turn] = Segment(
-                    command,
-                    self.free_slots.pop(),
-                    list(command.tokens),
-                    command.closed,
-                    command.allowed_frames,
-                    command.dry_at,
-                )
+                self._open(command)
             case Feed() if segment:
                 segment.tokens += command.tokens
                 segment.closed = command.closed
@@ -58,19 +53,19 @@ class Scheduler:
                 self._release(segment)
 
     def plan(self, now: float) -> Plan:
+        # A new turn goes first. But where the stages take turns, a listener who would not outlast its step goes before.
+        self._new_turn_due = 0.0 if self._overlap else now + 2 * self._step_seconds + DECODE_MARGIN_SECONDS
         steps = self._pick_steps()
         chunks, wake_at = self._pick_chunks(now)
         if chunks and steps and not self._overlap:
-            # A step cannot be interrupted, so not even a new turn's goes before a listener who would not outlast it.
-            safe_until = now + 2 * self._step_seconds + DECODE_MARGIN_SECONDS
-            if chunks[0].segment.dry_at <= max(self._next_frame_due(steps[0].segment), safe_until):
+            if self._audio_due(chunks[0].segment) <= self._next_frame_due(steps[0].segment):
                 steps = []
             else:
                 chunks = []
         return Plan(chunks, steps, wake_at)
 
-    def stepped(self, steps: Sequence[Step], results: Sequence[Made], seconds: float) -> None:
-        self._step_seconds = max(seconds, 0.9 * self._step_seconds)
+    def stepped(self, steps: Sequence[Step], results: Sequence[Made], began: float, now: float) -> None:
+        self._step_seconds = max(now - began, 0.9 * self._step_seconds)
         for (segment, positions), made in zip(steps, results, strict=True):
             if not self._is_live(segment):
                 continue
@@ -78,6 +73,9 @@ class Scheduler:
             if made.text_fed and segment.text_fed_at is None:
                 segment.text_fed_at = len(segment.frames)
             segment.frames.extend(made.frames)
+            if made.token_frames:
+                times = [frame * self._code2wav.frame_seconds for frame in accumulate(made.token_frames, initial=0)]
+                self._events.append(Aligned(segment.request.turn, times))
             limit = segment.request.max_frames
             if limit is not None and len(segment.frames) >= limit:
                 del segment.frames[limit:]
@@ -86,16 +84,15 @@ class Scheduler:
                 segment.ending = "complete"
             elif len(segment.frames) >= self._talker.frame_budget(segment):
                 segment.ending = "budget"
-            self._finish_if_spoken(segment)
+            if segment.ending and segment.decoded == len(segment.frames):
+                self._emit(segment, np.empty(0, np.int16), 0, now)
 
     def decoded(self, chunks: Sequence[Chunk], audio: Sequence[Samples], now: float) -> None:
         for (segment, _, frames), samples in zip(chunks, audio, strict=True):
             by_frame = samples.reshape(frames, -1)
             kept = self._frames_before_long_silence(segment, by_frame)
             segment.decoded += kept
-            segment.dry_at = max(segment.dry_at, now) + kept * self._code2wav.frame_seconds
-            self._events.append(Audio(segment.request.turn, kept, by_frame[:kept].tobytes()))
-            self._finish_if_spoken(segment)
+            self._emit(segment, by_frame[:kept].ravel(), kept, now)
 
     def fail(self, segments: Iterable[Segment], error: TurnError) -> None:
         for segment in filter(self._is_live, segments):
@@ -106,8 +103,24 @@ class Scheduler:
         events, self._events = self._events, []
         return events
 
+    def _open(self, request: Open) -> None:
+        slot = self.free_slots.pop()  # the server admits no more turns than there are slots
+        self.segments[request.turn] = Segment(
+            request, slot, list(request.tokens), request.closed, request.allowed_frames, request.dry_at
+        )
+        if not request.dry_at:
+            enough = FIRST_AUDIO_SECONDS * request.speed + request.held_seconds
+            self._onsets[slot] = Onset(self._code2wav.sample_rate, request.trim_seconds, enough)
+
+    def _frame_plays(self, segment: Segment) -> float:
+        return self._code2wav.frame_seconds / segment.request.speed
+
+    def _audio_due(self, segment: Segment) -> float:
+        return segment.dry_at or self._new_turn_due
+
     def _next_frame_due(self, segment: Segment) -> float:
-        return segment.dry_at + (len(segment.frames) - segment.decoded) * self._code2wav.frame_seconds
+        ready = max(len(segment.frames) - segment.decoded - self._code2wav.lookahead_frames, 0)
+        return self._audio_due(segment) + ready * self._frame_plays(segment)
 
     def _pick_steps(self) -> list[Step]:
         steps: list[Step] = []
@@ -153,7 +166,7 @@ class Scheduler:
         chunks: list[Chunk] = []
         room = self._code2wav.max_frames
         later: list[float] = []
-        for segment in sorted(self.segments.values(), key=attrgetter("dry_at")):
+        for segment in sorted(self.segments.values(), key=self._audio_due):
             if len(chunks) == self._code2wav.max_batch:
                 break
             frames, due_at = self._next_chunk(segment, now)
@@ -171,8 +184,9 @@ class Scheduler:
             return 0, now
         code2wav = self._code2wav
         first = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
-        buffered = int((segment.dry_at - now) / code2wav.frame_seconds)
-        size = max(min(max(first, segment.decoded, buffered), self._max_chunk), code2wav.chunk_multiple)
+        buffered = int((segment.dry_at - now) / self._frame_plays(segment))
+        size = max(first, segment.decoded, buffered) if segment.dry_at else first
+        size = max(min(size, self._max_chunk), code2wav.chunk_multiple)
         if segment.ending and waiting <= size:
             return waiting, now
         ready = waiting if segment.ending else max(waiting - code2wav.lookahead_frames, 0)
@@ -182,15 +196,15 @@ class Scheduler:
         if not segment.dry_at and self._talker.context(segment) is not None:
             return 0, now  # the first chunk is still filling
         # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
-        return frames, segment.dry_at - frames * code2wav.frame_seconds - DECODE_MARGIN_SECONDS
+        return frames, segment.dry_at - frames * self._frame_plays(segment) - DECODE_MARGIN_SECONDS
 
     def _frames_before_long_silence(self, segment: Segment, by_frame: Samples) -> int:
         """End a segment that has seen all its text and then only makes silence. Returns the frames to keep."""
         if not segment.request.guarded or segment.text_fed_at is None:
             return len(by_frame)
-        quiet = np.abs(by_frame).max(axis=1) < SILENCE_LEVEL
-        for index, is_quiet in enumerate(quiet.tolist()):
-            counts = is_quiet and segment.decoded + index >= segment.text_fed_at
+        sounds = np.count_nonzero(is_sound(by_frame), axis=1)
+        for index, sound in enumerate(sounds):
+            counts = not sound and segment.decoded + index >= segment.text_fed_at
             segment.silent_frames = segment.silent_frames + 1 if counts else 0
             if segment.silent_frames * self._code2wav.frame_seconds >= SILENCE_SECONDS:
                 del segment.frames[segment.decoded + index + 1 :]
@@ -198,15 +212,30 @@ class Scheduler:
                 return index + 1
         return len(by_frame)
 
-    def _finish_if_spoken(self, segment: Segment) -> None:
-        if segment.ending and segment.decoded == len(segment.frames):
+    def _emit(self, segment: Segment, samples: Samples, frames: int, now: float) -> None:
+        request, rate = segment.request, self._code2wav.sample_rate
+        ending = segment.ending if segment.decoded == len(segment.frames) else None
+        if ending in ("limit", "budget") and request.guarded:
+            samples = faded_out(samples, rate)
+        onset = self._onsets.get(segment.slot)
+        if onset and not segment.dry_at:
+            samples = onset.push(samples, is_last=bool(ending))
+        if samples.size:
+            seconds = len(samples) / rate - (0 if segment.dry_at else request.held_seconds)
+            segment.dry_at = max(segment.dry_at, now) + seconds / request.speed
+        if frames or samples.size:
+            dropped = onset.dropped / rate if onset else 0.0
+            is_last = ending == "complete"
+            self._events.append(Audio(request.turn, frames, samples.tobytes(), segment.dry_at, dropped, is_last))
+        if ending:
             self._release(segment)
-            self._events.append(Finished(segment.request.turn, segment.ending))
+            self._events.append(Finished(request.turn, ending))
 
     def _is_live(self, segment: Segment) -> bool:
         return self.segments.get(segment.request.turn) is segment
 
     def _release(self, segment: Segment) -> None:
         del self.segments[segment.request.turn]
+        self._onsets.pop(segment.slot, None)
         self.free_slots.append(segment.slot)
         self.free_pages += segment.pages

@@ -15,6 +15,8 @@ from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.client import connect as open_socket
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
+from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
+
 DEFAULT_URL = "ws://127.0.0.1:8000"
 
 
@@ -42,6 +44,14 @@ class Chunk:
     seq: int
 
 
+@dataclass(frozen=True)
+class Word:
+    text: str
+    start: float  # seconds from the turn's first sample
+    end: float
+    estimated: bool
+
+
 @asynccontextmanager
 async def connect(url: str = DEFAULT_URL, *, api_key: str | None = None) -> AsyncIterator["Client"]:
     """Open a connection, which can carry many turns at once. The key defaults to TALKWIRE_API_KEY."""
@@ -49,7 +59,9 @@ async def connect(url: str = DEFAULT_URL, *, api_key: str | None = None) -> Asyn
     api_key = api_key or os.environ.get("TALKWIRE_API_KEY")
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
-        socket = await open_socket(address, additional_headers=headers, compression=None, max_size=None)
+        socket = await open_socket(
+            address, additional_headers=headers, compression=None, max_size=None, ping_timeout=IDLE_TURN_SECONDS
+        )
         ready = msgpack.unpackb(await socket.recv())
     except InvalidStatus as error:
         status, body = error.response.status_code, bytes(error.response.body or b"").decode(errors="replace")
@@ -78,8 +90,11 @@ class Client:
         return Speech(self, text, settings)
 
     async def _send(self, **message: Any) -> None:
+        frame = msgpack.packb(message)
+        if len(frame) > MAX_MESSAGE_BYTES:  # the server would close the socket, and other turns with it
+            raise TalkwireError(f"a message may be at most {MAX_MESSAGE_BYTES >> 20} MiB", "too_large")
         try:
-            await self._socket.send(msgpack.packb(message))
+            await self._socket.send(frame)
         except ConnectionClosed:
             raise self._lost() from None
 
@@ -104,6 +119,8 @@ class Speech:
         self._client, self._text, self._settings = client, text, settings
         self.reason: str | None = None
         """Why it ended, once it has: `complete`, `cancelled` or `length`."""
+        self.words: list[Word] = []
+        """The text's own words, each added before the chunk in which it begins."""
 
     async def __aiter__(self) -> AsyncIterator[Chunk]:
         client, text = self._client, self._text
@@ -122,6 +139,9 @@ class Speech:
                     raise message
                 if message["type"] == "audio":
                     yield Chunk(message["data"], message["sample_rate"], message["seq"])
+                    await asyncio.sleep(0)  # a caller that blocks to play must still let the socket be served
+                elif message["type"] == "words":
+                    self.words += [Word(**word, estimated=message["estimated"]) for word in message["words"]]
                 elif message["type"] == "error":
                     raise TalkwireError(message["message"], message["code"], message["retryable"])
                 elif message["type"] == "done":

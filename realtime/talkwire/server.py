@@ -6,7 +6,7 @@ import uvicorn
 
 from talkwire.access import Access
 from talkwire.app import build_app
-from talkwire.limits import MAX_MESSAGE_BYTES
+from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
 from talkwire.service import Service
 from talkwire_engine.errors import SetupError
 
@@ -14,12 +14,13 @@ SHUTDOWN_SECONDS = 5
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Take the port before the model loads, so that a clash shows at once. Listening starts when it is ready."""
+    """Take the port before the model loads, so that a clash shows at once. Early clients wait in its backlog."""
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
+        listener.listen()
     except OSError as error:
         raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}; choose with --host and --port") from None
     return listener
@@ -31,6 +32,7 @@ def build_server(service: Service, access: Access) -> uvicorn.Server:
         ws="websockets-sansio",
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # audio does not compress, and trying takes time
+        ws_ping_timeout=IDLE_TURN_SECONDS,  # a client that is busy playing answers pings late
         lifespan="off",
         log_level="warning",
         access_log=False,

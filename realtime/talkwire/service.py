@@ -10,7 +10,10 @@ from contextlib import asynccontextmanager
 from talkwire.audio.output import Output
 from talkwire.engine_link import EngineLink
 from talkwire.settings import Settings
-from talkwire.turn import Reason, Turn
+from talkwire.text.dictionary import Dictionary
+from talkwire.text.notation import normalise
+from talkwire.text.timing import TimedWord
+from talkwire.turn import Delivery, Reason, Turn
 from talkwire_engine.config import DeployLayers
 from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.executor import Executor
@@ -19,7 +22,7 @@ from talkwire_engine.model import Checkpoint, Frontend, Report
 
 
 class LiveTurn:
-    """What a dialect holds. It must read `audio` to its end, or `cancel`."""
+    """What a dialect holds. It must read `speech` to its end, or `cancel`."""
 
     def __init__(self, turn: Turn, output: Output, on_end: Callable[[], object]) -> None:
         self._turn, self._on_end = turn, on_end
@@ -27,12 +30,16 @@ class LiveTurn:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self.output = output
-        self.reason: Reason = "complete"  # holds once `audio` has ended
+        self.reason: Reason = "complete"  # holds once `speech` has ended
         self._settle()
 
     @property
     def text_ended(self) -> bool:
         return self._turn.text_ended
+
+    @property
+    def runaways(self) -> int:
+        return self._turn.runaways
 
     @property
     def cancelled(self) -> bool:
@@ -58,19 +65,22 @@ class LiveTurn:
         self._turn.hear(event, time.monotonic())
         self._settle()
 
-    async def audio(self) -> AsyncIterator[bytes]:
-        """The turn's audio in the format asked for. Raises `TurnError` if that is how the turn ends."""
+    async def speech(self) -> AsyncIterator[bytes | list[TimedWord]]:
+        """Audio in the format asked for, each piece after its words. Raises `TurnError` if the turn ends so."""
         turn = self._turn
         while True:
-            if pcm := turn.read(time.monotonic()):
+            if speech := turn.read(time.monotonic()):
                 self._settle()
-                if data := self.output.push(pcm):
+                if speech.words:
+                    yield speech.words
+                if (data := await self.output.push(speech.pcm)) and not self.cancelled:
                     yield data
             elif isinstance(turn.outcome, TurnError):
                 raise turn.outcome
             elif turn.outcome:
+                data = b"" if self.cancelled else await self.output.push(b"", last=True)
                 self.reason = turn.outcome
-                if not self.cancelled and (data := self.output.drain()):
+                if data and not self.cancelled:
                     yield data
                 return
             else:
@@ -96,9 +106,12 @@ class LiveTurn:
 
 
 class Service:
-    def __init__(self, model_name: str, frontend: Frontend, link: EngineLink, ready: Ready) -> None:
+    def __init__(
+        self, model_name: str, frontend: Frontend, link: EngineLink, ready: Ready, dictionary: Dictionary | None
+    ) -> None:
         self.model_name, self.card, self.summary = model_name, frontend.card, ready.summary
         self._frontend, self._link, self._deploy = frontend, link, ready.deploy
+        self.uses_graphs, self._dictionary = ready.uses_graphs, dictionary
         self._numbers = itertools.count()
         self.turns: dict[int, LiveTurn] = {}
         link.on_event, link.on_lost = self._route, self._fail_all
@@ -107,7 +120,7 @@ class Service:
     def healthy(self) -> bool:
         return self._link.alive
 
-    def open(self, settings: Settings, text: str | None = None) -> LiveTurn:
+    def open(self, settings: Settings, text: str | None = None, *, whole: bool = False) -> LiveTurn:
         """Begin a turn, with its complete `text` or with none yet. Raises `TurnError` if it is refused."""
         if settings.model not in (None, self.model_name):
             raise TurnError(f"this server has {self.model_name!r}, not {quoted(settings.model)}", "not_found", "model")
@@ -115,17 +128,17 @@ class Service:
             raise _engine_stopped()
         if len(self.turns) >= self._deploy.talker.max_num_seqs:
             raise TurnError("the server is full; try again shortly", "overloaded")
-        number = next(self._numbers)
-        turn = Turn(
-            number,
-            settings,
-            self._frontend,
-            self._link.send,
-            time.monotonic(),
+        output = Output(self.card.sample_rate, settings.sample_rate, settings.response_format, settings.speed, whole)
+        delivery = Delivery(
             text_is_complete=text is not None,
             async_chunk=self._deploy.async_chunk,
+            streamed=not whole,
+            timed=settings.word_timestamps,
+            held_seconds=output.held_seconds,
+            dictionary=self._dictionary,
         )
-        output = Output(self.card.sample_rate, settings.sample_rate, settings.response_format)
+        number = next(self._numbers)
+        turn = Turn(number, settings, self._frontend, delivery, self._link.send, time.monotonic())
         live = self.turns[number] = LiveTurn(turn, output, on_end=lambda: self.turns.pop(number, None))
         if text is not None:
             live.add_text(text, last=True)
@@ -146,14 +159,15 @@ def _engine_stopped() -> TurnError:
 
 @asynccontextmanager
 async def start_service(
-    model_name: str, checkpoint: Checkpoint, layers: DeployLayers, report: Report
+    model_name: str, checkpoint: Checkpoint, layers: DeployLayers, report: Report, dictionary: Dictionary | None = None
 ) -> AsyncIterator[Service]:
     """Start the engine and wait until it can speak. Raises `SetupError` if it cannot."""
     executor = Executor(checkpoint, layers)
     _, link = await asyncio.get_running_loop().create_connection(lambda: EngineLink(report), sock=executor.link)
     try:
-        ready = await link.ready
-        yield Service(model_name, checkpoint.frontend(ready.deploy), link, ready)
+        # Its first use takes half a second, which must not fall on a listener.
+        ready, _ = await asyncio.gather(link.ready, asyncio.to_thread(normalise, "1", "en"))
+        yield Service(model_name, checkpoint.frontend(ready.deploy), link, ready, dictionary)
     finally:
         link.close()
         await asyncio.to_thread(executor.join)

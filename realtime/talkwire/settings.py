@@ -2,11 +2,15 @@
 
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import AliasChoices, BaseModel, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
+from talkwire.audio.output import FORMATS
+from talkwire.text.dictionary import RequestEntries
 from talkwire_engine.config import Seed
 from talkwire_engine.errors import TurnError, first_problem, quoted, suggestion
 from talkwire_engine.model import VoiceSettings
+
+AudioFormat = Literal["pcm", "wav", "flac", "mp3", "opus", "aac", "mulaw", "alaw"]
 
 DEFAULT_SAMPLE_RATE = 24_000
 CLONING_FIELDS = ("ref_audio", "ref_text", "references", "x_vector_only_mode", "speaker_embedding")
@@ -14,13 +18,15 @@ CLONING_FIELDS = ("ref_audio", "ref_text", "references", "x_vector_only_mode", "
 
 class Settings(VoiceSettings):
     model: str | None = None
-    voice: str | None = Field(None, validation_alias=AliasChoices("voice", "speaker"))
-    response_format: Literal["pcm", "wav"] = "pcm"
+    response_format: AudioFormat = "pcm"
     sample_rate: int = Field(DEFAULT_SAMPLE_RATE, ge=8000, le=48_000)
-    speed: float = 1.0
+    speed: float = Field(1.0, ge=0.25, le=4)
     seed: Seed | None = None
     max_new_tokens: int | None = Field(None, ge=1, le=4096)
     initial_codec_chunk_frames: int | None = Field(None, ge=0, le=4096)
+    clean_text: bool = True
+    pronunciations: RequestEntries | None = None
+    word_timestamps: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -29,8 +35,8 @@ class Settings(VoiceSettings):
         for name in CLONING_FIELDS:
             if fields.pop(name, None):
                 raise TurnError(f"{name} cannot take effect: this model does not clone voices", param=name)
-        if fields.pop("word_timestamps", None):
-            raise TurnError("word_timestamps cannot take effect: words are not timed", param="word_timestamps")
+        if "speaker" in fields and fields.setdefault("voice", fields["speaker"]) != fields.pop("speaker"):
+            raise TurnError("speaker is another name for voice, and the two differ", param="speaker")
         extra, sampling = fields.pop("extra_params", {}), fields.get("sampling", {})
         if not isinstance(extra, dict):
             raise TurnError("extra_params must be a map", param="extra_params")
@@ -45,15 +51,18 @@ class Settings(VoiceSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.speed != 1:
-            raise TurnError("speed cannot take effect: only 1.0 is supported", param="speed")
+        if (rates := FORMATS[self.response_format].sample_rates) and self.sample_rate not in rates:
+            offered = ", ".join(map(str, rates))
+            raise TurnError(f"sample_rate: {self.response_format} takes only {offered}", param="sample_rate")
+        if self.verbatim and self.pronunciations:
+            raise TurnError("pronunciations cannot take effect with verbatim", param="pronunciations")
         if self.ignore_eos and not self.max_new_tokens:
             raise TurnError("ignore_eos needs max_new_tokens", param="ignore_eos")
         return self
 
     @classmethod
     def names(cls) -> set[str]:
-        return {*cls.model_fields, *CLONING_FIELDS, "speaker", "extra_params", "word_timestamps"}
+        return {*cls.model_fields, *CLONING_FIELDS, "speaker", "extra_params"}
 
     @property
     def as_is(self) -> bool:

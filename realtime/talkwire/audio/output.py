@@ -1,52 +1,116 @@
-"""One turn's stream of audio bytes. The resampler's state carries over chunks."""
+"""One turn's audio, through speed, sample rate and format. Each stage keeps its state over chunks."""
 
+import asyncio
 import struct
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import soxr
 
-MEDIA_TYPES = {"pcm": "audio/pcm", "wav": "audio/wav"}
 WAV_HEADER_BYTES = 44
 UNKNOWN_SIZE = 0xFFFFFFFF
+# The most input that a stage keeps back.
+RESAMPLER_SECONDS = 0.05
+CODEC_SECONDS = 0.1
+
+
+class Format(NamedTuple):
+    media_type: str
+    sample_rates: tuple[int, ...] = ()  # empty: any
+    has_delay: bool = False
+
+
+_MPEG_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+FORMATS = {
+    "pcm": Format("audio/pcm"),
+    "wav": Format("audio/wav"),
+    "flac": Format("audio/flac", has_delay=True),
+    "mp3": Format("audio/mpeg", _MPEG_RATES, has_delay=True),
+    "opus": Format("audio/ogg", (8000, 12_000, 16_000, 24_000, 48_000), has_delay=True),
+    "aac": Format("audio/aac", _MPEG_RATES, has_delay=True),
+    "mulaw": Format("audio/PCMU"),
+    "alaw": Format("audio/PCMA"),
+}
+
+
+class Stage(Protocol):
+    def push(self, pcm: bytes, last: bool) -> bytes: ...
 
 
 class Output:
-    def __init__(self, model_rate: int, sample_rate: int, audio_format: str) -> None:
-        self.sample_rate, self.media_type = sample_rate, MEDIA_TYPES[audio_format]
-        self._is_wav = audio_format == "wav"
-        self._resampler = soxr.ResampleStream(model_rate, sample_rate, 1) if model_rate != sample_rate else None
+    def __init__(self, model_rate: int, sample_rate: int, audio_format: str, speed: float, whole: bool) -> None:
+        """A `whole` output is a file that states its true length, and comes all at once with the last push."""
+        self.sample_rate, self.media_type = sample_rate, FORMATS[audio_format].media_type
+        self._model_rate, self._format, self._speed, self._whole = model_rate, audio_format, speed, whole
+        self._uses_ffmpeg = speed != 1 or audio_format not in ("pcm", "wav")
+        self._stages: list[Stage] = []
         self._samples = 0
+        slower = max(24_000 / sample_rate, 1)  # these work in blocks of so many samples
+        resampler_seconds = RESAMPLER_SECONDS * slower * (model_rate != sample_rate)
+        codec_seconds = CODEC_SECONDS * slower * FORMATS[audio_format].has_delay
+        stretch_seconds = (0.1 + 0.03 * speed) * (speed != 1)
+        self.held_seconds = stretch_seconds + speed * (resampler_seconds + codec_seconds)
+        """About how much of the model's audio may be inside, at most."""
 
     @property
     def seconds(self) -> float:
         return self._samples / self.sample_rate
 
-    def push(self, pcm: bytes) -> bytes:
-        return self._frame(self._resample(pcm, last=False))
+    async def push(self, pcm: bytes, last: bool = False) -> bytes:
+        if self._uses_ffmpeg or (last and self._whole):
+            return await asyncio.to_thread(self.convert, pcm, last)
+        return self.convert(pcm, last)
 
-    def drain(self) -> bytes:
-        return self._frame(self._resample(b"", last=True))
+    def convert(self, pcm: bytes, last: bool) -> bytes:
+        self._stages = self._stages or self._build()
+        *filters, encoder = self._stages
+        for stage in filters:
+            pcm = stage.push(pcm, last)
+        self._samples += len(pcm) // 2
+        return encoder.push(pcm, last) if pcm or last else b""
 
-    def whole(self, streamed: bytes) -> bytes:
-        """All that was streamed, as a file that states its true length."""
-        if not self._is_wav:
-            return streamed
-        return wav_header(self.sample_rate, 2 * self._samples) + streamed[WAV_HEADER_BYTES:]
+    def _build(self) -> list[Stage]:
+        stages: list[Stage] = []
+        if self._uses_ffmpeg:
+            from talkwire.audio import ffmpeg
+        if self._speed != 1:
+            stages.append(ffmpeg.Stretcher(self._model_rate, self._speed))
+        if self._model_rate != self.sample_rate:
+            stages.append(_Resampler(self._model_rate, self.sample_rate))
+        if self._format in ("pcm", "wav"):
+            return [*stages, _Samples(self.sample_rate, self._format == "wav", self._whole)]
+        return [*stages, ffmpeg.Encoder(self._format, self.sample_rate, self._whole)]
 
-    def _resample(self, pcm: bytes, last: bool) -> bytes:
-        if not self._resampler:
-            return pcm
+
+class _Resampler:
+    def __init__(self, from_rate: int, to_rate: int) -> None:
+        self._stream = soxr.ResampleStream(from_rate, to_rate, 1)
+
+    def push(self, pcm: bytes, last: bool) -> bytes:
         # In floats, because soxr adds random dither to integers.
-        samples = self._resampler.resample_chunk(np.frombuffer(pcm, "<i2").astype(np.float32), last)
+        samples = self._stream.resample_chunk(np.frombuffer(pcm, "<i2").astype(np.float32), last)
         return bytes(np.rint(samples).clip(-32768, 32767).astype("<i2"))
 
-    def _frame(self, pcm: bytes) -> bytes:
-        header = wav_header(self.sample_rate) if self._is_wav and pcm and not self._samples else b""
-        self._samples += len(pcm) // 2
-        return header + pcm
+
+class _Samples:
+    """The samples as they are, bare or in a WAV file."""
+
+    def __init__(self, sample_rate: int, is_wav: bool, whole: bool) -> None:
+        self._sample_rate, self._needs_header, self._whole = sample_rate, is_wav, whole
+        self._parts: list[bytes] = []
+
+    def push(self, pcm: bytes, last: bool) -> bytes:
+        self._parts.append(pcm)
+        if self._whole and not last:
+            return b""
+        parts, self._parts = self._parts, []
+        if self._needs_header:
+            self._needs_header = False
+            parts.insert(0, _wav_header(self._sample_rate, sum(map(len, parts)) if last else UNKNOWN_SIZE))
+        return b"".join(parts)
 
 
-def wav_header(sample_rate: int, data_bytes: int = UNKNOWN_SIZE) -> bytes:
+def _wav_header(sample_rate: int, data_bytes: int) -> bytes:
     riff_bytes = min(data_bytes + WAV_HEADER_BYTES - 8, UNKNOWN_SIZE)
     mono_16_bit = struct.pack("<IHHIIHH", 16, 1, 1, sample_rate, 2 * sample_rate, 2, 16)
     return b"RIFF%bWAVEfmt %bdata%b" % (struct.pack("<I", riff_bytes), mono_16_bit, struct.pack("<I", data_bytes))

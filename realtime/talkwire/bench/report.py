@@ -12,7 +12,12 @@ from talkwire.bench.requests import Timing
 Result = dict[str, Any]
 
 STATISTICS = ("mean", "median", "p95", "p99")
-METRICS = {"ttfp_ms": ("TTFP ms", ".1f"), "e2e_ms": ("E2EL ms", ".0f"), "rtf": ("RTF", ".3f")}
+METRICS = {
+    "ttfp_ms": ("TTFP ms", ".1f"),
+    "audible_ms": ("First sound ms", ".1f"),
+    "e2e_ms": ("E2EL ms", ".0f"),
+    "rtf": ("RTF", ".3f"),
+}
 TOTALS = {
     "audio_throughput": ("Audio s per s", ".1f"),
     "request_throughput": ("Requests per s", ".2f"),
@@ -24,9 +29,10 @@ TOTALS = {
 
 def summarise(timings: list[Timing], seconds: float) -> Result:
     good = [timing for timing in timings if not timing.error]
-    requests = [
+    requests: list[Result] = [
         {
             "ttfp_ms": 1000 * (timing.first_at - timing.sent_at),
+            "audible_ms": 1000 * (timing.audible_at - timing.sent_at) if timing.audible_at else None,
             "e2e_ms": 1000 * (timing.last_at - timing.sent_at),
             "rtf": (timing.last_at - timing.sent_at) / timing.audio_seconds,
             "audio_duration_s": timing.audio_seconds,
@@ -43,7 +49,7 @@ def summarise(timings: list[Timing], seconds: float) -> Result:
         "request_throughput": len(good) / seconds,
     }
     for metric in METRICS:
-        values = [request[metric] for request in requests]
+        values = [request[metric] for request in requests if request[metric] is not None]
         figures = [float(np.mean(values)), *np.percentile(values, [50, 95, 99]).tolist()] if values else [None] * 4
         result |= {f"{statistic}_{metric}": figure for statistic, figure in zip(STATISTICS, figures, strict=True)}
     errors = Counter(timing.error for timing in timings if timing.error)

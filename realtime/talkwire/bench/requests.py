@@ -10,8 +10,10 @@ from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import httptools
+import numpy as np
 
 from talkwire.client import TalkwireError, connect
+from talkwire_engine.edges import is_sound
 
 REQUEST_TIMEOUT_SECONDS = 300
 
@@ -23,16 +25,24 @@ class Timing:
     sample_rate: int
     sent_at: float = 0.0
     first_at: float = 0.0
+    audible_at: float = 0.0  # when the player reaches the first sound
     last_at: float = 0.0
     audio_seconds: float = 0.0
     stalled_seconds: float = 0.0
     error: str | None = None
+    _odd: int = 0  # 1 if the network cut the last piece inside a sample
 
-    def arrived(self, pcm_bytes: int, now: float) -> None:
+    def arrived(self, pcm: bytes, now: float) -> None:
         if not self.audio_seconds:
             self.first_at = now
         self.stalled_seconds = max(self.stalled_seconds, now - self.first_at - self.audio_seconds)
-        self.audio_seconds += pcm_bytes / 2 / self.sample_rate
+        if not self.audible_at:
+            samples = np.frombuffer(pcm, "<i2", (len(pcm) - self._odd) // 2, self._odd)
+            if (sound := np.flatnonzero(is_sound(samples))).size:
+                before = self.audio_seconds + int(sound[0]) / self.sample_rate
+                self.audible_at = self.first_at + self.stalled_seconds + before
+        self._odd ^= len(pcm) % 2
+        self.audio_seconds += len(pcm) / 2 / self.sample_rate
         self.last_at = now
 
 
@@ -67,7 +77,7 @@ class WebSocketTarget:
     async def speak(self, text: str, timing: Timing) -> None:
         async with connect(self.url, api_key=self.api_key) as client:
             async for chunk in client.speak(self._paced(text, timing), **self.settings):
-                timing.arrived(len(chunk.data), time.perf_counter())
+                timing.arrived(chunk.data, time.perf_counter())
 
     async def _paced(self, text: str, timing: Timing) -> AsyncIterator[str]:
         began = time.perf_counter()
@@ -126,7 +136,7 @@ class _Response:
 
     def on_body(self, body: bytes) -> None:
         if self.parser.get_status_code() == 200:
-            self.timing.arrived(len(body), time.perf_counter())
+            self.timing.arrived(body, time.perf_counter())
         else:
             self.error_body += body
 

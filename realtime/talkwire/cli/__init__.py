@@ -2,7 +2,7 @@
 
 import typer
 
-from talkwire.cli import bench, say, serve
+from talkwire.cli import bench, check, say, serve
 
 app = typer.Typer(
     help="A streaming speech server for voice agents.",
@@ -12,4 +12,5 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(say.say)
+app.command()(check.check)
 app.command(cls=bench.ListOptionsCommand)(bench.bench)

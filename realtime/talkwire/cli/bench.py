@@ -1,6 +1,5 @@
 """`talkwire bench`"""
 
-import asyncio
 import json
 import time
 from pathlib import Path
@@ -10,7 +9,7 @@ import typer
 from rich.console import Console
 from typer.core import TyperCommand
 
-from talkwire.cli.console import ApiKey, Instructions, Language, Url, Voice, console, progress_bars, stop
+from talkwire.cli.console import ApiKey, Instructions, Language, Url, Voice, console, progress_bars, run_loop, stop
 
 if TYPE_CHECKING:
     from talkwire.bench.report import Result
@@ -69,7 +68,7 @@ def bench(
     loads: list[Result] = [{"concurrency": count} for count in max_concurrency or ([] if request_rate else [1, 4, 10])]
     loads += [{"request_rate": rate} for rate in request_rate or []]
 
-    results = asyncio.run(_measure(target, text or list(SENTENCES), loads, num_prompts, duration, num_warmups))
+    results = run_loop(_measure(target, text or list(SENTENCES), loads, num_prompts, duration, num_warmups))
     Console().print(table(results))
     for result in results:
         for cause, count in result["errors"].items():

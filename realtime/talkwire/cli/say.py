@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from talkwire.cli.console import ApiKey, Instructions, Language, Url, Voice, console, stop
-from talkwire.cli.sinks import Sink, open_sink
+from talkwire.cli.sinks import Sink, file_format, open_sink
 from talkwire.client import DEFAULT_URL, TalkwireError, Text, connect
 
 SAMPLE_RATE = 24_000
@@ -25,16 +25,19 @@ def say(
     text: Annotated[str | None, typer.Argument(help="With none, standard input is spoken as it arrives.")] = None,
     url: Url = DEFAULT_URL,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save as .wav or .pcm; - is PCM on standard output.")
+        Path | None,
+        typer.Option("--output", "-o", help="Save, in the format that the name ends in; - is PCM on standard output."),
     ] = None,
     voice: Voice = None,
     language: Language = None,
     instructions: Instructions = None,
-    seed: Annotated[int | None, typer.Option(help="The same seed gives the same speech.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**63, help="The same seed gives the same speech.")] = None,
+    speed: Annotated[float, typer.Option(min=0.25, max=4)] = 1.0,
     api_key: ApiKey = None,
 ) -> None:
     """Speak text through a running server."""
-    settings = {"voice": voice, "language": language, "instructions": instructions, "seed": seed}
+    settings = {"voice": voice, "language": language, "instructions": instructions, "seed": seed, "speed": speed}
+    settings["response_format"] = file_format(output)
     try:
         with open_sink(output, SAMPLE_RATE) as sink:
             asyncio.run(_say(_standard_input() if text is None else text, url, api_key, settings, sink))

@@ -1,6 +1,5 @@
 """`talkwire serve`"""
 
-import asyncio
 import secrets
 import signal
 import socket
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
-from rich.progress import TaskID
 
-from talkwire.cli.console import console, progress_bars, stop
+from talkwire.cli.console import console, loading_progress, run_loop, stop
 
 if TYPE_CHECKING:
     from talkwire.access import Access
+    from talkwire.text.dictionary import Dictionary
     from talkwire_engine.config import DeployLayers
     from talkwire_engine.model import Checkpoint
 
@@ -26,12 +25,17 @@ def _option(description: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=description, show_default=False, **more)
 
 
+Model = Annotated[str, typer.Argument(help="A hub id, a folder, piper:VOICE or a Piper .onnx.")]
+DeployConfig = Annotated[Path | None, _option("A YAML file to merge over the model's defaults.")]
+Device = Annotated[str | None, _option("auto, cpu, cuda, cuda:1, ...")]
+
+
 def serve(
-    model: Annotated[str, typer.Argument(help="A hub id, a folder, piper:VOICE or a Piper .onnx.")] = DEFAULT_MODEL,
+    model: Model = DEFAULT_MODEL,
     host: Annotated[str, typer.Option(help="Any address but loopback needs a key.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
-    deploy_config: Annotated[Path | None, _option("A YAML file to merge over the model's defaults.")] = None,
-    device: Annotated[str | None, _option("auto, cpu, cuda, cuda:1, ...")] = None,
+    deploy_config: DeployConfig = None,
+    device: Device = None,
     dtype: Annotated[Literal["auto", "bfloat16", "float32"] | None, _option("For both stages.")] = None,
     enforce_eager: Annotated[bool | None, _option("Use no CUDA graphs in either stage.")] = None,
     async_chunk: Annotated[bool | None, _option("Send audio while a segment is still being made.")] = None,
@@ -41,12 +45,14 @@ def serve(
     ] = None,
     api_key: Annotated[str | None, _option("The key that clients must send.", envvar="TALKWIRE_API_KEY")] = None,
     no_auth: Annotated[bool, _option("Ask for no key, on any address.", "--no-auth")] = False,
+    pronunciations: Annotated[Path | None, _option("A YAML or JSON map of words to what is said for them.")] = None,
     allowed_origins: Annotated[list[str] | None, _option("A web page's origin to accept. Repeatable.")] = None,
     allowed_hosts: Annotated[list[str] | None, _option("A Host name to accept on loopback. Repeatable.")] = None,
 ) -> None:
     """Serve a speech model."""
     from talkwire.access import Access, is_loopback
     from talkwire.server import bind
+    from talkwire.text.dictionary import read_dictionary
     from talkwire_engine.config import read_deploy
     from talkwire_engine.errors import SetupError
     from talkwire_engine.models.registry import find_model
@@ -68,46 +74,33 @@ def serve(
     access = Access(api_key, is_loopback(host), tuple(allowed_origins or ()), tuple(allowed_hosts or ()))
     try:
         with bind(host, port) as listener:
+            dictionary = read_dictionary(pronunciations) if pronunciations else None
             checkpoint = find_model(model, with_weights=load_format != "dummy")
             layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, deploy_config, flags)
             if layers.ignored:
                 console.print(f"No effect on this model: {', '.join(layers.ignored)}")
             # uvicorn raises the signal again once it has stopped. As an exception, it lets the engine stop too.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            _run(_serve(model, checkpoint, layers, access, listener))
+            run_loop(_serve(model, checkpoint, layers, dictionary, access, listener))
     except SetupError as error:
         stop(error)
 
 
-def _run(main: Any) -> None:
-    if sys.platform == "win32":
-        asyncio.run(main)
-    else:
-        import uvloop
-
-        uvloop.run(main)
-
-
 async def _serve(
-    model: str, checkpoint: "Checkpoint", layers: "DeployLayers", access: "Access", listener: socket.socket
+    model: str,
+    checkpoint: "Checkpoint",
+    layers: "DeployLayers",
+    dictionary: "Dictionary | None",
+    access: "Access",
+    listener: socket.socket,
 ) -> None:
     from talkwire.server import build_server
     from talkwire.service import start_service
 
     async with AsyncExitStack() as stack:
-        with progress_bars() as bars:
-            tasks: dict[str, TaskID] = {}
-
-            def report(task: str, done: int, total: int) -> None:
-                if task not in tasks:
-                    tasks[task] = bars.add_task(task)
-                    if bars.disable:
-                        console.print(f"{task}…")
-                bars.update(tasks[task], completed=done, total=total)
-
-            service = await stack.enter_async_context(start_service(model, checkpoint, layers, report))
+        with loading_progress() as report:
+            service = await stack.enter_async_context(start_service(model, checkpoint, layers, report, dictionary))
         server = build_server(service, access)
-        listener.listen()
         host, port = listener.getsockname()[:2]
         address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         console.print(f"{model} is running {service.summary}.\nReady on http://{address}", style="green")

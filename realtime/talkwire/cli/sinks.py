@@ -12,14 +12,19 @@ from talkwire.cli.console import stop
 Sink = Callable[[bytes], object]
 
 DEVICE_BUFFER_SECONDS = 0.04
+FILE_FORMATS = {".wav": "pcm", ".ogg": "opus"} | {f".{name}": name for name in ("pcm", "mp3", "flac", "opus", "aac")}
+
+
+def file_format(output: Path | None) -> str:
+    """What to ask the server for. WAV is written here, so that its header can state the true length."""
+    ending = output.suffix.lower() if output and str(output) != "-" else ".pcm"
+    if ending not in FILE_FORMATS:
+        stop(f"cannot save {output}: its name must end in one of {' '.join(FILE_FORMATS)}")
+    return FILE_FORMATS[ending]
 
 
 def open_sink(output: Path | None, sample_rate: int) -> AbstractContextManager[Sink]:
-    if output is None:
-        return speakers(sample_rate)
-    if str(output) != "-" and output.suffix.lower() not in (".wav", ".pcm"):
-        stop(f"cannot save {output}: its name must end in .wav or .pcm")
-    return _file(output, sample_rate)
+    return speakers(sample_rate) if output is None else _file(output, sample_rate)
 
 
 @contextmanager
@@ -31,7 +36,7 @@ def _file(path: Path, sample_rate: int) -> Iterator[Sink]:
             if str(path) == "-":
                 return lambda pcm: (sys.stdout.buffer.write(pcm), sys.stdout.buffer.flush())
             file = stack.enter_context(path.open("wb"))
-            if path.suffix.lower() == ".pcm":
+            if path.suffix.lower() != ".wav":
                 return file.write
             wav = stack.enter_context(wave.Wave_write(file))
             wav.setparams((1, 2, sample_rate, 0, "NONE", ""))

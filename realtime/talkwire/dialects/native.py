@@ -10,7 +10,7 @@ import pydantic_core
 from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from talkwire.audio.output import MEDIA_TYPES
+from talkwire.audio.output import FORMATS
 from talkwire.limits import MAX_TURNS_PER_SOCKET
 from talkwire.service import LiveTurn, Service
 from talkwire.settings import Settings, parse
@@ -55,7 +55,7 @@ class _Connection:
             task_type=card.task_type,
             instructions=card.instructions,
             growing_text=card.growing_text,
-            formats=list(MEDIA_TYPES),
+            formats=list(FORMATS),
         )
         try:
             while (frame := await self._socket.receive())["type"] == "websocket.receive":
@@ -114,10 +114,15 @@ class _Connection:
     async def _deliver(self, turn_id: str, turn: LiveTurn) -> None:
         try:
             seq = 0
-            async for data in turn.audio():
-                await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=data)
-                seq += 1
-            await self._send(type="done", id=turn_id, reason=turn.reason, audio_seconds=turn.output.seconds)
+            async for item in turn.speech():
+                if isinstance(item, list):
+                    words, estimated = [word._asdict() for word in item], not self._service.card.exact_word_times
+                    await self._send(type="words", id=turn_id, words=words, estimated=estimated)
+                elif turn.output.seconds:  # a file's header alone is no audio
+                    await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=item)
+                    seq += 1
+            cut = {"runaways": turn.runaways} if turn.runaways else {}
+            await self._send(type="done", id=turn_id, reason=turn.reason, audio_seconds=turn.output.seconds, **cut)
         except TurnError as error:
             await self._send_error(error, id=turn_id)
         finally:

@@ -1,6 +1,7 @@
 """The OpenAI-style HTTP routes, with vLLM-Omni's fields and error shape."""
 
 import asyncio
+import json
 from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import quote
@@ -12,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from talkwire.limits import MAX_MESSAGE_BYTES
 from talkwire.service import LiveTurn
-from talkwire.settings import Settings, parse
+from talkwire.settings import AudioFormat, Settings, parse
+from talkwire.text.timing import TimedWord
 from talkwire_engine.errors import Code, TurnError
 
 _STATUS: dict[Code, int] = {
@@ -36,11 +38,13 @@ _ERROR_TYPES = {
 
 class _SpeechRequest(Settings):
     input: str
-    response_format: Literal["pcm", "wav"] = "wav"
+    response_format: AudioFormat = "wav"
+    word_timestamps: bool = False
     stream: bool = False
     stream_format: Literal["audio"] | None = None
 
 
+MAX_WORD_HEADER_BYTES = 4096
 _KNOWN_FIELDS = _SpeechRequest.names()
 
 
@@ -50,10 +54,13 @@ async def speech(request: Request) -> Response:
         settings = parse(_SpeechRequest, {name: fields[name] for name in fields.keys() & _KNOWN_FIELDS})
         if not settings.input.strip():
             raise TurnError("input is blank", param="input")
-        turn = request.app.state.service.open(settings, settings.input)
+        streamed = settings.stream or settings.stream_format is not None
+        if streamed and settings.word_timestamps:
+            raise TurnError("word_timestamps come in a header, so not with a stream; use /v1/stream", param="stream")
+        turn = request.app.state.service.open(settings, settings.input, whole=not streamed)
     except TurnError as error:
         return _refusal(error)
-    response = _Speech(turn, streamed=settings.stream or settings.stream_format is not None)
+    response = _Speech(turn, streamed)
     if ignored := fields.keys() - _KNOWN_FIELDS:
         response.extra_headers["X-Ignored-Fields"] = ", ".join(quote(name[:40]) for name in sorted(ignored)[:20])
     return response
@@ -84,32 +91,49 @@ class _Speech(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
         try:
-            audio = self._turn.audio()
-            # The status waits for the first audio, so that an early failure gets a proper error.
-            first = await anext(audio, b"")
-            if self._streamed and first:
-                headers = [(name.encode(), value.encode()) for name, value in self.extra_headers.items()]
-                await send({"type": "http.response.start", "status": 200, "headers": headers})
-                await send({"type": "http.response.body", "body": first, "more_body": True})
-                # Left unfinished, the response is aborted, so a failure never looks like a short success.
-                with suppress(TurnError):
-                    async for data in audio:
-                        await send({"type": "http.response.body", "body": data, "more_body": True})
-                    await send({"type": "http.response.body"})
+            if self._streamed:
+                await self._stream(send)
             else:
-                body = self._turn.output.whole(b"".join([first, *[data async for data in audio]]))
-                headers_with_reason = self.extra_headers | {"X-Finish-Reason": self._turn.reason}
-                await Response(body, headers=headers_with_reason)(scope, receive, send)
+                await (await self._whole())(scope, receive, send)
         except TurnError as error:
             await _refusal(error)(scope, receive, send)
         finally:
             watcher.cancel()
             self._turn.cancel()
 
+    async def _stream(self, send: Send) -> None:
+        speech = self._turn.speech()
+        first = await anext(speech, b"")  # the status waits for it, so that an early failure gets a proper error
+        headers = [(name.encode(), value.encode()) for name, value in self.extra_headers.items()]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": first, "more_body": True})
+        # Left unfinished, the response is aborted, so a failure never looks like a short success.
+        with suppress(TurnError):
+            async for data in speech:
+                await send({"type": "http.response.body", "body": data, "more_body": True})
+            await send({"type": "http.response.body"})
+
+    async def _whole(self) -> Response:
+        body, words = b"", []
+        async for item in self._turn.speech():
+            if isinstance(item, list):
+                words += item
+            else:
+                body += item
+        return Response(body, headers=self.extra_headers | {"X-Finish-Reason": self._turn.reason} | _word_header(words))
+
     async def _cancel_on_disconnect(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         self._turn.cancel()
+
+
+def _word_header(words: list[TimedWord]) -> dict[str, str]:
+    times = [{"word": text, "start_ms": round(1000 * start), "end_ms": round(1000 * end)} for text, start, end in words]
+    value = json.dumps(times, separators=(",", ":")).replace("\x7f", "")
+    if len(value) > MAX_WORD_HEADER_BYTES:
+        return {"X-Word-Timestamps-Omitted": f"over {MAX_WORD_HEADER_BYTES} bytes"}
+    return {"X-Word-Timestamps": value} if words else {}
 
 
 async def _read_json(request: Request) -> dict[str, Any]:

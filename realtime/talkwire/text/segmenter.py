@@ -9,18 +9,24 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from talkwire.text.words import Break, Word, Words, has_speech, mark_break
+from talkwire.text.reader import Reader
+from talkwire.text.words import CLOSERS, Break, Word, has_speech, mark_break
 
 FAST_TOKENS_PER_SECOND = 16  # a growing segment uses 12.5
 RATE_WINDOW_SECONDS = 0.5
 # How long the text must be quiet before a last word's full stop is believed, and one that may be "4.75" or "Dr.".
 SETTLE_SECONDS = 0.3
 DOUBTFUL_SETTLE_SECONDS = 1.0
+DIGIT_BYTES = 5  # a digit that is left to the model takes as long as a word
 
 
 class Piece(NamedTuple):
-    text: str
+    words: list[Word]
     closes: bool
+
+    @property
+    def text(self) -> str:
+        return "".join(word.text for word in self.words)
 
 
 @dataclass(frozen=True)
@@ -29,12 +35,15 @@ class Rules:
     cuts_freely: bool  # if not, only the end of the text or its size closes a segment
     target_bytes: float
     max_bytes: float
+    short_start: bool = False  # whether the first segment is only a clause, for a model that needs all its text first
+    speed: float = 1.0
 
 
 class Pace:
     """How fast text is arriving."""
 
-    def __init__(self) -> None:
+    def __init__(self, speed: float) -> None:
+        self._needed = FAST_TOKENS_PER_SECOND * speed
         self._recent: deque[tuple[float, float]] = deque(maxlen=32)  # (time, tokens)
 
     def add(self, text: str, now: float) -> None:
@@ -46,26 +55,27 @@ class Pace:
         window = [entry for entry in self._recent if now - entry[0] <= RATE_WINDOW_SECONDS]
         if len(window) < 2:
             return len(self._recent) == 1 and self._recent[0][0] == now  # the very first piece is taken on trust
-        return sum(tokens for _, tokens in window[1:]) >= FAST_TOKENS_PER_SECOND * (now - window[0][0])
+        return sum(tokens for _, tokens in window[1:]) >= self._needed * (now - window[0][0])
 
 
 class Segmenter:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, reader: Reader) -> None:
         self._rules = rules
-        self._words = Words()
-        self._pace = Pace()
-        self._last_text_at = 0.0
+        self._words = reader
+        self._pace = Pace(rules.speed)
+        self._wants_short = rules.short_start and rules.cuts_freely
+        self.last_text_at = 0.0
         self._held: list[Word] = []
         self._seen = 0  # held words that are counted in `_size`
         self._size = 0  # of this segment so far, in bytes
         self._given: Break | None = None  # what follows the last word given out; None between segments
-        self._flushed = False
+        self._has_speech = self._flushed = False
         self.exhausted = False
 
     def add(self, text: str, now: float) -> None:
         self._words.add(text)
         self._pace.add(text, now)
-        self._last_text_at = now
+        self.last_text_at = now
 
     def flush(self) -> None:
         self._words.add(Break.FLUSH)
@@ -75,29 +85,42 @@ class Segmenter:
 
     def take(self, now: float, hungry: bool) -> Piece | None:
         """The next text for the model. `hungry` says that the listener is about to need more than it was given."""
+        if piece := self._take_ending():
+            return piece
         unfinished = self._words.unfinished
         if now >= self.settle_at:
             self._words.add(Break.SENTENCE)
         elif hungry and self._given is not None and not _is_doubtful(unfinished):
             self._words.add(mark_break(unfinished))  # better than ending the segment one word early
+        return self._take_ending() or (self._begin(now, hungry) if self._given is None else self._go_on(now, hungry))
+
+    def restart(self) -> None:
+        """The open segment is over; what is held begins the next."""
+        self._given, self._seen, self._size = None, 0, 0
+        self._has_speech = False
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def settle_at(self) -> float:
+        """When the word in progress counts as the end of its sentence, if no more text has come."""
+        word = self._words.last_word
+        if mark_break(word) == Break.SENTENCE and not _is_doubtful(word):
+            return self.last_text_at + SETTLE_SECONDS
+        may_end = word.rstrip(CLOSERS).endswith((".", "!", "?", "…", "\n"))
+        return self.last_text_at + DOUBTFUL_SETTLE_SECONDS if may_end else math.inf
+
+    def _take_ending(self) -> Piece | None:
         while (count := self._find_ending()) is not None:
             is_open = self._given is not None
             piece = self._give(count, closes=True)
             if is_open or has_speech(piece.text):
                 return piece
-        return self._begin(now, hungry) if self._given is None else self._go_on(now, hungry)
-
-    def restart(self) -> None:
-        """The open segment is over; what is held begins the next."""
-        self._given, self._seen, self._size = None, 0, 0
-
-    @property
-    def settle_at(self) -> float:
-        """When the word in progress counts as the end of its sentence, if no more text has come."""
-        word = self._words.unfinished
-        if mark_break(word) == Break.SENTENCE and not _is_doubtful(word):
-            return self._last_text_at + SETTLE_SECONDS
-        return self._last_text_at + DOUBTFUL_SETTLE_SECONDS if word.endswith((".", "!", "?", "…")) else math.inf
+            if piece.words and piece.words[-1].pause:
+                return Piece([piece.words[-1]._replace(text="")], closes=True)
+        return None
 
     def _find_ending(self) -> int | None:
         """If the text itself ends the segment, whatever the timing: after how many held words."""
@@ -106,29 +129,34 @@ class Segmenter:
             if self._seen == len(self._held):
                 if (word := self._words.pop()) is None:
                     return None
-                self._held.append(word)
+                # A segment that must not close can only hint at a pause.
+                self._held.append(word._replace(text="… ", pause=0) if word.pause and not rules.cuts_freely else word)
             word = self._held[self._seen]
-            size = len(word.text.encode())
+            size = len(word.text.encode()) + DIGIT_BYTES * sum(map(str.isdigit, word.text))
             if self._size and self._size + size > rules.max_bytes:
                 return self._best_stop(self._seen)[0]
             self._seen += 1
             self._size += size
+            self._has_speech = self._has_speech or has_speech(word.text)
             if word.after == Break.FLUSH and not rules.cuts_freely:
                 self._flushed = True
-            elif word.after >= Break.FLUSH or (word.after == Break.SENTENCE and self._size >= rules.target_bytes):
+            elif self._ends_segment(word):
                 return self._seen
+
+    def _ends_segment(self, word: Word) -> bool:
+        if self._wants_short and mark_break(word.text) == Break.CLAUSE and not word.settled:
+            return True
+        return word.after >= Break.FLUSH or (word.after == Break.SENTENCE and self._size >= self._rules.target_bytes)
 
     def _begin(self, now: float, hungry: bool) -> Piece | None:
         rules = self._rules
-        if not (rules.grows or rules.cuts_freely):
-            return None
         can_grow = rules.grows and (self._flushed or self._pace.is_fast(now))
-        if not (can_grow or rules.cuts_freely):
+        if not self._has_speech or not (can_grow or rules.cuts_freely):
             return None
         count, stop = self._best_stop(len(self._held)) if rules.cuts_freely else (len(self._held), Break.WORD)
         if not any(has_speech(word.text) for word in self._held[:count]):
             count, stop = len(self._held), Break.WORD
-        if can_grow and any(has_speech(word.text) for word in self._held):
+        if can_grow:
             return self._give(count, closes=False)
         # Slow text would starve a growing segment, so it is spoken by whole clauses.
         if hungry and stop >= (Break.CLAUSE if rules.grows else Break.SENTENCE):
@@ -158,9 +186,11 @@ class Segmenter:
         if words:
             self._given = words[-1].after
             self.exhausted = self._given == Break.END
+        piece = Piece(words, closes)
         if closes:
+            self._wants_short = self._wants_short and not has_speech(piece.text)
             self.restart()
-        return Piece("".join(word.text for word in words), closes)
+        return piece
 
 
 def _is_doubtful(word: str) -> bool:

@@ -1,7 +1,6 @@
-"""Splits text that arrives in pieces into whole words, and says how good a place to stop follows each."""
+"""A word on its way to the model, and how good a place to stop follows it."""
 
 import re
-from collections import deque
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,79 +14,74 @@ class Break(IntEnum):
 
 
 class Word(NamedTuple):
-    text: str  # with the white space around it: words joined give back the text
+    text: str  # what is spoken, with the white space around it: words joined are the model's text
     after: Break
+    written: str = ""  # what the client wrote
+    pause: float = 0.0  # seconds of silence after it
+    settled: bool = False  # later stages must leave it as it is
 
 
-_WIDE_MARKS = "。！？，；：、"  # these need no space after them
-_SENTENCE_MARKS = tuple(".!?。！？।॥؟۔")
-_CLAUSE_MARKS = tuple(",;:—–…，；：、،؛")
-_CLOSERS = "\"')]}»”’」』）*_`"
-_ABBREVIATIONS = frozenset(
-    "mr mrs ms dr prof sr jr st mt vs etc approx fig inc ltd co corp dept ave blvd vol gen capt lt sgt rev "
-    "jan feb apr jun jul aug sep sept oct nov dec".split()
-)
-_INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]|[A-Z]")
-# A word ends at its first white space, so that it is whole as early as can be. A run with none is cut by force.
-_WORD = re.compile(rf" {{0,100}}+[^\s{_WIDE_MARKS}]{{0,64}}+(?:\r\n|\r(?=.)|[^\S\r]|[{_WIDE_MARKS}]|(?=\S))", re.DOTALL)
-
-
-class Words:
-    """Text is scanned only as words are asked for, so a large piece costs nothing up front."""
-
-    def __init__(self) -> None:
-        self._waiting: deque[str | Break] = deque()
-        self._text, self._position = "", 0
-        self._last = Word("\n", Break.WORD)
-
-    def add(self, item: str | Break) -> None:
-        """More text, or a break that ends the word in progress."""
-        self._waiting.append(item)
-
-    def pop(self) -> Word | None:
-        while not (match := _WORD.match(self._text, self._position)):
-            if not self._waiting:
-                return None
-            item, rest = self._waiting.popleft(), self._text[self._position :]
-            self._position = 0
-            if isinstance(item, Break):
-                self._text = ""
-                self._last = Word(rest, min(item, Break.SENTENCE))
-                return Word(rest, item)
-            self._text = rest + item
-        self._position = match.end()
-        self._last = Word(match[0], self._break_after(match[0]))
-        return self._last
-
-    @property
-    def unfinished(self) -> str:
-        """The word in progress, once `pop` has returned all the others."""
-        return "" if self._waiting or _WORD.match(self._text, self._position) else self._text[self._position :]
-
-    def _break_after(self, text: str) -> Break:
-        starts_line = self._last.text.endswith("\n")
-        found = mark_break(text)
-        if not has_speech(text):
-            found = max(found, self._last.after)
-        elif starts_line and text.strip()[:-1].isdigit():
-            found = Break.WORD  # the number of a list item
-        if text.endswith("\n"):
-            is_blank_line = text.isspace() and starts_line
-            found = max(found, Break.SENTENCE if is_blank_line else Break.CLAUSE)
-        return found
-
-
-def mark_break(text: str) -> Break:
-    """What a word's own punctuation says."""
-    core = text.strip().rstrip(_CLOSERS)
-    if core.endswith("..") or core.endswith(_CLAUSE_MARKS):
-        return Break.CLAUSE
-    if core.endswith("."):
-        stem = core[:-1].lstrip("\"'([“‘*_")
-        if stem.lower() in _ABBREVIATIONS or _INITIALS.fullmatch(stem):
-            return Break.WORD
-    return Break.SENTENCE if core.endswith(_SENTENCE_MARKS) else Break.WORD
+def joined(words: list[Word]) -> Word:
+    written = " ".join(word.written for word in words)
+    return words[-1]._replace(text="".join(word.text for word in words), written=written)
 
 
 def has_speech(text: str) -> bool:
     return any(map(str.isalnum, text))
+
+
+WIDE_MARKS = "。！？，；：、"  # these need no space after them
+CLOSERS = "\"')]}»”’」』）*_`~"
+_SENTENCE_MARKS = tuple(".!?。！？।॥؟۔")
+_CLAUSE_MARKS = ("..", *",;:—–…，；：、،؛")
+# These come before a name or a number, so they never end a sentence.
+_TITLES = frozenset("mr mrs ms dr prof mt vs gen capt lt sgt rev fig vol e.g i.e mme mlle sra nr bzw ca".split())
+_ABBREVIATIONS = _TITLES | frozenset(
+    "sr jr st etc approx inc ltd co corp dept ave blvd rd usw jan feb mar apr jun jul aug sep sept oct nov dec".split()
+)
+_INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]|[A-Z]")
+_SENTENCE_OPENERS = frozenset(
+    "A After Also An And Are As At But Can Do For He Here How However I If In Is It Let My No Now Our Please See She "
+    "So That The Then There These They This Those We What When Where Why Would Yes You Your".split()
+)
+
+
+def mark_break(text: str) -> Break:
+    """What a word's own punctuation says."""
+    core = text.strip().rstrip(CLOSERS)
+    if core.endswith(_CLAUSE_MARKS):
+        return Break.CLAUSE
+    if core.endswith(".") and (_stem(core).lower() in _ABBREVIATIONS or _INITIALS.fullmatch(_stem(core))):
+        return Break.WORD
+    return Break.SENTENCE if core.endswith(_SENTENCE_MARKS) else Break.WORD
+
+
+def _stem(word: str) -> str:
+    return word.strip().rstrip(CLOSERS).removesuffix(".").lstrip("\"'([“‘*_")
+
+
+class Breaks:
+    """Finds the break after each word. One in doubt starts weak, and the next word may strengthen it."""
+
+    def __init__(self) -> None:
+        self._last = Word("", Break.WORD)
+
+    def feed(self, word: Word) -> list[Word]:
+        text, last = word.text.strip(), self._last
+        found = Break.WORD if word.settled else mark_break(text)
+        if text.endswith(('?"', '!"', "?”", "!”")):
+            found = Break.CLAUSE  # "Really?" she asked.
+        if not has_speech(text):
+            # A stray mark or space after a good place to stop is as good a place.
+            self._last = last._replace(after=min(max(found, word.after, last.after), Break.SENTENCE))
+            return [word._replace(after=max(self._last.after, word.after))]
+        self._last = word = word._replace(after=max(found, word.after))
+        if last.after < Break.SENTENCE and _ended_sentence(last.text, text):
+            return [Word("", Break.SENTENCE), word]
+        return [word]
+
+
+def _ended_sentence(doubtful: str, following: str) -> bool:
+    if not doubtful.rstrip().rstrip(CLOSERS).endswith((".", "?", "!", "…")) or _stem(doubtful).lower() in _TITLES:
+        return False
+    return re.split(r"['’,]", following)[0] in _SENTENCE_OPENERS

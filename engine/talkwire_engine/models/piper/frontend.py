@@ -1,6 +1,5 @@
 """Settings and phonemes for a Piper voice."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +7,17 @@ from piper import PiperConfig, PiperVoice
 from pydantic import RootModel
 
 from talkwire_engine.config import read_json
-from talkwire_engine.errors import SetupError, TurnError
+from talkwire_engine.errors import SetupError
 from talkwire_engine.model import Card, Script, VoiceSettings
 from talkwire_engine.models.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
+from talkwire_engine.models.piper.phonemes import Phonemes
 
-# Piper reads [[...]] as raw phonemes, and espeak takes control characters as commands.
-_NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")
-MAX_PHONEME_IDS = 8000  # the first stage's memory grows with the square of this
+# The prior cannot be interrupted, and its cost grows with the square of the ids. Segments that the server cuts itself
+# are far shorter, unless espeak spells out what it cannot read.
+MAX_IDS = 8000
+MAX_VERBATIM_IDS = 2000
+SENTENCE_GAP_SECONDS = 0.25  # the voice itself leaves only about 0.1
 
 
 class PiperFrontend:
@@ -34,10 +36,11 @@ class PiperFrontend:
             sample_rate=config.sample_rate,
             frame_samples=config.hop_length,
             voices=list(self._speakers),
-            languages=[fields.get("language", {}).get("name_english", config.espeak_voice).lower()],
+            languages=[fields.get("language", {}).get("name_english", _language(config.espeak_voice)).lower()],
             task_type="CustomVoice",
             instructions=False,
             growing_text=False,
+            exact_word_times=True,
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool) -> Script:
@@ -53,16 +56,21 @@ class PiperFrontend:
             config.noise_w_scale if sampling.noise_w_scale is None else sampling.noise_w_scale,
         )
         prompt = Prompt(self._speakers[voice] if voice else config.default_speaker_id, scales)
-        return Script(prompt, sampling.seed, target_bytes=0, max_bytes=300, max_tokens=MAX_PHONEME_IDS)
+        return Script(
+            prompt,
+            sampling.seed,
+            target_bytes=0,
+            max_bytes=300,
+            max_tokens=MAX_VERBATIM_IDS if settings.verbatim else MAX_IDS,
+            language=self.card.languages[0],
+            short_start=True,
+            sentence_gap=SENTENCE_GAP_SECONDS,
+        )
 
-    def encoder(self, verbatim: bool) -> "PiperFrontend":
-        return self  # a segment's text comes all at once, so there is no state
+    def encoder(self, verbatim: bool) -> Phonemes:
+        return Phonemes(self._voice)
 
-    def push(self, text: str, closed: bool) -> list[int]:
-        if len(text) > MAX_PHONEME_IDS:
-            raise TurnError("the text is too long to be spoken as one segment", "too_large")
-        # espeak also ends a sentence at "Mr.", but where to cut has been decided already.
-        sentences = self._voice.phonemize(_NOT_TEXT.sub(" ", text))
-        phonemes = [phoneme for sentence in sentences for phoneme in (*sentence, " ")][:-1]
-        known = [phoneme for phoneme in phonemes if phoneme in self._config.phoneme_id_map]
-        return self._voice.phonemes_to_ids(known) if known else []
+
+def _language(espeak_voice: str) -> str:
+    """For a voice whose config names none."""
+    return {"en": "english", "cmn": "chinese", "zh": "chinese"}.get(espeak_voice.split("-")[0], espeak_voice)

@@ -1,34 +1,46 @@
-"""Cuts a Piper voice's ONNX graph in two at the vocoder's input, and turns its randomness into inputs."""
+"""Cuts a Piper voice's ONNX graph into its three networks, and turns its randomness into inputs.
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+Names differ between exports, so the cuts are found by the graph's shape.
+"""
 
-LATENTS = "latents"
-DURATION_NOISE = "duration_noise"
-LATENT_NOISE = "latent_noise"
+from typing import NamedTuple
+
+from onnx import ModelProto, NodeProto, TensorProto, helper
+
+FRAMES, MASK = "frames", "mask"
+DURATION_NOISE, LATENT_NOISE = "duration_noise", "latent_noise"
 
 
-def split(model: ModelProto) -> tuple[ModelProto, ModelProto]:
-    """Phoneme ids to latents, and latents to samples. Raises ValueError for a graph of another shape."""
+class Parts(NamedTuple):
+    prior: ModelProto  # phoneme ids to frames and durations
+    flow: ModelProto  # frames to latents
+    vocoder: ModelProto  # latents to samples
+    channels: int
+
+
+def split(model: ModelProto) -> Parts:
+    """Raises ValueError for a graph of another shape."""
     graph = model.graph
-    cut = _vocoder_input(graph)
-    nodes = _with_noise_as_inputs(list(graph.node))
-    to_latents = [*nodes, helper.make_node("Identity", [cut], [LATENTS])]
-    from_latents = [helper.make_node("Identity", [LATENTS], [cut]), *(node for node in nodes if cut not in node.output)]
-    return (
-        _extract(model, to_latents, [DURATION_NOISE, LATENT_NOISE], LATENTS),
-        _extract(model, from_latents, [LATENTS], graph.output[0].name),
-    )
-
-
-def _vocoder_input(graph: GraphProto) -> str:
-    """Names differ between exports, so find it by shape: it feeds the last convolution before any upsampling."""
     makers = {output: node for node in graph.node for output in node.output}
-    node = next((node for node in graph.node if node.op_type == "ConvTranspose"), None)
-    while node and node.op_type != "Conv":
-        node = makers.get(node.input[0])
-    if not node:
-        raise ValueError("it has no vocoder")
-    return str(node.input[0])
+
+    def first(op_type: str, after: int = 0) -> int:
+        return [node.op_type for node in graph.node].index(op_type, after)
+
+    # The prior is its mean plus the second noise, and the vocoder begins at the last convolution before any upsampling.
+    prior = graph.node[first("Add", first("RandomNormalLike", first("RandomNormalLike") + 1))].output[0]
+    conv = graph.node[first("ConvTranspose")]
+    while conv.op_type != "Conv":
+        conv = makers[conv.input[0]]
+    latents = conv.input[0]
+    _, mask = makers[latents].input
+    durations = graph.node[first("Ceil")].output[0]
+    nodes = _with_noise_as_inputs(list(graph.node))
+    return Parts(
+        _extract(model, nodes, {DURATION_NOISE: None, LATENT_NOISE: None}, [prior, durations]),
+        _extract(model, nodes, {FRAMES: prior, MASK: mask}, [latents]),
+        _extract(model, nodes, {FRAMES: latents}, [graph.output[0].name]),
+        next(tensor.dims[1] for tensor in graph.initializer if tensor.name == conv.input[1]),
+    )
 
 
 def _with_noise_as_inputs(nodes: list[NodeProto]) -> list[NodeProto]:
@@ -63,16 +75,23 @@ def _repeat_to_length(noise: str, like: str, output: str) -> list[NodeProto]:
     ]
 
 
-def _extract(model: ModelProto, nodes: list[NodeProto], new_inputs: list[str], output: str) -> ModelProto:
-    """A model of only the nodes, weights and inputs that `output` depends on."""
-    needed, kept = {output}, []
+def _extract(
+    model: ModelProto, nodes: list[NodeProto], new_inputs: dict[str, str | None], wanted: list[str]
+) -> ModelProto:
+    """A model of only the nodes, weights and inputs that the `wanted` outputs depend on.
+
+    Each of `new_inputs` may name a value of the graph, whose place it takes.
+    """
+    replacing = [helper.make_node("Identity", [name], [old]) for name, old in new_inputs.items() if old]
+    nodes = replacing + [node for node in nodes if not set(node.output).intersection(new_inputs.values())]
+    needed, kept = set(wanted), []
     for node in reversed(nodes):
         if needed.intersection(node.output):
             needed.update(node.input)
             kept.append(node)
     inputs = [value for value in model.graph.input if value.name in needed]
     inputs += [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, None, None]) for name in new_inputs]
-    outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
+    outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in wanted]
     weights = [tensor for tensor in model.graph.initializer if tensor.name in needed]
-    graph = helper.make_graph(kept[::-1], output, inputs, outputs, weights)
+    graph = helper.make_graph(kept[::-1], wanted[0], inputs, outputs, weights)
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)

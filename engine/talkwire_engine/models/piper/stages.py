@@ -1,6 +1,9 @@
-"""A Piper voice as two stages. The first makes a whole segment's frames at once; only the vocoder streams."""
+"""A Piper voice as two stages.
 
-import math
+Only the prior needs a segment's whole text. The flow and the vocoder are convolutions, so each runs on a window with
+enough frames to either side, and gives exactly what it would have for the whole.
+"""
+
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,14 +16,15 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import Chunk, Made, Report, Samples, Segment, Stages, Step, VoiceSettings
+from talkwire_engine.model import Card, Chunk, Made, Report, Samples, Segment, Stages, Step, VoiceSettings
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.frontend import PiperFrontend
-from talkwire_engine.models.piper.split import DURATION_NOISE, LATENT_NOISE, LATENTS, split
+from talkwire_engine.models.piper.split import DURATION_NOISE, FRAMES, LATENT_NOISE, MASK, split
 
 Floats = NDArray[np.float32]
 
 NOISE_FRAMES_PER_ID = 4  # speech takes about two
+FLOW_BLOCK_FRAMES = 256  # after the first block; larger ones waste less on context, but hold up other turns
 # A stream cannot be scaled to its own peak, so the gain is set once, from digits, which every language can read.
 LEVEL_TEXT = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10."
 LEVEL_PEAK = 0.5
@@ -29,15 +33,33 @@ LEVEL_PEAK = 0.5
 class Network:
     def __init__(self, model: onnx.ModelProto) -> None:
         options = onnxruntime.SessionOptions()
-        # Idle threads that spin would take the CPU from the other stage and from the server.
+        # Idle threads that spin would take the CPU from the other networks and from the server.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         self._inputs = [value.name for value in self._session.get_inputs()]
 
-    def __call__(self, speaker: int, inputs: dict[str, Any]) -> Floats:
+    def __call__(self, speaker: int, inputs: dict[str, Any]) -> list[Floats]:
         inputs = inputs | {"sid": np.array([speaker])}
-        output: Floats = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
-        return output
+        return list(self._session.run(None, {name: inputs[name] for name in self._inputs}))
+
+
+class Windowed:
+    """A network of convolutions, from frames to a row of output for each."""
+
+    def __init__(self, network: Network, channels: int) -> None:
+        self._network = network
+        # How many frames to each side one frame affects, seen by how far a NaN spreads.
+        probe = np.zeros((129, channels), np.float32)
+        probe[64] = np.nan
+        self.reach = int(np.abs(np.flatnonzero(np.isnan(self._run(probe, 0)).any(1)) - 64).max())
+
+    def __call__(self, frames: Sequence[Floats] | Floats, start: int, count: int, speaker: int) -> Floats:
+        before = min(start, self.reach)
+        return self._run(np.asarray(frames[start - before : start + count + self.reach]), speaker)[before:][:count]
+
+    def _run(self, frames: Floats, speaker: int) -> Floats:
+        [output] = self._network(speaker, {FRAMES: frames.T[None], MASK: np.ones((1, 1, len(frames)), np.float32)})
+        return output.reshape(-1, output.shape[-1]).T.reshape(len(frames), -1)
 
 
 class PiperTalker:
@@ -45,8 +67,9 @@ class PiperTalker:
     max_prompt_positions = 0
     pages = 0
 
-    def __init__(self, network: Network, channels: int) -> None:
-        self._network, self._channels = network, channels
+    def __init__(self, prior: Network, flow: Windowed, channels: int, first_block: int) -> None:
+        self._prior, self._flow, self._channels, self._first_block = prior, flow, channels, first_block
+        self._priors: dict[int, Floats] = {}  # by slot
 
     def context(self, segment: Segment) -> int | None:
         return 0 if segment.closed else None
@@ -55,13 +78,10 @@ class PiperTalker:
         return sys.maxsize  # durations are predicted, so it cannot run away
 
     def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
-        def speak(segment: Segment) -> Made:
-            return Made(list(self.latents(segment.tokens, segment.request.prompt, segment.request.seed)), ended=True)
+        return lambda: [self._next_block(segment) for segment, _ in steps]
 
-        return lambda: [speak(step.segment) for step in steps]
-
-    def latents(self, ids: list[int], prompt: Prompt, seed: int) -> Floats:
-        """[frames, channels]"""
+    def draw_prior(self, ids: list[int], prompt: Prompt, seed: int) -> tuple[Floats, list[int]]:
+        """A whole segment's frames before the flow, and how many of them each id takes."""
         random = np.random.default_rng(seed)
         inputs = {
             "input": np.array([ids]),
@@ -70,66 +90,55 @@ class PiperTalker:
             DURATION_NOISE: random.standard_normal((1, 2, len(ids)), np.float32),
             LATENT_NOISE: random.standard_normal((1, self._channels, NOISE_FRAMES_PER_ID * len(ids)), np.float32),
         }
-        latents: Floats = self._network(prompt.speaker, inputs)[0].T
-        return latents
+        prior, durations = self._prior(prompt.speaker, inputs)
+        return prior[0].T, durations.ravel().astype(int).tolist()
+
+    def _next_block(self, segment: Segment) -> Made:
+        request, made = segment.request, len(segment.frames)
+        durations: list[int] = []
+        if not made:
+            self._priors[segment.slot], durations = self.draw_prior(segment.tokens, request.prompt, request.seed)
+        prior = self._priors[segment.slot]
+        count = FLOW_BLOCK_FRAMES if made or segment.dry_at else self._first_block
+        latents = self._flow(prior, made, count, request.prompt.speaker)
+        return Made(list(latents), ended=made + count >= len(prior), token_frames=durations)
 
 
 class PiperVocoder:
-    """Convolutions only: a chunk decoded with enough frames on each side equals that part of the whole."""
-
     max_batch = 1
     max_frames = sys.maxsize
     chunk_multiple = 1
 
-    def __init__(self, network: Network, channels: int, frame_samples: int, frame_seconds: float) -> None:
-        self._network, self._frame_samples = network, frame_samples
-        self.frame_seconds = frame_seconds
+    def __init__(self, network: Windowed, card: Card) -> None:
+        self._network, self.lookahead_frames = network, network.reach
+        self.sample_rate, self.frame_seconds = card.sample_rate, card.frame_seconds
         self.gain = 1.0
-        self.lookahead_frames = self._measure_reach(channels)
 
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         return lambda: [self._decode(*chunk) for chunk in chunks]
 
-    def waveform(self, latents: Floats, speaker: int) -> Floats:
-        return self._network(speaker, {LATENTS: latents.T[None]}).ravel()
-
     def _decode(self, segment: Segment, start: int, frames: int) -> Samples:
-        before = min(start, self.lookahead_frames)
-        window = np.stack(segment.frames[start - before : start + frames + self.lookahead_frames])
-        samples = self.waveform(window, segment.request.prompt.speaker)
-        kept = samples[before * self._frame_samples : (before + frames) * self._frame_samples]
-        return np.asarray(np.rint(np.clip(kept * self.gain, -1, 1) * 32767), np.int16)
-
-    def _measure_reach(self, channels: int) -> int:
-        """How many frames to each side one frame affects, seen by how far a NaN spreads."""
-        middle = 32
-        probe = np.zeros((2 * middle + 1, channels), np.float32)
-        probe[middle] = np.nan
-        touched = np.flatnonzero(np.isnan(self.waveform(probe, 0))) / self._frame_samples
-        return math.ceil(float(max(middle - touched[0], touched[-1] - middle - 1)))
+        samples = self._network(segment.frames, start, frames, segment.request.prompt.speaker)
+        return np.asarray(np.rint(np.clip(samples * self.gain, -1, 1) * 32767), np.int16)
 
 
 def load(path: Path, deploy: PiperDeploy, report: Report) -> Stages:
     report("Loading the voice", 0, 3)
     frontend = PiperFrontend(path, deploy)
     try:
-        first, second = split(onnx.load(path))
-    except (OSError, DecodeError, ValueError) as error:
+        parts = split(onnx.load(path))
+    except (OSError, DecodeError, KeyError, ValueError) as error:
         raise SetupError(f"{path} is not a Piper voice: {error}") from None
-    channels = _latent_channels(second)
     report("Loading the voice", 1, 3)
-    card = frontend.card
-    talker = PiperTalker(Network(first), channels)
-    vocoder = PiperVocoder(Network(second), channels, card.frame_samples, card.frame_seconds)
+    flow, waveform = (Windowed(Network(part), parts.channels) for part in (parts.flow, parts.vocoder))
+    chunks = deploy.connectors
+    first_block = (chunks.initial_codec_chunk_frames or chunks.codec_chunk_frames) + waveform.reach
+    talker = PiperTalker(Network(parts.prior), flow, parts.channels, first_block)
+    vocoder = PiperVocoder(waveform, frontend.card)
     report("Loading the voice", 2, 3)
     prompt = frontend.prepare(VoiceSettings(), True).prompt
-    latents = talker.latents(frontend.push(LEVEL_TEXT, True) or [0], prompt, seed=0)
-    vocoder.gain = float(np.clip(LEVEL_PEAK / np.abs(vocoder.waveform(latents, prompt.speaker)).max(), 1, 2))
+    prior, _ = talker.draw_prior(frontend.encoder(True).push(LEVEL_TEXT, True) or [0], prompt, seed=0)
+    samples = waveform(flow(prior, 0, len(prior), prompt.speaker), 0, len(prior), prompt.speaker)
+    vocoder.gain = float(np.clip(LEVEL_PEAK / np.abs(samples).max(), 1, 2))
     report("Loading the voice", 3, 3)
     return Stages(talker, vocoder, overlap=False, summary="on the CPU with onnxruntime")
-
-
-def _latent_channels(vocoder: onnx.ModelProto) -> int:
-    cut = vocoder.graph.node[0].output[0]
-    weight = next(node.input[1] for node in vocoder.graph.node if node.op_type == "Conv" and node.input[0] == cut)
-    return int(next(tensor.dims[1] for tensor in vocoder.graph.initializer if tensor.name == weight))

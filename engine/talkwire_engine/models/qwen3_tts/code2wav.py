@@ -18,6 +18,7 @@ class QwenCode2Wav:
 
     def __init__(self, build: Builder, lane: Lane, config: ModelConfig, deploy: QwenDeploy) -> None:
         self._lane = lane
+        self.sample_rate = config.sample_rate
         self.frame_seconds = config.codec.frame_samples / config.sample_rate
         self.max_batch = self.max_frames = deploy.code2wav.decode_batch_frames
         spare_slot = deploy.talker.max_num_seqs  # takes what padding frames write

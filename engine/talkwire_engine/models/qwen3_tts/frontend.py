@@ -55,6 +55,8 @@ class QwenFrontend:
             target_bytes=max_bytes * 3 // 4 if self._designs else TARGET_BYTES,
             max_bytes=max_bytes,
             max_tokens=room,
+            max_frames=sampling.max_tokens,
+            language=language,
             grows=not whole,
             keeps_voice=not self._designs,
         )

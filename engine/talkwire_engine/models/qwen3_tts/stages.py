@@ -64,7 +64,8 @@ def _load(folder: Path, config: ModelConfig, deploy: QwenDeploy, device: torch.d
         warm_up()
     report("Warming up", len(warm_ups), len(warm_ups))
     how = f"the talker {_describe(talker_build, talker_lane)}, code2wav {_describe(codec_build, codec_lane)}"
-    return Stages(talker, code2wav, overlap=talker_lane.graphs and codec_lane.graphs, summary=f"on {device}: {how}")
+    graphs = talker_lane.graphs, codec_lane.graphs
+    return Stages(talker, code2wav, overlap=all(graphs), summary=f"on {device}: {how}", uses_graphs=any(graphs))
 
 
 def _pages(stage: TalkerStage, page_bytes: int, device: torch.device) -> int:

@@ -1,5 +1,6 @@
 """Lays segments out as the talker's rows, and runs a step for all of them in one batch."""
 
+import zlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -94,7 +95,7 @@ class QwenTalker:
         prompt: Prompt = segment.request.prompt
         main, sub, seed = prompt.sampling, prompt.subtalker_sampling, segment.request.seed
         column = self._choices[:, segment.slot]
-        column[:6] = segment.slot, 0, 0, (seed ^ seed >> 32) & 0xFFFFFFFF, main.top_k, sub.top_k
+        column[:6] = segment.slot, 0, 0, zlib.crc32(seed.to_bytes(8)), main.top_k, sub.top_k
         floats = _temperature(main), main.top_p, _temperature(sub), sub.top_p, main.repetition_penalty
         column[6:] = np.array(floats, np.float64).view(np.int64)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from talkwire_engine.errors import SetupError
+from talkwire_engine.model import TextEncoder
 
 # The makers' package splits by Mistral's pattern, not Qwen2's: it also cuts where lower case turns to upper.
 _UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
@@ -34,7 +35,7 @@ class TextTokenizer:
         return ids
 
 
-class GrowingText:
+class GrowingText(TextEncoder):
     """Tokenises a segment's text as it comes, to the same ids as the whole would have."""
 
     def __init__(self, tokenizer: TextTokenizer, verbatim: bool) -> None:
@@ -42,13 +43,14 @@ class GrowingText:
         self._held = ""
         self._begun = False
 
-    def push(self, text: str, closed: bool) -> list[int]:
-        text = self._held + text
-        if not self._begun:
+    def push(self, text: str, final: bool) -> list[int]:
+        seen, text = max(len(self._held) - 1, 0), self._held + text
+        if not self._begun and not self._held:
             text = text.lstrip("\r\n" if self._verbatim else None)  # a leading newline would fuse with the template's
-        if closed:
-            return self._tokenizer.encode(text if self._verbatim else text.rstrip())
-        cut = next((index for index in range(len(text) - 1, 0, -1) if _splits(text[index - 1], text[index])), 0)
+        if final:
+            cut = len(text if self._verbatim else text.rstrip())
+        else:
+            cut = next((index for index in range(len(text) - 1, seen, -1) if _splits(text[index - 1], text[index])), 0)
         self._held = text[cut:]
         self._begun |= cut > 0
         return self._tokenizer.encode(text[:cut])

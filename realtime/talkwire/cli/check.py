@@ -1,0 +1,97 @@
+"""`talkwire check`"""
+
+import importlib.util
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from talkwire.cli.console import Instructions, Voice, console, loading_progress, run_loop, stop
+from talkwire.cli.serve import DEFAULT_MODEL, DeployConfig, Device, Model
+
+if TYPE_CHECKING:
+    from talkwire.service import Service
+
+DESIGNED_VOICE = "A clear, calm voice at an ordinary pace."
+
+
+def check(
+    model: Model = DEFAULT_MODEL,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the audio.")] = Path("talkwire-check"),
+    voice: Voice = None,
+    instructions: Instructions = None,
+    deploy_config: DeployConfig = None,
+    device: Device = None,
+) -> None:
+    """Speak fixed English sentences, have Whisper listen, and compare CUDA graphs with eager."""
+    from talkwire_engine.errors import SetupError, TurnError
+
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        stop("Whisper needs the check extra. In talkwire's folder, run `pip install '.[check]'`")
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        passed = run_loop(_check(model, deploy_config, device, {"voice": voice, "instructions": instructions}, output))
+    except (SetupError, TurnError, OSError) as error:
+        stop(error)
+    console.print(f"The audio is in {output}. {'Passed' if passed else 'FAILED'}.", style="green" if passed else "red")
+    raise typer.Exit(0 if passed else 1)
+
+
+async def _check(model: str, path: Path | None, device: str | None, settings: dict[str, Any], output: Path) -> bool:
+    from talkwire import check as checks
+    from talkwire.service import start_service
+    from talkwire_engine.config import read_deploy
+    from talkwire_engine.models.registry import find_model
+
+    checkpoint = find_model(model)
+
+    @asynccontextmanager
+    async def started(**flags: Any) -> AsyncIterator["Service"]:
+        flags |= {"talker": {"max_num_seqs": 2}} | ({"device": device} if device else {})
+        layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
+        async with AsyncExitStack() as stack:
+            with loading_progress() as report:
+                service = await stack.enter_async_context(start_service(model, checkpoint, layers, report))
+            yield service
+
+    async with started() as service:
+        console.print(f"{model} is running {service.summary}.")
+        settings["language"] = "english"
+        if service.card.task_type == "VoiceDesign":
+            settings["instructions"] = settings["instructions"] or DESIGNED_VOICE
+        spoken = {
+            mode: [
+                await checks.speak(service, f"{mode}-{number}", text, mode == "trickled", **settings)
+                for number, text in enumerate(checks.SENTENCES, 1)
+            ]
+            for mode in ("whole", "trickled")
+        }
+    passed = True
+    for mode, results in spoken.items():
+        for result in results:
+            result.save(output)
+            result.listen()
+            console.print(
+                f"  {result.name}: {result.heard[:200]}{' (ran on, and was cut)' * (result.reason == 'length')}"
+            )
+        rate = checks.word_error_rate(results)
+        console.print(f"Word error rate, {mode} text: {rate:.1%} (at most {checks.MAX_WORD_ERROR_RATE:.0%} passes)")
+        passed &= rate <= checks.MAX_WORD_ERROR_RATE
+
+    if not service.uses_graphs:
+        console.print("Graphs against eager: skipped, since no CUDA graphs are in use.")
+        return passed
+    pair = []
+    for name in ("graphs", "eager"):
+        # In float32, since in bfloat16 a change of rounding soon changes a draw.
+        async with started(dtype="float32", enforce_eager=name == "eager") as service:
+            fixed: dict[str, Any] = {"max_new_tokens": checks.COMPARED_FRAMES, "verbatim": True}
+            pair.append(await checks.speak(service, name, checks.SENTENCES[0], **settings, **fixed))
+            pair[-1].save(output)
+    difference = checks.largest_difference(*pair)
+    console.print(
+        f"Graphs against eager: samples differ by {difference:.1e} (at most {checks.MAX_SAMPLE_DIFFERENCE} passes)"
+    )
+    return passed and difference <= checks.MAX_SAMPLE_DIFFERENCE

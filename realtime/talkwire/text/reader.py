@@ -1,0 +1,66 @@
+"""From a turn's text, cut anywhere, to the words that are spoken. Each stage holds only what is still in doubt."""
+
+from collections import deque
+from collections.abc import Callable
+
+from talkwire.text.chinese import CHINESE
+from talkwire.text.dictionary import Dictionary, Pronouncer
+from talkwire.text.english import ENGLISH
+from talkwire.text.markup import Markup, visible
+from talkwire.text.notation import Notation
+from talkwire.text.scanner import Scanner, Token
+from talkwire.text.words import Break, Breaks, Word
+
+LANGUAGES = {"english": ENGLISH, "chinese": CHINESE}
+
+
+class Reader:
+    def __init__(self, clean: bool = True, language: str | None = None, dictionary: Dictionary | None = None) -> None:
+        """`language` must be known, never guessed: French digits are not to get English words."""
+        self._scanner = Scanner(find_tags=clean)
+        self._first = Markup().feed if clean else _as_written
+        self._stages: list[Callable[[Word], list[Word]]] = [Breaks().feed]
+        if dictionary:
+            self._stages.append(Pronouncer(dictionary).feed)
+        if clean and language in LANGUAGES:
+            self._stages.append(Notation(LANGUAGES[language]).feed)
+        self._ready: deque[Word] = deque()
+        self._last_written = ""
+        self._sentence_is_open = False
+
+    def add(self, item: str | Break) -> None:
+        """More text, or a break that ends the word in progress and lets go of all that is held."""
+        self._scanner.add(item)
+
+    def pop(self) -> Word | None:
+        while not self._ready:
+            if (token := self._scanner.pop()) is None:
+                return None
+            words = self._first(token)
+            self._last_written = next((word.written for word in reversed(words) if word.written), self._last_written)
+            if token.text.endswith("\n"):
+                self._last_written = "\n"
+            self._sentence_is_open |= any(word.written for word in words)
+            for stage in self._stages:
+                words = [result for word in words for result in stage(word)]
+            if words and words[-1].after >= Break.SENTENCE:
+                self._sentence_is_open = False
+            self._ready.extend(words)
+        return self._ready.popleft()
+
+    @property
+    def unfinished(self) -> str:
+        """The word in progress, once `pop` has returned all that it can."""
+        return "" if self._ready else visible(self._scanner.unfinished or "").strip()
+
+    @property
+    def last_word(self) -> str:
+        """The end of the text so far, if its sentence has not been seen to end. A line's end is "\\n"."""
+        if self._ready or self._scanner.unfinished is None:
+            return ""
+        return self.unfinished or self._last_written * self._sentence_is_open
+
+
+def _as_written(token: Token) -> list[Word]:
+    ends_line = Break.CLAUSE if token.text.endswith("\n") else Break.WORD
+    return [Word(token.text, token.after or ends_line, token.text.strip())]

@@ -1,0 +1,210 @@
+"""What reaches the model, for text as chat models write it."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from talkwire.text.dictionary import Dictionary, read_dictionary
+from talkwire.text.reader import Reader
+from talkwire.text.words import Break
+from talkwire_engine.errors import SetupError
+
+ENTRIES = {"SQL": "sequel", "nginx": "engine x", "new york": "the Big Apple", "C++": "see plus plus", "重庆": "虫庆"}
+
+
+def pop_all(reader):
+    return list(iter(reader.pop, None))
+
+
+def read(pieces, language="english", entries=None):
+    reader, words = Reader(True, language, Dictionary(entries or {})), []
+    for piece in [*pieces, Break.END]:
+        reader.add(piece)
+        words += pop_all(reader)
+    return words
+
+
+def said(text, language="english", entries=None):
+    words = read([text], language, entries)
+    assert read(list(text), language, entries) == words
+    return " ".join("".join(word.text + f"[{word.pause}]" * bool(word.pause) for word in words).split())
+
+
+def table(text):
+    return [tuple(part.strip().replace("⏎", "\n") for part in line.split(" ⇒")) for line in text.strip().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    table(r"""
+        This is **urgent** 🎉 ⇒ This is urgent
+        _Very_ ***much*** ~~not~~ `so` __now__. ⇒ Very much not so now.
+        # Title⏎⏎Text⏎## Next?⏎More ⇒ Title. Text Next? More
+        Buy:⏎- milk⏎* two eggs⏎  + tea⏎• jam⏎ ⇒ Buy: milk. two eggs. tea. jam.
+        1. Open it⏎2) Close it⏎ ⇒ 1, Open it. 2, Close it.
+        - [x] done⏎- [ ] not yet⏎ ⇒ done. not yet.
+        > Quoted⏎⏎---⏎After ⇒ Quoted After
+        | Name | Age |⏎|---|:-:|⏎| Ann Lee | 30 |⏎ ⇒ Name, Age. Ann Lee, 30.
+        See [the docs](https://x.org/a_(b) "Docs"), ![a cat](cat.png) [1] ⇒ See the docs, a cat
+        Run:⏎```sh⏎rm -r <think>⏎```⏎Done. ⇒ Run: Done.
+        Run: ```sh⏎ls⏎```⏎Done. ⇒ Run: Done.
+        <think>plan first</think>Hello. ⇒ Hello.
+        Hi. <tool_call>{"a": 1}</tool_call> Bye. <think>never closed ⇒ Hi. Bye.
+        The `<think>` tag hides text. ⇒ The think tag hides text.
+        Red <|im_end|> blue<tts_pad>[/INST]<｜end▁of▁sentence｜></s> ⇒ Red blue
+        A <b>bold</b>, plain<br>line &amp; more<!-- note --> ⇒ A bold, plain line & more
+        <emotion value="happy"/>Hi [laughs] <prosody rate=slow>there</prosody> <<ˈh|aɪ>> ⇒ Hi there
+        Wait<break time="500ms"/>now <break time='1.5s' /> go <break/> on <break time="99s"/> ⇒ Wait [0.5]now [1.5]go [0.4]on [10.0]
+        It is <spell>ab-12 x</spell>. ⇒ It is A, B, 1, 2, X.
+        Fam👨‍👩‍👧ily 🇫🇷 1️⃣ ok👍🏽 :) :tada: ✔ ⇒ Fam ily 1 ok
+        6 * 7, a < b, c > d, snake_case, a*b, 2**8, x[0], <name> ⇒ 6 * 7, a < b, c > d, snake_case, a*b, 2**8, x[0], name
+        A \*star\* and \(x\) ⇒ A star and x
+        这是**重点**，对吧？ ⇒ 这是重点，对吧？
+        Il coûte 4,20 € le 3 mars à 15:30, soit 12 %. ⇒ Il coûte 4,20 € le 3 mars à 15:30, soit 12 %.
+        It costs $4.20 on March 3. ⇒ It costs $4.20 on March 3.
+    """),
+)
+@pytest.mark.parametrize("language", [None, "french"])
+def test_markup_goes_and_with_no_normaliser_notation_stays(text, expected, language):
+    assert said(text, language) == expected
+
+
+def test_invisible_characters():
+    assert said("\ufeffso\u00adft\u200b \x00wa\u200dre\u202e") == "soft ware"
+    assert said("می\u200cخواهم") == "می\u200cخواهم"  # Persian spells with this one
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    table("""
+        It costs $4.20. ⇒ It costs four dollars and twenty cents.
+        $1, $0.99, £3.01 or 5 € ⇒ one dollar, ninety nine cents, three pounds and one penny or five euros
+        $1,250, $4.5 million, $50k ⇒ one thousand two hundred and fifty dollars, four point five million dollars, fifty thousand dollars
+        $5-$10, $20/month, -$3 ⇒ five to ten dollars, twenty dollars per month, minus three dollars
+        March 3, 2026 or the 1st May ⇒ March third, twenty twenty six or the first of May
+        May I come on 2026-03-01? ⇒ May I come on the first of march twenty twenty six?
+        In 1066, the 1980s, 1990-1995 ⇒ In ten sixty six, the nineteen eighties, nineteen ninety to nineteen ninety five
+        1234 items, in her 30s, a 30s wait ⇒ one thousand two hundred and thirty four items, in her thirties, a thirty seconds wait
+        At 3:30 p.m. or 9am-5pm or 10:00 ⇒ At three thirty PM. or nine AM to five PM or ten o'clock
+        1 kg, 5 m, 100 km/h, -4 °F ⇒ one kilogram, five meters, one hundred kilometers per hour, minus four degrees Fahrenheit
+        Up 12.5%, or 10-15 % ⇒ Up twelve point five percent, or ten to fifteen percent
+        The 22nd, #1, 2 1/2 cups, 24/7, 9/10 ⇒ The twenty second, number one, two and a half cups, twenty four seven, nine out of ten
+        Call (555) 123-4567. ⇒ Call five five five, one two three, four five six seven.
+        +44 20 7946 0958 ⇒ plus four four, two zero, seven nine four six, zero nine five eight
+        Mail ann.lee@example.org. ⇒ Mail ann dot lee at example dot org.
+        (https://www.example.org/a/b?x=1) ⇒ (example dot org slash a slash b)
+        Version 3.11.7 of MP3 ⇒ Version three point eleven point seven of MP three
+        Set max_wait to 6 * 7. ⇒ Set max_wait to six times seven.
+        a < b, and 5 - 3 = 2 ⇒ a is less than b, and five minus three equals two
+        It weighs approx. 4.75 kilos, i.e. too much. ⇒ It weighs approximately four point seven five kilos, that is too much.
+        She said "no", on Main St. ⇒ She said "no", on Main St.
+    """),
+)
+def test_english(text, expected):
+    assert said(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    table("""
+        我有2个苹果，花了￥1,250。 ⇒ 我有两个苹果，花了一千二百五十元。
+        2026 年 3 月 2 日下午2点 ⇒ 二零二六年三月二日下午两点
+        第2名在14:05到达 ⇒ 第二名在十四点零五分到达
+        12.5%的人，气温-5℃，重5kg ⇒ 百分之十二点五的人，气温负五摄氏度，重五千克
+        电话13812345678 ⇒ 电话幺三八幺二三四五六七八
+        发到ann@example.org吧 ⇒ 发到ann 艾特 example 点 org吧
+        6*7=42 ⇒ 六乘七等于四十二
+        雨停了。我们出发吧！ ⇒ 雨停了。我们出发吧！
+    """),
+)
+def test_chinese(text, expected):
+    assert said(text, "chinese") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    table("""
+        SQL's in (SQL), not sql or MySQL. ⇒ sequel's in (sequel), not sql or MySQL.
+        **Nginx** and C++, ⇒ engine x and see plus plus,
+        A new car in New York, new new york ⇒ A new car in the Big Apple, new the Big Apple
+        我在重庆工作 ⇒ 我在虫庆工作
+    """),
+)
+def test_a_dictionary(text, expected):
+    assert said(text, entries=ENTRIES) == expected
+
+
+def test_a_requests_entries_go_over_the_servers():
+    assert Dictionary({"a": "mine"}, Dictionary({"a": "theirs", "b b": "too"})).apply("a b b") == "mine too"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_dictionary_file_is_all_text(tmp_path, encoding):
+    (tmp_path / "d.yaml").write_text("# mine\r\nNO: nitric oxide\r\n1.10: one ten\r\ncafé: null\r\n", encoding)
+    assert read_dictionary(tmp_path / "d.yaml").apply("NO 1.10 café") == "nitric oxide one ten null"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("a: b\na: c", "line 2: 'a' already has"), ("a: [b]", "line 1"), ("a,b", "must be a map"), ("a:", "a: String")],
+)
+def test_a_bad_dictionary_file_is_named(tmp_path, content, message):
+    (tmp_path / "d.yaml").write_text(content)
+    with pytest.raises(SetupError, match=f"d.yaml.*{message}"):
+        read_dictionary(tmp_path / "d.yaml")
+
+
+@pytest.mark.parametrize(
+    ("so_far", "given_out"),
+    [
+        ("The **big** dog ", "The big dog "),
+        ("See [the docs", "See the "),
+        ("It is 5 ", "It is "),
+        ("It is 5 now ", "It is five now "),
+        ("It is 5. ", "It is five. "),
+        ("If a < b ", "If a is less than b "),
+        ("If a <b then c", "If a less than b then "),
+        ("Go <break time=", "Go "),
+        ("In new ", "In "),
+        ("In new cars ", "In new cars "),
+    ],
+)
+def test_only_what_is_in_doubt_is_held(so_far, given_out):
+    reader = Reader(True, "english", Dictionary(ENTRIES))
+    reader.add(so_far)
+    assert "".join(word.text for word in pop_all(reader)) == given_out
+
+
+MARKUP = [*"*_`#|->[]()<>!\\&.,:;$%/\"'\n\r\t=+", "**", "```", "](http://a.b)", "<b>", "<|x|>", "🎉", "\u200b", "。"]
+NOTATION = ["1", "20", "1999", "4.5", "March", "pm", "kg", "th", "@", "a.com", "年", "第", "€", "°", "½", "٣", "²"]
+HIDING = ["<think>", "</think>", "<spell>", "</spell>", '<break time="1s"/>', "<thi", "new york", "x" * 150]
+anything = st.sampled_from([*MARKUP, *NOTATION, *HIDING, " ", " ", " ", "word"]) | st.characters(codec="utf-8")
+languages = st.sampled_from([None, "english", "chinese"])
+
+
+@settings(max_examples=500)
+@given(st.lists(anything, max_size=40), st.data(), languages)
+def test_nothing_raises_and_the_cuts_do_not_matter(parts, data, language):
+    text = "".join(parts)
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(text)), max_size=8)))
+    pieces = [text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+    words = read([text], language, ENTRIES)
+    assert read(pieces, language, ENTRIES) == read(list(text), language, ENTRIES) == words
+    rest = text
+    for written in " ".join(word.written for word in words).split():  # the client's own words, in order
+        assert written in rest
+        rest = rest.partition(written)[2]
+
+
+clutter = (
+    st.lists(st.sampled_from([*MARKUP, *NOTATION]), max_size=4).map("".join).filter(lambda text: "```" not in text)
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(clutter, st.sampled_from(["apple", "Berry", "cherry"])), max_size=10), languages)
+def test_no_plain_word_is_lost(pairs, language):
+    spoken = said(" ".join(part for pair in pairs for part in pair) + " ", language)
+    assert re.findall("apple|Berry|cherry", spoken) == [word for _, word in pairs]
