@@ -14,11 +14,12 @@ from piper import PiperVoice
 import talkwire
 from talkwire.access import Access
 from talkwire.bench.load import SENTENCES
-from talkwire.cli.serve import DEFAULT_MODEL
+from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR
 from talkwire.server import bind, build_server
-from talkwire.service import start_service
+from talkwire.service import Options, start_service
 from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Rules, Segmenter
+from talkwire.voices.library import Library
 from talkwire_engine.config import read_deploy
 from talkwire_engine.models.registry import find_model
 
@@ -43,7 +44,9 @@ async def first_audio(runs: int = 15) -> None:
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema)
     print(f"{'first audio, median ms':28}{'piper-tts':>10}{'talkwire':>10}{'ratio':>7}")
     with bind("127.0.0.1", 0) as listener:
-        async with start_service(DEFAULT_MODEL, checkpoint, layers, lambda *progress: None) as service:
+        async with start_service(
+            Options(("piper",), Library(DEFAULT_VOICES_DIR)), checkpoint, layers, lambda *progress: None
+        ) as service:
             server = build_server(service, Access())
             serving = asyncio.create_task(server.serve([listener]))
             async with talkwire.connect(f"ws://127.0.0.1:{listener.getsockname()[1]}") as client:

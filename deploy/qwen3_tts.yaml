@@ -19,6 +19,7 @@ stages:
     max_num_seqs: 256
     max_num_batched_tokens: 512 # prompt rows in one step
     max_model_len: 4096
+    max_cached_voices: 128 # studied clips, beside those in use; up to 6 MB each
     gpu_memory_utilization: null # null: size the KV cache from max_num_seqs and the free memory
     default_sampling_params:
       do_sample: true

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+import tiny_qwen
 from harness import GREEDY
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -31,7 +32,7 @@ class Case(NamedTuple):
         np.testing.assert_allclose(audio[:: self.sample_step], self.waveform, atol=1e-4, rtol=0, err_msg=self.name)
 
 
-def _case(entry, checkpoint, codes, waveform, sample_step):
+def _case(entry, checkpoint, codes, waveform, sample_step, clips=None):
     inputs = entry["inputs"]
     limit = inputs["max_new_tokens"] - 1  # the makers' last choice is never completed
     ended_by_itself = entry.get("ended", "eos" if len(codes) < limit else "limit") == "eos"
@@ -43,6 +44,11 @@ def _case(entry, checkpoint, codes, waveform, sample_step):
         "max_new_tokens": limit + ended_by_itself,
         "verbatim": True,
     }
+    if "ref_audio" in inputs:
+        settings["ref_audio"] = (
+            (clips / inputs["ref_audio"]).read_bytes() if clips else tiny_qwen.clip(inputs["ref_audio"])
+        )
+        settings |= {name: inputs.get(name) for name in ("ref_text", "x_vector_only_mode")}
     reason = "complete" if ended_by_itself else "length"
     return Case(entry["name"], checkpoint, inputs["text"], settings, reason, codes, waveform, sample_step)
 
@@ -53,9 +59,9 @@ def _all_cases():
         name = entry["name"]
         yield _case(entry, entry["checkpoint"], recorded[f"{name}.codes"], recorded[f"{name}.waveform"], 7)
     for entry in json.loads((ORACLE / "cases.json").read_text("utf-8"))["cases"] if ORACLE.is_dir() else []:
-        if entry["kind"] == "generate" and entry["checkpoint"] != "base":
+        if entry["kind"] == "generate":
             arrays = np.load(ORACLE / "cases" / f"{entry['name']}.npz")
-            yield _case(entry, ORACLE / entry["checkpoint"], arrays["codes"], arrays["waveform"], 1)
+            yield _case(entry, ORACLE / entry["checkpoint"], arrays["codes"], arrays["waveform"], 1, ORACLE)
 
 
 BY_CHECKPOINT = {}

@@ -26,7 +26,7 @@ def heard(pcm):
 class Frontend:
     card = CARD
 
-    def prepare(self, settings, text_is_complete):
+    def prepare(self, settings, text_is_complete, clone=None):
         choose("voice", settings.voice, CARD.voices, unset="default")
         language = choose("language", settings.language, CARD.languages, unset="auto")
         return Script(None, None, 40, 120, 4000, language=language, grows=not text_is_complete)

@@ -3,15 +3,19 @@
 import itertools
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from talkwire.hearing import plain_words, transcribe
 from talkwire.settings import Settings
 from talkwire.turn import Delivery, Turn
+from talkwire.voices.clips import clip_samples
+from talkwire.voices.library import Library
+from talkwire.voices.references import find_reference
 from talkwire_engine.config import read_deploy
 from talkwire_engine.loop import run_plan
-from talkwire_engine.messages import Audio, Feed, Finished, Open
+from talkwire_engine.messages import Audio, Clip, Feed, Finished, Open
 from talkwire_engine.scheduler import Scheduler
 
 GREEDY = {"sampling": {"temperature": 0}, "subtalker_sampling": {"temperature": 0}}
@@ -81,8 +85,14 @@ class Rig:
 
     def open(self, text=None, delivery=(), **settings):
         number = next(self._numbers)
-        delivery = Delivery(text_is_complete=text is not None, async_chunk=self.deploy.async_chunk, **dict(delivery))
-        turn = Turn(number, Settings.model_validate(settings), self.frontend, delivery, self._commands.append, self.now)
+        settings = Settings.model_validate(settings)
+        reference = find_reference(settings, self.frontend.card, Library(Path("no-voices")))
+        script = self.frontend.prepare(settings, text is not None, reference and reference.clone)
+        delivery = Delivery(async_chunk=self.deploy.async_chunk, waits_for_clip=bool(reference), **dict(delivery))
+        turn = Turn(number, settings, script, self.frontend, delivery, self._commands.append, self.now)
+        if reference:
+            clip = Clip(clip_samples(reference.source, 24_000, settings.verbatim), bool(reference.clone.transcript))
+            turn.use_clip(f"clip {number}", self.stages.cloner.study(f"clip {number}", clip), self.now)
         if text is not None:
             turn.add_text(text, self.now, last=True)
         self.listeners[number] = Listener(turn)

@@ -1,6 +1,7 @@
 """Real servers on loopback: in this process around any model, or as the command that users run."""
 
 import asyncio
+import base64
 import json
 import re
 import subprocess
@@ -17,7 +18,8 @@ from websockets.asyncio.client import connect
 
 from talkwire.access import Access
 from talkwire.server import bind, build_server
-from talkwire.service import Service, start_service
+from talkwire.service import Options, Service, start_service
+from talkwire.voices.library import Library
 from talkwire_engine.config import read_deploy
 
 TALKWIRE = [sys.executable, "-m", "talkwire"]
@@ -40,11 +42,12 @@ class Running:
 
 
 @asynccontextmanager
-async def serving(checkpoint, access=None, **flags):
+async def serving(checkpoint, access=None, options=(), **flags):
     flags = {"distributed_executor_backend": "uni", **flags}
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags)
-    with bind("127.0.0.1", 0) as listener:
-        async with start_service("test", checkpoint, layers, lambda *progress: None) as service:
+    with bind("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as voices:
+        options = Options(**{"model_names": ("test",), "library": Library(Path(voices)), **dict(options)})
+        async with start_service(options, checkpoint, layers, lambda *progress: None) as service:
             server = build_server(service, access or Access())
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             task = asyncio.create_task(server.serve([listener]))
@@ -61,7 +64,7 @@ def serve_command(*arguments):
     """Yields the process, with its `url` and the path of its `log`."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log"
-        command = [*TALKWIRE, "serve", "--port", "0", *map(str, arguments)]
+        command = [*TALKWIRE, "serve", "--port", "0", "--voices-dir", folder, *map(str, arguments)]
         with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
             try:
                 deadline = time.monotonic() + 10 * PATIENCE_SECONDS  # it may have a voice to download
@@ -112,3 +115,7 @@ async def socket_to(url, **options):
 
 def audio_of(messages, turn_id):
     return b"".join(each["data"] for each in messages if each["type"] == "audio" and each["id"] == turn_id)
+
+
+def data_uri(clip):
+    return "data:audio/wav;base64," + base64.b64encode(clip).decode()

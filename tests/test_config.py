@@ -63,7 +63,7 @@ def test_the_order_is_base_file_platform_flags(layers, tmp_path):
 
 
 def test_keys_with_no_effect_are_listed(layers):
-    assert layers("model_runner: v2\nstages: [{stage_id: 1, devices: '0'}]").ignored == ["devices", "model_runner"]
+    assert layers("model_runner: v2\nstages: [{stage_id: 1, devices: '0', env: {}}]").ignored == ["env", "model_runner"]
     assert read_deploy("piper.yaml", PiperDeploy, None, {"dtype": "float32"}).ignored == ["dtype"]
 
 

@@ -109,7 +109,7 @@ def draws(rows, temperature=1.0, top_k=0, top_p=1.0):
         return torch.as_tensor(value, dtype=dtype).expand(rows).contiguous()
 
     seeds = torch.randint(2**32, (rows,))
-    floats = column(temperature, torch.float64), column(top_p, torch.float64)
+    floats = column(temperature, torch.float32), column(top_p, torch.float32)
     return Draws(floats[0], column(top_k, torch.int64), floats[1], seeds, torch.randint(4096, (rows,)))
 
 

@@ -15,8 +15,10 @@ from talkwire_engine import kernels
 from talkwire_engine.errors import SetupError
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.models import registry
+from talkwire_engine.models.qwen3_tts.codec_encoder import UNUSED_ENCODER_TENSORS, CodecEncoder
 from talkwire_engine.models.qwen3_tts.codec_net import UNUSED_TENSORS, CodecNet
 from talkwire_engine.models.qwen3_tts.config import ModelConfig
+from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.models.registry import find_model
 from talkwire_engine.weights import StoredWeights
@@ -37,7 +39,7 @@ def on_meta(listing):
 
 
 @needs_outside_data
-@pytest.mark.parametrize("name", ["0.6B-CustomVoice", "1.7B-CustomVoice", "1.7B-VoiceDesign"])
+@pytest.mark.parametrize("name", ["0.6B-Base", "1.7B-Base", "0.6B-CustomVoice", "1.7B-CustomVoice", "1.7B-VoiceDesign"])
 def test_every_real_tensor_is_consumed(name):
     root = OUTSIDE / "qwen3-tts"
     config = ModelConfig.read(root / f"configs/Qwen3-TTS-12Hz-{name}")
@@ -45,8 +47,11 @@ def test_every_real_tensor_is_consumed(name):
     codec = on_meta(root / "tensors/speech_tokenizer.tsv")
     TalkerNet(talker / "talker", config.talker_config)
     CodecNet(codec / "decoder", config.codec, slots=2, max_chunk=25, max_frames=4096)
+    if config.encoder:
+        SpeakerEncoder(talker / "speaker_encoder", config.speaker_encoder_config)
+        CodecEncoder(codec / "encoder", config.encoder, codes=16)
     talker.weights.finish()
-    codec.weights.finish(UNUSED_TENSORS)
+    codec.weights.finish(UNUSED_TENSORS + (UNUSED_ENCODER_TENSORS if config.encoder else ("encoder.",)))
     with pytest.raises(SetupError, match="no place for"):
         codec.weights.finish()
 

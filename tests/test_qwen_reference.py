@@ -10,6 +10,7 @@ import torch
 import harness
 from cases import BY_CHECKPOINT, ORACLE, checkpoint_name, cut_at_random, needs_outside_data
 from harness import Rig
+from talkwire_engine.messages import Open
 from talkwire_engine.model import Chunk, Segment
 from talkwire_engine.models.qwen3_tts import Qwen3TTS, stages
 
@@ -43,6 +44,7 @@ def test_batched_with_others(recorded):
         "A neighbour that samples, with another seed.",
         instructions="Loud" * model[0].card.instructions,
         max_new_tokens=30,
+        **{"ref_audio": cases[0].settings["ref_audio"], "x_vector_only_mode": True} if model[0].card.clones else {},
     )
     listeners = []
     for case in cases:
@@ -102,7 +104,10 @@ def test_the_whole_model_on_interpreted_kernels(checkpoints, monkeypatch):
 
 def decode(code2wav, codes, sizes):
     """Decode the same codes in several slots at once, each cut into chunks its own way."""
-    segments = [Segment(None, slot, [], True, 0, 0, frames=codes.tolist()) for slot in range(len(sizes))]
+    segments = [
+        Segment(Open(slot, None, 0, [], True, 0), slot, [], True, 0, 0, frames=codes.tolist())
+        for slot in range(len(sizes))
+    ]
     audio = [[] for _ in segments]
     while live := [segment for segment in segments if segment.decoded < len(codes)]:
         chunks = [Chunk(each, each.decoded, min(sizes[each.slot](), len(codes) - each.decoded)) for each in live]

@@ -13,7 +13,7 @@ import pytest
 import talkwire
 from cases import BY_CHECKPOINT, checkpoint_name, cut_at_random
 from harness import samples
-from servers import serve_command, socket_to
+from servers import data_uri, serve_command, socket_to
 
 
 @pytest.mark.parametrize("checkpoint", BY_CHECKPOINT, ids=checkpoint_name)
@@ -22,6 +22,8 @@ async def test_the_makers_outputs_whole_and_in_pieces_all_at_once(checkpoints, c
 
     async def over_http(case):
         body = {"input": case.text, "response_format": "pcm", **case.settings}
+        if "ref_audio" in body:
+            body["ref_audio"] = data_uri(body["ref_audio"])
         response = await http.post("/v1/audio/speech", json=body)
         assert response.headers["x-finish-reason"] == case.reason
         case.check_audio(samples(response.content))

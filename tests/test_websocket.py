@@ -214,6 +214,6 @@ async def test_the_client_raises_the_servers_errors_and_its_texts(server):
 
 async def test_the_client_refuses_a_message_that_would_close_the_socket(server):
     async with talkwire.connect(server.url) as client:
-        with pytest.raises(talkwire.TalkwireError, match="at most 4 MiB"):
+        with pytest.raises(talkwire.TalkwireError, match="at most 28 MiB"):
             await spoken(client.speak("x" * MAX_MESSAGE_BYTES))
         assert await spoken(client.speak("Fine.", voice="plain", speaker="plain")) == "Fine."

@@ -1,6 +1,8 @@
 """Tiny Qwen3-TTS checkpoints in the official layout, with weights that follow from their names."""
 
+import io
 import json
+import wave
 import zlib
 
 import numpy as np
@@ -10,19 +12,44 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from talkwire_engine import kernels
 from talkwire_engine.layers.builder import Builder
+from talkwire_engine.models.qwen3_tts.codec_encoder import CodecEncoder
 from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
 from talkwire_engine.models.qwen3_tts.config import ModelConfig
+from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 
 # name: (kind, size, the predictor's width). As in the real 0.6B, "small" has no projection into the predictor.
 VARIANTS = {
     "custom": ("custom_voice", "1b7", 32),
     "small": ("custom_voice", "0b6", 64),
+    "base": ("base", "0b6", 64),
     "design": ("voice_design", "1b7", 32),
 }
 CODES = 64
 CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tts_pad>", "<tts_text_bos>", "<tts_text_eod>"]
 WORDS = "assistant user The Ġthe Ġand Ġwe Ġcan Ġgo Ġto Ġit Ġis Ġof Ġin Ġon Ġa Ġsun Ġday Ġwalk Ġhome Ġnow"
+SPEAKER_ENCODER = {"enc_dim": 64, "sample_rate": 24_000, "enc_channels": [16, 16, 16, 16, 48], "enc_res2net_scale": 4}
+CODEC_ENCODER = {
+    "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 16,
+    "num_key_value_heads": 2, "norm_eps": 1e-5, "rope_theta": 10_000.0, "sliding_window": 250, "num_filters": 4,
+    "compress": 2, "kernel_size": 7, "residual_kernel_size": 3, "last_kernel_size": 3, "upsample_groups": 32,
+    "upsampling_ratios": [8, 6, 5, 4], "codebook_size": CODES, "codebook_dim": 16, "num_quantizers": 16,
+    "vector_quantization_hidden_dimension": 16,
+}  # fmt: skip
+
+
+def clip_samples(seconds, pitch=220, rate=24_000):
+    """A rising tone that comes and goes."""
+    time = np.arange(round(seconds * rate)) / rate
+    return 0.4 * np.sin(2 * np.pi * pitch * time * (1 + time / 4)) * np.sin(2 * np.pi * 1.7 * time) ** 2
+
+
+def clip(seconds, pitch=220):
+    file = io.BytesIO()
+    with wave.open(file, "wb") as wav:
+        wav.setparams((1, 2, 24_000, 0, "NONE", ""))
+        wav.writeframes((32767 * clip_samples(seconds, pitch)).astype("<i2").tobytes())
+    return file.getvalue()
 
 
 def build(folder, variant):
@@ -64,6 +91,9 @@ def build(folder, variant):
         "upsampling_ratios": [2, 2],
     }
     codec = {"model_type": "qwen3_tts_tokenizer_12hz", "output_sample_rate": 24_000, "decoder_config": decoder}
+    if kind == "base":
+        config["speaker_encoder_config"] = SPEAKER_ENCODER
+        codec["encoder_config"] = CODEC_ENCODER
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "generation_config.json").write_text("{}")
     (folder / "speech_tokenizer/config.json").write_text(json.dumps(codec))
@@ -117,6 +147,10 @@ def _write_weights(folder):
     config, talker, codec = ModelConfig.read(folder), _Invented(), _Invented()
     TalkerNet(Builder(talker, torch.device("cpu"), torch.float32, kernels.PLAIN) / "talker", config.talker_config)
     CodecNet(Builder(codec, torch.device("cpu"), torch.float32, kernels.PLAIN) / "decoder", config.codec, 1, 1, 1)
+    if config.encoder:
+        cpu = torch.device("cpu"), torch.float32, kernels.PLAIN
+        SpeakerEncoder(Builder(talker, *cpu) / "speaker_encoder", config.speaker_encoder_config)
+        CodecEncoder(Builder(codec, *cpu) / "encoder", config.encoder, 16)
     for part in ("first", "rest"):
         codec.take(f"decoder.quantizer.rvq_{part}.input_proj.weight", 16, 32, 1)
     save_file({name: tensor.bfloat16() for name, tensor in talker.items()}, folder / "model.safetensors")

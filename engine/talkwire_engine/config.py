@@ -3,6 +3,7 @@
 The model's file holds every default, and so also says which keys take effect for that model.
 """
 
+import json
 import re
 from dataclasses import dataclass
 from importlib.resources import files
@@ -58,6 +59,7 @@ class Chunking(Strict):
 
 class TalkerConfig(Strict):
     max_num_seqs: int = Field(ge=1, le=8192)
+    max_cached_voices: int = Field(0, ge=0)  # for a model that clones
 
 
 class Deploy(Strict):
@@ -101,6 +103,7 @@ class DeployLayers:
 def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags: Tree | None = None) -> DeployLayers:
     defaults = _reshape(yaml.safe_load(files("talkwire_deploy").joinpath(name).read_bytes()), name)
     known = defaults | {key: None for key in STAGE_WIDE_KEYS if key in defaults["talker"]}
+    known |= {name: known[name] | {"devices": None} for name in STAGE_NAMES.values()}
     ignored: list[str] = []
     user: Tree = {}
     for file, tree in _chain(path) if path else []:
@@ -116,7 +119,27 @@ def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags
             layer.setdefault("platforms", {})[platform] = block
         user = deep_merge(user, layer)
     flags = _effective(flags or {}, known, "flags", ignored)
-    return DeployLayers(schema, defaults, user, flags, sorted(set(ignored)), str(path or "flags"))
+    for number, name in STAGE_NAMES.items():
+        layers = [user, *user.get("platforms", {}).values(), flags]
+        if any(devices := [str(layer.get(name, {}).pop("devices", "")) for layer in layers]) and max(devices) != "0":
+            ignored.append(f"stage {number} on devices {max(devices)} (both stages run on one, chosen with --device)")
+    return DeployLayers(
+        schema,
+        defaults,
+        user,
+        flags,
+        sorted(set(ignored)),
+        f"{path} or a flag" if path and flags else str(path or "flags"),
+    )
+
+
+def read_stage_overrides(text: str) -> Tree:
+    """JSON such as {"0": {"max_num_seqs": 8}}, as flags for `read_deploy`."""
+    try:
+        stages = [{**keys, "stage_id": int(number)} for number, keys in json.loads(text).items()]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SetupError(f'--stage-overrides must be JSON like {{"0": {{"max_num_seqs": 8}}}}: {error}') from None
+    return _reshape({"stages": stages}, "--stage-overrides")
 
 
 def deep_merge(base: Tree, over: Tree) -> Tree:
@@ -161,6 +184,7 @@ def _reshape(tree: Tree, where: str) -> Tree:
         if number not in list(STAGE_NAMES):
             raise SetupError(f"{where}: each stage needs a stage_id, 0 (the talker) or 1 (code2wav)")
         stage = deep_merge(stage, _mapping(stage.pop("engine_args", None), f"{where}: engine_args"))
+        stage = deep_merge(stage, _mapping(stage.pop("runtime", None), f"{where}: runtime"))
         if stage.pop("async_chunk", None) is False:
             tree["async_chunk"] = False
         tree = deep_merge(tree, {STAGE_NAMES[number]: stage})

@@ -9,7 +9,8 @@ from talkwire_engine.errors import SetupError
 
 def find_device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        found = torch.accelerator.current_accelerator(check_available=True)
+        name = found.type if found and found.type != "mps" else "cpu"
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -22,8 +23,12 @@ def platform_of(device: torch.device) -> str:
 
 def find_dtype(name: str, device: torch.device) -> torch.dtype:
     if name == "auto":
-        name = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else "float32"
+        name = "bfloat16" if _has_bfloat16(device) else "float32"
     return torch.bfloat16 if name == "bfloat16" else torch.float32
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    return torch.cuda.is_bf16_supported(False) if device.type == "cuda" else device.type in ("xpu", "npu")
 
 
 def runs_triton(device: torch.device) -> bool:

@@ -6,6 +6,7 @@ The code takes all that varies in one int64 table, [columns, batch], so a call c
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class Lane:
 
     def __init__(self, device: torch.device, graphs: bool, urgent: bool = False) -> None:
         self.device, self.graphs = device, graphs
-        self.stream = torch.cuda.Stream(device, priority=-urgent) if graphs else None
+        self.stream = torch.cuda.Stream(device, priority=-urgent) if device.type == "cuda" else None
         self.pool = torch.cuda.graph_pool_handle() if graphs else None
 
     @contextmanager
@@ -42,14 +43,14 @@ class Lane:
     def submit(self, work: Callable[[], Tensor]) -> Callable[[], NDArray[Any]]:
         """Start `work`, and return the function that waits for its result."""
 
-        def run() -> Tensor:
+        def run_eagerly() -> NDArray[Any]:
             with self.active():
-                return work()
+                return work().cpu().numpy()
 
-        if not (stream := self.stream):
-            # Eager work keeps the host busy, so it is put off: the other lane's result may be wanted first.
-            return lambda: run().cpu().numpy()
-        result = run()
+        if not (self.graphs and (stream := self.stream)):
+            return run_eagerly  # it keeps the host busy, so it is put off: the other lane's result may be wanted first
+        with self.active():
+            result = work()
 
         def wait() -> NDArray[Any]:
             stream.synchronize()
@@ -86,7 +87,7 @@ class Replay:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         """What must be done before the first call. The largest comes first, so the others fit in its memory."""
-        return [lambda size=size: self._warm_up(size) for size in reversed(self._sizes)]  # type: ignore[misc]
+        return [partial(self._warm_up, size) for size in reversed(self._sizes)]
 
     def _warm_up(self, size: int) -> None:
         lane = self._lane

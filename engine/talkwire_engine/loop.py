@@ -4,14 +4,16 @@ import gc
 import logging
 import select
 import socket
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from talkwire_engine.config import DeployLayers
 from talkwire_engine.errors import SetupError, TurnError
-from talkwire_engine.messages import CannotStart, Event, Loading, Ready, Unpacker, pack
-from talkwire_engine.model import Checkpoint, Chunk, Stages, Step
+from talkwire_engine.messages import CannotStart, Event, Forget, Loading, Ready, Studied, Study, Unpacker, pack
+from talkwire_engine.model import Checkpoint, Chunk, Cloner, Stages, Step
 from talkwire_engine.scheduler import Plan, Scheduler
 
 logger = logging.getLogger("talkwire.engine")
@@ -23,9 +25,12 @@ Result = TypeVar("Result")
 def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers) -> None:
     """Load the model, then serve until the other end of `link` is closed."""
 
+    sending = threading.Lock()
+
     def send(batch: list[Any]) -> None:
         if batch:
-            link.sendall(pack(batch))
+            with sending:
+                link.sendall(pack(batch))
 
     with link:
         try:
@@ -37,12 +42,19 @@ def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers
                 return
             gc.freeze()  # a full collection over all that loading left would pause speech
             send([Ready(deploy, stages.summary, stages.uses_graphs)])
-            _serve(link, Scheduler(stages, deploy), stages, send)
+            with ThreadPoolExecutor(1, "clips") as clip_thread:
+                _serve(link, Scheduler(stages, deploy), stages, send, clip_thread)
         except ConnectionError:
             pass  # the server has gone
 
 
-def _serve(link: socket.socket, scheduler: Scheduler, stages: Stages, send: Callable[[list[Event]], None]) -> None:
+def _serve(
+    link: socket.socket,
+    scheduler: Scheduler,
+    stages: Stages,
+    send: Callable[[list[Any]], None],
+    clip_thread: ThreadPoolExecutor,
+) -> None:
     unpacker = Unpacker()
     timeout: float | None = None
     while True:
@@ -50,13 +62,31 @@ def _serve(link: socket.socket, scheduler: Scheduler, stages: Stages, send: Call
             if not (data := link.recv(1 << 20)):
                 return
             for command in unpacker.feed(data):
-                scheduler.apply(command)
+                if not isinstance(command, Study | Forget):
+                    scheduler.apply(command)
+                elif stages.cloner:
+                    clip_thread.submit(_work_on_clip, command, stages.cloner, send)
         plan = scheduler.plan(time.monotonic())
         run_plan(plan, scheduler, stages, time.monotonic, send)
         if plan.chunks or plan.steps:
             timeout = 0
         else:
             timeout = None if plan.wake_at is None else max(plan.wake_at - time.monotonic(), 0)
+
+
+def _work_on_clip(command: Study | Forget, cloner: Cloner, send: Callable[[list[Studied]], None]) -> None:
+    if isinstance(command, Forget):
+        cloner.forget(command.name)
+        return
+    try:
+        send([Studied(command.name, cloner.study(command.name, command.clip))])
+    except Exception as error:
+        send([Studied(command.name, _failure(error))])
+
+
+def _failure(error: Exception) -> TurnError:
+    logger.exception("the model failed")
+    return TurnError(f"the model failed with {type(error).__name__}; see the server's log", "engine_error")
 
 
 def run_plan(
@@ -83,9 +113,7 @@ def _start(
         try:
             return action()
         except Exception as error:
-            logger.exception("a stage failed")
-            failure = TurnError(f"the model failed with {type(error).__name__}; see the server's log", "engine_error")
-            scheduler.fail([item.segment for item in work], failure)
+            scheduler.fail([item.segment for item in work], _failure(error))
 
     wait = attempt(lambda: stage(work)) if work else None
     return lambda: attempt(wait) if wait else None

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgpack
+import numpy as np
+from numpy.typing import NDArray
 
 from talkwire_engine.config import Deploy
 from talkwire_engine.errors import TurnError
@@ -30,6 +32,7 @@ class Open:
     first_chunk_frames: int | None = None
     guarded: bool = True  # whether the rules on endings apply
     ignore_eos: bool = False
+    clip: str | None = None  # the name under which the voice to clone was studied
     speed: float = 1.0  # at which the listener uses up the model's audio
     held_seconds: float = 0.0  # of that audio, which the server's filters keep back
     trim_seconds: float = 0.0  # the most leading silence to drop, if these are the turn's first samples
@@ -51,6 +54,30 @@ class Allow:
 @dataclass(slots=True)
 class Cancel:
     turn: int
+
+
+@dataclass(slots=True)
+class Clip:
+    values: NDArray[np.float32]  # samples at the model's rate, or a speaker embedding
+    in_context: bool = False  # whether speech will go on from it, after its transcript
+    is_embedding: bool = False
+
+
+@dataclass(slots=True)
+class Study:
+    name: str
+    clip: Clip
+
+
+@dataclass(slots=True)
+class Forget:
+    name: str
+
+
+@dataclass(slots=True)
+class Studied:
+    clip: str
+    frames: int | TurnError
 
 
 @dataclass(slots=True)

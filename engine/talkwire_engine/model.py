@@ -12,12 +12,12 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from talkwire_engine.config import Deploy, Strict
-from talkwire_engine.messages import Ending, Open
+from talkwire_engine.messages import Clip, Ending, Open
 
 PAGE_POSITIONS = 16  # context positions in one page of a KV cache
+MAX_CLIP_SECONDS = 30
 
 Samples = NDArray[np.int16]
 Report = Callable[[str, int, int], None]  # start-up progress: a task, how much is done, and of how much
@@ -29,7 +29,7 @@ class VoiceSettings(Strict):
     task_type: Literal["CustomVoice", "VoiceDesign", "Base"] | None = None
     voice: str | None = None
     language: str | None = None
-    instructions: str | None = Field(default=None, max_length=500)
+    instructions: str | None = None
     non_streaming_mode: bool | None = None
     sampling: dict[str, Any] | None = None
     subtalker_sampling: dict[str, Any] | None = None
@@ -49,10 +49,18 @@ class Card:
     instructions: bool
     growing_text: bool
     exact_word_times: bool = False
+    clones: bool = False
+    embedding_size: int = 0  # of a speaker embedding
 
     @property
     def frame_seconds(self) -> float:
         return self.frame_samples / self.sample_rate
+
+
+class Clone(NamedTuple):
+    """That a turn's voice comes from a clip. With no transcript, only the clip's sound is used."""
+
+    transcript: str | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,7 @@ class Script:
     max_bytes: int  # and at a clause or a word rather than pass this
     max_tokens: int  # the most text that fits in one generation
     max_frames: int = sys.maxsize
+    prompt_tokens: int = 0  # of the client's instructions
     language: str | None = None  # only if the request or the voice fixes it
     short_start: bool = False  # the first audio waits on the first segment's whole text, so that should be short
     sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
@@ -85,7 +94,7 @@ class TextEncoder(ABC):
 class Frontend(Protocol):
     card: Card
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool) -> Script:
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
         """Raises `TurnError` for a setting that is wrong or cannot take effect."""
 
     def encoder(self, verbatim: bool) -> TextEncoder:
@@ -156,12 +165,20 @@ class Code2Wav(Protocol):
         """Start a pass, and return the function that waits for its result. A segment's chunks come in order."""
 
 
+class Cloner(Protocol):
+    def study(self, key: str, clip: Clip) -> int:
+        """Keep what segments with this `Open.clip` need, and return its frames. Called on a thread of its own."""
+
+    def forget(self, key: str) -> None: ...
+
+
 class Stages(NamedTuple):
     talker: Talker
     code2wav: Code2Wav
     overlap: bool  # whether the two can work at the same time
     summary: str  # for the start-up line: where and how it runs
     uses_graphs: bool = False
+    cloner: Cloner | None = None
 
 
 class Checkpoint(Protocol):

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from talkwire.dialects.openai import error_response
+from talkwire.dialects.http import error_response
 
 
 @dataclass(frozen=True)

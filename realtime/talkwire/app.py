@@ -1,25 +1,34 @@
 """The routes."""
 
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
 from talkwire.access import Access, AccessMiddleware
-from talkwire.dialects import native, openai
+from talkwire.dialects import native, omni_stream, openai, voices
+from talkwire.dialects.http import error_response, refusal
 from talkwire.service import Service
+from talkwire_engine.errors import TurnError
 
 
 def build_app(service: Service, access: Access) -> Starlette:
     app = Starlette(
         routes=[
             Route("/v1/audio/speech", openai.speech, methods=["POST"]),
+            Route("/v1/audio/speech/batch", openai.batch, methods=["POST"]),
+            WebSocketRoute("/v1/audio/speech/stream", omni_stream.stream),
+            Route("/v1/audio/voices", voices.list_voices),
+            Route("/v1/audio/voices", voices.add_voice, methods=["POST"]),
+            Route("/v1/audio/voices/{name}", voices.remove_voice, methods=["DELETE"]),
             WebSocketRoute("/v1/stream", native.stream),
             Route("/v1/models", openai.models),
             Route("/health", health),
         ],
+        exception_handlers=dict.fromkeys([TurnError, HTTPException, ClientDisconnect], _as_error),
         middleware=[
             Middleware(CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"]),
             Middleware(AccessMiddleware, access),
@@ -27,6 +36,12 @@ def build_app(service: Service, access: Access) -> Starlette:
     )
     app.state.service = service
     return app
+
+
+async def _as_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return error_response(error.status_code, error.detail)
+    return refusal(error) if isinstance(error, TurnError) else error_response(400, "the client left")
 
 
 async def health(request: Request) -> Response:

@@ -48,7 +48,7 @@ async def speak(service: Service, name: str, text: str, trickled: bool = False, 
             turn.add_text(token)
             await asyncio.sleep(1 / TOKENS_PER_SECOND)
         turn.add_text("", last=True)
-    pcm = b"".join([item async for item in turn.speech() if isinstance(item, bytes)])
+    pcm = (await turn.whole())[0]
     return Spoken(name, text, pcm, turn.reason)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import cast
 
 from talkwire_engine.errors import SetupError
-from talkwire_engine.messages import CannotStart, Command, Event, Loading, Ready, Unpacker, pack
+from talkwire_engine.messages import CannotStart, Command, Event, Forget, Loading, Ready, Studied, Study, Unpacker, pack
 from talkwire_engine.model import Report
 
 
@@ -13,16 +13,16 @@ class EngineLink(asyncio.Protocol):
     def __init__(self, report: Report) -> None:
         self._report = report
         self._unpacker = Unpacker()
-        self._outbox: list[Command] = []
+        self._outbox: list[Command | Study | Forget] = []
         self.ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
-        self.on_event: Callable[[Event], None] | None = None
+        self.on_event: Callable[[Event | Studied], None] | None = None
         self.on_lost: Callable[[], None] | None = None
 
     @property
     def alive(self) -> bool:
         return not self._transport.is_closing()
 
-    def send(self, command: Command) -> None:
+    def send(self, command: Command | Study | Forget) -> None:
         """Commands from one pass of the event loop travel together."""
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self._flush)

@@ -1,6 +1,7 @@
 """The bounds on what a client can make the server hold. docs/protocol.md lists them."""
 
-MAX_MESSAGE_BYTES = 4 << 20
+MAX_CLIP_BYTES = 20 << 20
+MAX_MESSAGE_BYTES = 28 << 20  # such a clip in base64
 MAX_TURN_CHARACTERS = 100_000
 MAX_TURNS_PER_SOCKET = 64
 MAX_UNREAD_SECONDS = 12.0  # of audio made ahead of a turn's reader

@@ -1,6 +1,7 @@
 """Puts the app on a port."""
 
 import socket
+from pathlib import Path
 
 import uvicorn
 
@@ -26,13 +27,17 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def build_server(service: Service, access: Access) -> uvicorn.Server:
+def build_server(
+    service: Service, access: Access, certfile: Path | None = None, keyfile: Path | None = None
+) -> uvicorn.Server:
     config = uvicorn.Config(
         build_app(service, access),
         ws="websockets-sansio",
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # audio does not compress, and trying takes time
         ws_ping_timeout=IDLE_TURN_SECONDS,  # a client that is busy playing answers pings late
+        ssl_certfile=certfile,
+        ssl_keyfile=keyfile,
         lifespan="off",
         log_level="warning",
         access_log=False,

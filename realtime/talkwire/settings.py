@@ -1,6 +1,6 @@
 """The speech settings: one set, the same on every route."""
 
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
@@ -13,7 +13,17 @@ from talkwire_engine.model import VoiceSettings
 AudioFormat = Literal["pcm", "wav", "flac", "mp3", "opus", "aac", "mulaw", "alaw"]
 
 DEFAULT_SAMPLE_RATE = 24_000
-CLONING_FIELDS = ("ref_audio", "ref_text", "references", "x_vector_only_mode", "speaker_embedding")
+Transcript = Annotated[str, Field(max_length=2000)]
+Embedding = Annotated[list[Annotated[float, Field(ge=-1e4, le=1e4)]], Field(min_length=1, max_length=8192)]
+
+
+class _Reference(BaseModel):
+    audio_path: str
+    text: str | None = None
+
+
+class _References(BaseModel):
+    references: list[_Reference] = Field(max_length=1)
 
 
 class Settings(VoiceSettings):
@@ -27,16 +37,22 @@ class Settings(VoiceSettings):
     clean_text: bool = True
     pronunciations: RequestEntries | None = None
     word_timestamps: bool = True
+    ref_audio: str | bytes | None = None
+    ref_text: Transcript | None = None
+    x_vector_only_mode: bool = False
+    speaker_embedding: Embedding | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _tidy(cls, given: dict[str, Any]) -> dict[str, Any]:
         fields = {name: value for name, value in given.items() if value is not None}  # null means "not set"
-        for name in CLONING_FIELDS:
-            if fields.pop(name, None):
-                raise TurnError(f"{name} cannot take effect: this model does not clone voices", param=name)
-        if "speaker" in fields and fields.setdefault("voice", fields["speaker"]) != fields.pop("speaker"):
-            raise TurnError("speaker is another name for voice, and the two differ", param="speaker")
+        aliases = {"voice": fields.pop("speaker", None)}
+        if references := fields.pop("references", None):
+            only = parse(_References, {"references": references}).references[0]
+            aliases |= {"ref_audio": only.audio_path, "ref_text": only.text}
+        for name, value in aliases.items():
+            if value is not None and fields.setdefault(name, value) != value:
+                raise TurnError(f"{name} is also given under another name, and the two differ", param=name)
         extra, sampling = fields.pop("extra_params", {}), fields.get("sampling", {})
         if not isinstance(extra, dict):
             raise TurnError("extra_params must be a map", param="extra_params")
@@ -62,7 +78,7 @@ class Settings(VoiceSettings):
 
     @classmethod
     def names(cls) -> set[str]:
-        return {*cls.model_fields, *CLONING_FIELDS, "speaker", "extra_params"}
+        return {*cls.model_fields, "references", "speaker", "extra_params"}
 
     @property
     def as_is(self) -> bool:
@@ -71,11 +87,17 @@ class Settings(VoiceSettings):
 
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
+ParsedSettings = TypeVar("ParsedSettings", bound=Settings)
 
 
-def parse(schema: type[Parsed], fields: dict[str, Any]) -> Parsed:
+def parse_known(schema: type[ParsedSettings], fields: dict[str, Any]) -> ParsedSettings:
+    """As other projects' routes do it: unknown fields are dropped, and "1.5" passes for a number."""
+    return parse(schema, {name: fields[name] for name in fields.keys() & schema.names()}, strict=False)
+
+
+def parse(schema: type[Parsed], fields: dict[str, Any], strict: bool | None = None) -> Parsed:
     try:
-        return schema.model_validate(fields)
+        return schema.model_validate(fields, strict=strict)
     except ValidationError as error:
         field, problem = first_problem(error)
         if error.errors()[0]["type"] == "extra_forbidden":

@@ -6,7 +6,7 @@ import secrets
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS, MAX_UNREAD_SECONDS, MAX_WHOLE_SECONDS
 from talkwire.outbox import Outbox, Speech
@@ -18,7 +18,7 @@ from talkwire.text.timing import Timeline
 from talkwire.text.words import Break
 from talkwire_engine.errors import TurnError
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
-from talkwire_engine.model import Frontend, TextEncoder
+from talkwire_engine.model import Frontend, Script, TextEncoder
 
 logger = logging.getLogger("talkwire")
 
@@ -35,12 +35,17 @@ SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds sh
 class Delivery:
     """What a turn must know of the server around it."""
 
-    text_is_complete: bool = False
     async_chunk: bool = True
     streamed: bool = True
-    timed: bool = True  # whether word times are wanted
     held_seconds: float = 0.0  # of audio, inside the output's stages
     dictionary: Dictionary | None = None
+    waits_for_clip: bool = False
+
+
+class Usage(NamedTuple):
+    text_tokens: int = 0
+    clip_frames: int = 0
+    frames: int = 0
 
 
 @dataclass
@@ -63,6 +68,7 @@ class Turn:
         self,
         number: int,
         settings: Settings,
+        script: Script,
         frontend: Frontend,
         delivery: Delivery,
         send: Callable[[Command], None],
@@ -70,7 +76,7 @@ class Turn:
     ) -> None:
         self._number, self._settings, self._frontend, self._send = number, settings, frontend, send
         self._delivery, self._frame_seconds = delivery, frontend.card.frame_seconds
-        self._script = script = frontend.prepare(settings, delivery.text_is_complete)
+        self._script = script
         rules = Rules(
             grows=script.grows and delivery.async_chunk,  # with no audio until it ends, an early start gains nothing
             cuts_freely=script.keeps_voice and not settings.as_is,
@@ -87,7 +93,9 @@ class Turn:
         self._holds_segments = not (delivery.streamed and delivery.async_chunk)
         self._seed = next(seed for seed in (settings.seed, script.seed, secrets.randbits(64)) if seed is not None)
         self._segment: _Segment | None = None
-        self._characters = self._frames_made = 0
+        self._characters = 0
+        self._clip: str | None = None
+        self.usage = Usage(script.prompt_tokens)
         self._dry_at = 0.0  # when a player that began at the first chunk runs out
         self._latency: float | None = None  # of the first chunk
         self._pace = 1.0  # how long speech has taken, against its estimate
@@ -116,6 +124,10 @@ class Turn:
         self._segmenter.flush()
         self.tick(now)
 
+    def use_clip(self, name: str, frames: int, now: float) -> None:
+        self._clip, self.usage = name, self.usage._replace(clip_frames=frames)
+        self.tick(now)
+
     def cancel(self) -> None:
         self._stop("cancelled")
         self._outbox.clear()
@@ -136,7 +148,7 @@ class Turn:
             return
         self._active_at = now
         match event:
-            case Aligned() if self._delivery.timed:
+            case Aligned() if self._settings.word_timestamps:
                 spans = segment.encoder.locate([word.text for word in segment.timeline.words])
                 segment.timeline.align([(event.times[first], event.times[end]) for first, end in spans])
             case Audio():
@@ -171,7 +183,7 @@ class Turn:
             self.wake_at = min(time for time in times if time > now)
 
     def _takes_text(self) -> bool:
-        if self.outcome:
+        if self.outcome or (self._delivery.waits_for_clip and not self._clip):
             return False
         return not self._segment.closed if self._segment else self._room_frames() > 0
 
@@ -200,7 +212,7 @@ class Turn:
         tokens = segment.encoder.push(piece.text, piece.closes or is_flush)
         segment.tokens += tokens
         self._check_size(segment)
-        if self._delivery.timed:
+        if self._settings.word_timestamps:
             segment.timeline.add(piece.words)
         if is_flush and piece.closes:
             # Silence also pushes the last word out of the output's stages.
@@ -236,10 +248,11 @@ class Turn:
             segment.closed,
             segment.allowed_frames,
             self._dry_at,
-            max_frames=settings.max_new_tokens and settings.max_new_tokens - self._frames_made,
+            max_frames=settings.max_new_tokens and settings.max_new_tokens - self.usage.frames,
             first_chunk_frames=settings.initial_codec_chunk_frames,
             guarded=not settings.as_is,
             ignore_eos=settings.ignore_eos,
+            clip=self._clip,
             speed=settings.speed,
             held_seconds=self._delivery.held_seconds,
             trim_seconds=0 if settings.as_is else MAX_TRIMMED_SECONDS,
@@ -281,11 +294,12 @@ class Turn:
 
     def _close(self, segment: _Segment, now: float) -> None:
         self._segment = None
-        self._frames_made += segment.frames
+        text_tokens, clip_frames, frames = self.usage
+        self.usage = Usage(text_tokens + len(segment.tokens), clip_frames, frames + segment.frames)
         self._outbox.release()
         self._add_silence(segment.pause, now)
         self._gap = max(segment.gap - segment.pause, 0) if segment.tokens else 0.0
-        if self._frames_made == self._settings.max_new_tokens and not self._segmenter.exhausted:
+        if self.usage.frames == self._settings.max_new_tokens and not self._segmenter.exhausted:
             self._stop("length")
 
     def _add_silence(self, seconds: float, now: float) -> None:

@@ -35,10 +35,18 @@ def record(model, case):
     codec, heard = model.model.speech_tokenizer, []
     decode = type(codec).decode
     codec.decode = lambda encoded: heard.append(encoded[0]["audio_codes"]) or decode(codec, encoded)
-    generate = model.generate_voice_design if case["checkpoint"] == "design" else model.generate_custom_voice
-    generate(**case["inputs"], do_sample=False, subtalker_dosample=False, repetition_penalty=1.05)
+    inputs = dict(case["inputs"])
+    generate = {"design": model.generate_voice_design, "base": model.generate_voice_clone}.get(
+        case["checkpoint"], model.generate_custom_voice
+    )
+    clip_frames = 0
+    if "ref_audio" in inputs:  # its length in seconds
+        samples = np.frombuffer(tiny_qwen.clip(inputs["ref_audio"])[44:], "<i2") / np.float32(32768)
+        inputs["ref_audio"], clip_frames = (samples, 24_000), -(-len(samples) // 1920) * ("ref_text" in inputs)
+    generate(**inputs, do_sample=False, subtalker_dosample=False, repetition_penalty=1.05)
     with torch.no_grad():  # the decoder itself: its wrapper takes a first code of 0 for padding
-        waveform = codec.model.decoder(heard[0].T[None]).ravel().numpy()
+        waveform = codec.model.decoder(heard[0].T[None]).ravel().numpy()[1920 * clip_frames :]
+    heard[0] = heard[0][clip_frames:]
     print(case["name"], len(heard[0]), "frames, peak", np.abs(waveform).max())
     return {f"{case['name']}.codes": heard[0].numpy(), f"{case['name']}.waveform": waveform[::KEPT_SAMPLE_STEP]}
 

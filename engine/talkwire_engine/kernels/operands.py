@@ -26,9 +26,9 @@ class AttentionLayer(NamedTuple):
 class Draws(NamedTuple):
     """Sampling settings, [rows] each."""
 
-    temperature: Tensor  # float64; 0 is greedy
+    temperature: Tensor  # float32; 0 is greedy
     top_k: Tensor  # 0 or less: no limit
-    top_p: Tensor  # float64
+    top_p: Tensor  # float32
     seed: Tensor  # 32 bits
     frame: Tensor
 

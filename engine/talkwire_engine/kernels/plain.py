@@ -15,7 +15,7 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
     q, k, v = heads[:, : -2 * kv_heads].float(), heads[:, -2 * kv_heads : -kv_heads].float(), heads[:, -kv_heads:]
     if layer.head_norms is not None:
         q, k = (functional.rms_norm(x, [size], layer.head_norms[i].float(), layer.eps) for i, x in enumerate((q, k)))
-    q, k = (_rotate(x, layer.rotations[rows.positions]).to(qkv.dtype) for x in (q, k))
+    q, k = (rotate(x, layer.rotations[rows.positions]).to(qkv.dtype) for x in (q, k))
     cells = _cells(layer, rows.slots, rows.positions)
     layer.keys[cells], layer.values[cells] = k, v
 
@@ -35,7 +35,7 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
     return result.flatten(1)
 
 
-def _rotate(x: Tensor, rotations: Tensor) -> Tensor:
+def rotate(x: Tensor, rotations: Tensor) -> Tensor:
     (u, v), (cos, sin) = x.chunk(2, -1), rotations[:, None].chunk(2, -1)
     return torch.cat([u * cos - v * sin, v * cos + u * sin], -1)
 
@@ -57,7 +57,7 @@ def logits(hidden: Tensor, weight: Tensor) -> Tensor:
 def sample(scores: Tensor, draws: Draws, codebook: int) -> Tensor:
     """Draw one id a row. The noise is a hash of (seed, frame, codebook, id), so no row depends on another."""
     vocabulary = scores.shape[1]
-    temperature, top_p = draws.temperature.float()[:, None], draws.top_p.float()[:, None]
+    temperature, top_p = draws.temperature[:, None], draws.top_p[:, None]
     gaps = scores.amax(1, keepdim=True) - scores
     ranked = gaps.sort().values
     top_k = torch.where(draws.top_k > 0, draws.top_k, vocabulary).clamp(max=vocabulary)

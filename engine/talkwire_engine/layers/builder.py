@@ -1,6 +1,6 @@
 """What every layer is made from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ class Builder:
     dtype: torch.dtype
     kernels: Kernels
     prefix: str = ""
+    states: list[Tensor] = field(default_factory=list)  # all that `state` has made, under any prefix
 
     def __truediv__(self, name: str | int) -> "Builder":
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -33,4 +34,5 @@ class Builder:
 
     def state(self, *shape: int) -> Tensor:
         """Left unwritten: nothing reads a stream's state before writing it, and on a CPU unused memory is free."""
-        return torch.empty(shape, dtype=self.dtype, device=self.device)
+        self.states.append(torch.empty(shape, dtype=self.dtype, device=self.device))
+        return self.states[-1]

@@ -39,9 +39,7 @@ class Transformer:
     def allocate(self, page_table: Tensor, pages: int, max_positions: int, window: int | None = None) -> None:
         """Make the KV cache. The caller keeps `page_table`, [slots, width], pointing at each slot's pages."""
         build, shape = self._build, self._shape
-        rates = shape.rope_theta ** -(torch.arange(0, shape.head_dim, 2, device=build.device) / shape.head_dim)
-        angles = torch.arange(max_positions, device=build.device)[:, None] * rates
-        rotations = torch.cat([angles.cos(), angles.sin()], 1)
+        rotations = rotation_table(shape.rope_theta, shape.head_dim, max_positions, build.device)
         cache = (pages * PAGE_POSITIONS, shape.num_key_value_heads, shape.head_dim)
         self._attention = [
             AttentionLayer(
@@ -71,6 +69,12 @@ class Transformer:
             gate_and_up = functional.linear(functional.rms_norm(x, width, block.mlp_norm, eps), block.gate_and_up)
             x.addmm_(kernels.swiglu(gate_and_up), block.down.T)
         return functional.rms_norm(x, width, self._norm, eps)
+
+
+def rotation_table(theta: float, head_size: int, positions: int, device: torch.device) -> Tensor:
+    rates = theta ** -(torch.arange(0, head_size, 2, device=device) / head_size)
+    angles = torch.arange(positions, device=device)[:, None] * rates
+    return torch.cat([angles.cos(), angles.sin()], 1)
 
 
 def _block(build: Builder, shape: StackShape, head_norms: bool, layer_scales: bool) -> Block:

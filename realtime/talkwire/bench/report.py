@@ -1,6 +1,8 @@
 """From timings to figures."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from talkwire.bench.requests import Timing
 Result = dict[str, Any]
 
 STATISTICS = ("mean", "median", "p95", "p99")
+# The saved keys include those of vLLM-Omni's benchmark.
+SAVED_STATISTICS: dict[str, Callable[[list[float]], Any]] = {"mean": np.mean, "median": np.median, "std": np.std}
+SAVED_STATISTICS |= {f"p{share}": partial(np.percentile, q=share) for share in (90, 95, 99)}
 METRICS = {
     "ttfp_ms": ("TTFP ms", ".1f"),
     "audible_ms": ("First sound ms", ".1f"),
@@ -36,22 +41,27 @@ def summarise(timings: list[Timing], seconds: float) -> Result:
             "e2e_ms": 1000 * (timing.last_at - timing.sent_at),
             "rtf": (timing.last_at - timing.sent_at) / timing.audio_seconds,
             "audio_duration_s": timing.audio_seconds,
+            "prompt": timing.prompt,
             "stalled_ms": 1000 * timing.stalled_seconds,
         }
         for timing in good
     ]
+    audio_seconds = sum(timing.audio_seconds for timing in good)
     result: Result = {
+        "num_prompts": len(timings),
         "completed": len(good),
         "failed": len(timings) - len(good),
         "stalled": sum(timing.stalled_seconds > 0 for timing in good),
         "duration_s": seconds,
-        "audio_throughput": sum(timing.audio_seconds for timing in good) / seconds,
+        "total_audio_duration_s": audio_seconds,
+        "mean_audio_duration_s": audio_seconds / max(len(good), 1),
+        "audio_throughput": audio_seconds / seconds,
         "request_throughput": len(good) / seconds,
     }
     for metric in METRICS:
         values = [request[metric] for request in requests if request[metric] is not None]
-        figures = [float(np.mean(values)), *np.percentile(values, [50, 95, 99]).tolist()] if values else [None] * 4
-        result |= {f"{statistic}_{metric}": figure for statistic, figure in zip(STATISTICS, figures, strict=True)}
+        for statistic, function in SAVED_STATISTICS.items():
+            result[f"{statistic}_{metric}"] = float(function(values)) if values else None
     errors = Counter(timing.error for timing in timings if timing.error)
     return result | {"errors": dict(errors), "per_request": requests}
 

@@ -23,6 +23,7 @@ class Timing:
     """When the audio arrived, as a player that starts at its first byte would see it."""
 
     sample_rate: int
+    prompt: str = ""
     sent_at: float = 0.0
     first_at: float = 0.0
     audible_at: float = 0.0  # when the player reaches the first sound
@@ -53,7 +54,7 @@ class Target(Protocol):
 
 
 async def timed(target: Target, text: str) -> Timing:
-    timing = Timing(target.sample_rate)
+    timing = Timing(target.sample_rate, text)
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_SECONDS):
             await target.speak(text, timing)

@@ -2,7 +2,8 @@
 
 import typer
 
-from talkwire.cli import bench, check, say, serve
+from talkwire.cli import bench, check, say, serve, voices
+from talkwire.cli.arguments import VllmStyleCommand
 
 app = typer.Typer(
     help="A streaming speech server for voice agents.",
@@ -10,7 +11,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(serve.serve)
+app.command(cls=VllmStyleCommand)(serve.serve)
 app.command()(say.say)
 app.command()(check.check)
-app.command(cls=bench.ListOptionsCommand)(bench.bench)
+app.command(cls=VllmStyleCommand)(bench.bench)
+app.add_typer(voices.app, name="voices")

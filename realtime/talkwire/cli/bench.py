@@ -7,31 +7,31 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from rich.console import Console
-from typer.core import TyperCommand
 
-from talkwire.cli.console import ApiKey, Instructions, Language, Url, Voice, console, progress_bars, run_loop, stop
+from talkwire.cli.arguments import clip_uri
+from talkwire.cli.console import (
+    ApiKey,
+    Instructions,
+    Language,
+    RefAudio,
+    RefText,
+    Url,
+    Voice,
+    console,
+    progress_bars,
+    run_loop,
+    stop,
+)
 
 if TYPE_CHECKING:
     from talkwire.bench.report import Result
     from talkwire.bench.requests import Target, Timing
 
-LIST_OPTIONS = ("--max-concurrency", "--request-rate")
-
-
-class ListOptionsCommand(TyperCommand):
-    """Reads `--max-concurrency 1 4 10` as that option given three times."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        for argument in args:
-            if len(spread) > 1 and spread[-2] in LIST_OPTIONS and not argument.startswith("-"):
-                spread.append(spread[-2])
-            spread.append(argument)
-        return super().parse_args(ctx, spread)
-
 
 def bench(
     url: Url = "http://127.0.0.1:8000",
+    host: Annotated[str | None, typer.Option(help="With --port, in place of --url.")] = None,
+    port: Annotated[int | None, typer.Option(min=1, max=65535)] = None,
     protocol: Annotated[Literal["http", "ws"], typer.Option(help="ws sends the text at an LLM's pace.")] = "http",
     max_concurrency: Annotated[list[int] | None, typer.Option(min=1, help="Requests in flight, as in 1 4 10.")] = None,
     request_rate: Annotated[list[float] | None, typer.Option(min=0.01, help="Poisson arrivals a second.")] = None,
@@ -44,8 +44,14 @@ def bench(
     voice: Voice = None,
     language: Language = None,
     instructions: Instructions = None,
+    ref_audio: RefAudio = None,
+    ref_text: RefText = None,
+    task_type: Annotated[str | None, typer.Option(help="CustomVoice, VoiceDesign or Base.")] = None,
+    model: Annotated[str | None, typer.Option(help="The served name.")] = None,
     extra_body: Annotated[str, typer.Option(help="More settings for each request, as JSON.")] = "{}",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the results as JSON.")] = None,
+    result_dir: Annotated[Path | None, typer.Option(help="Save them there, as bench_NAME_TIME.json.")] = None,
+    config_name: Annotated[str | None, typer.Option(help="The NAME, also kept in the results.")] = None,
     api_key: ApiKey = None,
 ) -> None:
     """Time this server, or any with the OpenAI speech route."""
@@ -53,7 +59,8 @@ def bench(
     from talkwire.bench.report import load_name, table
     from talkwire.bench.requests import HttpTarget, WebSocketTarget
 
-    given = {"voice": voice, "language": language, "instructions": instructions}
+    given = {"voice": voice, "language": language, "instructions": instructions, "task_type": task_type}
+    given |= {"model": model, "ref_audio": clip_uri(ref_audio), "ref_text": ref_text}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value}
     if frames:
         settings |= {"ignore_eos": True, "max_new_tokens": frames}
@@ -61,8 +68,16 @@ def bench(
         settings = {**settings, **json.loads(extra_body)}
     except (ValueError, TypeError) as error:
         stop(f"--extra-body is not a JSON object: {error}")
-    if output and not output.parent.is_dir():
-        stop(f"there is no folder {output.parent} to save the results in")
+    if host or port:
+        url = f"http://{host or '127.0.0.1'}:{port or 8000}"
+    name = config_name or "talkwire"
+    if not output and (result_dir or config_name):
+        output = (result_dir or Path("results")) / f"bench_{name}_{time.strftime('%Y%m%d_%H%M%S')}.json"
+    try:
+        if output:
+            output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        stop(f"cannot make {error.filename}: {error.strerror}")
     common = (url, api_key, settings, settings.get("sample_rate", 24_000))
     target = WebSocketTarget(*common, tokens_per_second) if protocol == "ws" else HttpTarget(*common)
     loads: list[Result] = [{"concurrency": count} for count in max_concurrency or ([] if request_rate else [1, 4, 10])]
@@ -74,7 +89,9 @@ def bench(
         for cause, count in result["errors"].items():
             console.print(f"{load_name(result)}, {count} failed: {cause}", style="yellow")
     if output:
-        output.write_text(json.dumps([{"protocol": protocol, **result} for result in results], indent=1))
+        output.write_text(
+            json.dumps([{"config_name": name, "protocol": protocol, **result} for result in results], indent=1)
+        )
 
 
 async def _measure(

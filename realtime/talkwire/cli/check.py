@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from talkwire.cli.console import Instructions, Voice, console, loading_progress, run_loop, stop
-from talkwire.cli.serve import DEFAULT_MODEL, DeployConfig, Device, Model
+from talkwire.cli.arguments import clip_uri
+from talkwire.cli.console import Instructions, RefAudio, RefText, Voice, console, loading_progress, run_loop, stop
+from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR, DeployConfig, Device, Model
 
 if TYPE_CHECKING:
     from talkwire.service import Service
@@ -22,6 +23,8 @@ def check(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the audio.")] = Path("talkwire-check"),
     voice: Voice = None,
     instructions: Instructions = None,
+    ref_audio: RefAudio = None,
+    ref_text: RefText = None,
     deploy_config: DeployConfig = None,
     device: Device = None,
 ) -> None:
@@ -30,9 +33,10 @@ def check(
 
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         stop("Whisper needs the check extra. In talkwire's folder, run `pip install '.[check]'`")
+    settings = {"voice": voice, "instructions": instructions, "ref_audio": clip_uri(ref_audio), "ref_text": ref_text}
     try:
         output.mkdir(parents=True, exist_ok=True)
-        passed = run_loop(_check(model, deploy_config, device, {"voice": voice, "instructions": instructions}, output))
+        passed = run_loop(_check(model, deploy_config, device, settings, output))
     except (SetupError, TurnError, OSError) as error:
         stop(error)
     console.print(f"The audio is in {output}. {'Passed' if passed else 'FAILED'}.", style="green" if passed else "red")
@@ -41,11 +45,12 @@ def check(
 
 async def _check(model: str, path: Path | None, device: str | None, settings: dict[str, Any], output: Path) -> bool:
     from talkwire import check as checks
-    from talkwire.service import start_service
+    from talkwire.service import Options, start_service
+    from talkwire.voices.library import Library
     from talkwire_engine.config import read_deploy
     from talkwire_engine.models.registry import find_model
 
-    checkpoint = find_model(model)
+    checkpoint, options = find_model(model), Options((model,), Library(DEFAULT_VOICES_DIR))
 
     @asynccontextmanager
     async def started(**flags: Any) -> AsyncIterator["Service"]:
@@ -53,7 +58,7 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
         layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
         async with AsyncExitStack() as stack:
             with loading_progress() as report:
-                service = await stack.enter_async_context(start_service(model, checkpoint, layers, report))
+                service = await stack.enter_async_context(start_service(options, checkpoint, layers, report))
             yield service
 
     async with started() as service:

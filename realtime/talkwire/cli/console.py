@@ -30,6 +30,8 @@ Url = Annotated[str, typer.Option(help="The server's address.", callback=_checke
 ApiKey = Annotated[str | None, typer.Option(envvar="TALKWIRE_API_KEY", help="The server's key.", show_default=False)]
 Voice = Annotated[str | None, typer.Option(help="One of the model's voices.", show_default=False)]
 Language = Annotated[str | None, typer.Option(help="The text's language, such as English.", show_default=False)]
+RefAudio = Annotated[str | None, typer.Option(help="A clip to clone: a file here, or a URL.", show_default=False)]
+RefText = Annotated[str | None, typer.Option(help="Exactly what that clip says.", show_default=False)]
 Instructions = Annotated[str | None, typer.Option(help="A style, or a voice to design.", show_default=False)]
 
 

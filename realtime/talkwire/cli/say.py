@@ -14,7 +14,8 @@ from typing import Annotated, Any
 
 import typer
 
-from talkwire.cli.console import ApiKey, Instructions, Language, Url, Voice, console, stop
+from talkwire.cli.arguments import clip_uri
+from talkwire.cli.console import ApiKey, Instructions, Language, RefAudio, RefText, Url, Voice, console, stop
 from talkwire.cli.sinks import Sink, file_format, open_sink
 from talkwire.client import DEFAULT_URL, TalkwireError, Text, connect
 
@@ -31,13 +32,15 @@ def say(
     voice: Voice = None,
     language: Language = None,
     instructions: Instructions = None,
+    ref_audio: RefAudio = None,
+    ref_text: RefText = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**63, help="The same seed gives the same speech.")] = None,
     speed: Annotated[float, typer.Option(min=0.25, max=4)] = 1.0,
     api_key: ApiKey = None,
 ) -> None:
     """Speak text through a running server."""
     settings = {"voice": voice, "language": language, "instructions": instructions, "seed": seed, "speed": speed}
-    settings["response_format"] = file_format(output)
+    settings |= {"ref_audio": clip_uri(ref_audio), "ref_text": ref_text, "response_format": file_format(output)}
     try:
         with open_sink(output, SAMPLE_RATE) as sink:
             asyncio.run(_say(_standard_input() if text is None else text, url, api_key, settings, sink))

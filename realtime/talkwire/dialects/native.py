@@ -12,7 +12,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from talkwire.audio.output import FORMATS
 from talkwire.limits import MAX_TURNS_PER_SOCKET
-from talkwire.service import LiveTurn, Service
+from talkwire.live_turn import LiveTurn
+from talkwire.service import Service
 from talkwire.settings import Settings, parse
 from talkwire_engine.config import Strict
 from talkwire_engine.errors import TurnError, quoted
@@ -46,15 +47,17 @@ class _Connection:
 
     async def serve(self) -> None:
         card = self._service.card
+        stored, _ = await asyncio.to_thread(self._service.options.library.scan) if card.clones else ([], [])
         await self._send(
             type="ready",
             protocol=PROTOCOL_VERSION,
-            model=self._service.model_name,
-            voices=card.voices,
+            model=self._service.options.model_names[0],
+            voices=card.voices + [voice.name for voice in stored],
             languages=card.languages,
             task_type=card.task_type,
             instructions=card.instructions,
             growing_text=card.growing_text,
+            clones=card.clones,
             formats=list(FORMATS),
         )
         try:

@@ -1,39 +1,28 @@
-"""The OpenAI-style HTTP routes, with vLLM-Omni's fields and error shape."""
+"""The OpenAI-style speech routes, with vLLM-Omni's fields."""
 
 import asyncio
+import base64
 import json
+import secrets
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import quote
 
-import pydantic_core
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from talkwire.limits import MAX_MESSAGE_BYTES
-from talkwire.service import LiveTurn
-from talkwire.settings import AudioFormat, Settings, parse
+from talkwire.dialects.http import read_json, refusal, while_connected
+from talkwire.live_turn import LiveTurn
+from talkwire.service import Service
+from talkwire.settings import AudioFormat, Settings, parse_known
 from talkwire.text.timing import TimedWord
-from talkwire_engine.errors import Code, TurnError
+from talkwire_engine.errors import TurnError
 
-_STATUS: dict[Code, int] = {
-    "invalid_request": 400,
-    "not_found": 404,
-    "timeout": 408,
-    "too_large": 413,
-    "overloaded": 429,
-    "engine_error": 500,
-    "unavailable": 503,
-}
-_ERROR_TYPES = {
-    401: "AuthenticationError",
-    403: "PermissionDeniedError",
-    404: "NotFoundError",
-    429: "RateLimitError",
-    500: "InternalServerError",
-    503: "ServiceUnavailableError",
-}
+MAX_WORD_HEADER_BYTES = 4096
+MAX_BATCH_ITEMS = 32
+BATCH_ITEMS_AT_ONCE = 8
 
 
 class _SpeechRequest(Settings):
@@ -41,111 +30,142 @@ class _SpeechRequest(Settings):
     response_format: AudioFormat = "wav"
     word_timestamps: bool = False
     stream: bool = False
-    stream_format: Literal["audio"] | None = None
-
-
-MAX_WORD_HEADER_BYTES = 4096
-_KNOWN_FIELDS = _SpeechRequest.names()
+    stream_format: Literal["audio", "sse"] | None = None
 
 
 async def speech(request: Request) -> Response:
-    try:
-        fields = await _read_json(request)
-        settings = parse(_SpeechRequest, {name: fields[name] for name in fields.keys() & _KNOWN_FIELDS})
-        if not settings.input.strip():
-            raise TurnError("input is blank", param="input")
-        streamed = settings.stream or settings.stream_format is not None
-        if streamed and settings.word_timestamps:
-            raise TurnError("word_timestamps come in a header, so not with a stream; use /v1/stream", param="stream")
-        turn = request.app.state.service.open(settings, settings.input, whole=not streamed)
-    except TurnError as error:
-        return _refusal(error)
-    response = _Speech(turn, streamed)
-    if ignored := fields.keys() - _KNOWN_FIELDS:
-        response.extra_headers["X-Ignored-Fields"] = ", ".join(quote(name[:40]) for name in sorted(ignored)[:20])
-    return response
+    service: Service = request.app.state.service
+    fields = await read_json(request)
+    settings = _parse(fields)
+    streamed = settings.stream or settings.stream_format is not None
+    if streamed and settings.word_timestamps:
+        raise TurnError("word_timestamps come in a header, so not with a stream; use /v1/stream", param="stream")
+    prefers_events = service.options.stream_as_sse or "text/event-stream" in request.headers.get("accept", "")
+    as_events = settings.stream_format == "sse" if settings.stream_format else settings.stream and prefers_events
+    turn = service.open(settings, settings.input, whole=not streamed)
+    headers = {"Content-Type": turn.output.media_type, "X-Sample-Rate": str(turn.output.sample_rate)}
+    if ignored := fields.keys() - _SpeechRequest.names():
+        headers["X-Ignored-Fields"] = ", ".join(quote(name[:40]) for name in sorted(ignored)[:20])
+    if as_events:
+        headers |= {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+        return _Stream(turn, _events(turn, settings.response_format), headers)
+    if streamed:
+        return _Stream(turn, turn.audio(), headers)
+    body, words = await while_connected(request.receive, turn.whole()) or (b"", [])
+    return Response(
+        body, headers=headers | {"X-Finish-Reason": turn.reason} | _word_header(words) | _usage_headers(turn)
+    )
+
+
+async def batch(request: Request) -> Response:
+    service: Service = request.app.state.service
+    shared = await read_json(request)
+    items = shared.pop("items", None)
+    if not isinstance(items, list) or not 0 < len(items) <= MAX_BATCH_ITEMS:
+        raise TurnError(f"items must be a list of 1 to {MAX_BATCH_ITEMS} requests", param="items")
+    service.check_model(shared.get("model"))
+    room = asyncio.Semaphore(min(BATCH_ITEMS_AT_ONCE, service.max_turns))
+
+    async def speak(index: int, item: object) -> dict[str, Any]:
+        try:
+            if not isinstance(item, dict):
+                raise TurnError("an item must be a JSON object")
+            settings = _parse(shared | {name: value for name, value in item.items() if value is not None})
+            async with room:
+                turn = service.open(settings, settings.input, whole=True)
+                audio, _ = await turn.whole()
+        except TurnError as error:
+            return {"index": index, "status": "error", "error": error.message}
+        made = {"audio_data": base64.b64encode(audio).decode(), "media_type": turn.output.media_type}
+        return {"index": index, "status": "success", **made, "usage": _usage(turn), "finish_reason": turn.reason}
+
+    results = await while_connected(request.receive, asyncio.gather(*(speak(*each) for each in enumerate(items)))) or []
+    succeeded = sum(result["status"] == "success" for result in results)
+    counts = {"total": len(results), "succeeded": succeeded, "failed": len(results) - succeeded}
+    return JSONResponse({"id": f"speech-batch-{secrets.token_hex(8)}", **counts, "results": results})
 
 
 async def models(request: Request) -> Response:
-    model = {"id": request.app.state.service.model_name, "object": "model", "created": 0, "owned_by": "talkwire"}
-    return JSONResponse({"object": "list", "data": [model]})
+    common = {"object": "model", "created": 0, "owned_by": "talkwire"}
+    names = request.app.state.service.options.model_names
+    return JSONResponse({"object": "list", "data": [{"id": name, **common} for name in names]})
 
 
-def error_response(status: int, message: str, param: str | None = None) -> Response:
-    error = {"message": message, "type": _ERROR_TYPES.get(status, "BadRequestError"), "param": param, "code": status}
-    return JSONResponse({"error": error}, status, {"Retry-After": "1"} if status == 429 else None)
+def _parse(fields: dict[str, Any]) -> _SpeechRequest:
+    settings = parse_known(_SpeechRequest, fields)
+    if not settings.input.strip():
+        raise TurnError("input is blank", param="input")
+    return settings
 
 
-def _refusal(error: TurnError) -> Response:
-    return error_response(_STATUS[error.code], error.message, error.param)
+class _Stream(Response):
+    status_code = 200
 
-
-class _Speech(Response):
-    """Sends a turn's audio, and cancels the turn if the client leaves."""
-
-    def __init__(self, turn: LiveTurn, streamed: bool) -> None:
-        super().__init__()
-        self._turn, self._streamed = turn, streamed
-        self.extra_headers = {"Content-Type": turn.output.media_type, "X-Sample-Rate": str(turn.output.sample_rate)}
+    def __init__(self, turn: LiveTurn, body: AsyncIterator[bytes], headers: dict[str, str]) -> None:
+        self._turn, self._body = turn, body
+        self.init_headers(headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        watcher = asyncio.create_task(self._cancel_on_disconnect(receive))
         try:
-            if self._streamed:
-                await self._stream(send)
-            else:
-                await (await self._whole())(scope, receive, send)
+            await while_connected(receive, self._send_all(send))
         except TurnError as error:
-            await _refusal(error)(scope, receive, send)
+            await refusal(error)(scope, receive, send)
         finally:
-            watcher.cancel()
             self._turn.cancel()
 
-    async def _stream(self, send: Send) -> None:
-        speech = self._turn.speech()
-        first = await anext(speech, b"")  # the status waits for it, so that an early failure gets a proper error
-        headers = [(name.encode(), value.encode()) for name, value in self.extra_headers.items()]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
+    async def _send_all(self, send: Send) -> None:
+        first = await anext(self._body, b"")  # the status waits for it, so that an early failure gets a proper error
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         await send({"type": "http.response.body", "body": first, "more_body": True})
         # Left unfinished, the response is aborted, so a failure never looks like a short success.
         with suppress(TurnError):
-            async for data in speech:
+            async for data in self._body:
                 await send({"type": "http.response.body", "body": data, "more_body": True})
             await send({"type": "http.response.body"})
 
-    async def _whole(self) -> Response:
-        body, words = b"", []
-        async for item in self._turn.speech():
-            if isinstance(item, list):
-                words += item
-            else:
-                body += item
-        return Response(body, headers=self.extra_headers | {"X-Finish-Reason": self._turn.reason} | _word_header(words))
 
-    async def _cancel_on_disconnect(self, receive: Receive) -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        self._turn.cancel()
+async def _events(turn: LiveTurn, audio_format: str) -> AsyncIterator[bytes]:
+    def event(name: str, **fields: object) -> bytes:
+        return f"event: {name}\ndata: {json.dumps({'type': name, **fields})}\n\n".encode()
+
+    began = False
+    try:
+        async for data in turn.audio():
+            began = True
+            yield event("speech.audio.delta", audio=base64.b64encode(data).decode(), response_format=audio_format)
+        yield event("speech.audio.done", usage=_usage(turn), finish_reason=turn.reason)
+    except TurnError as error:
+        if not began:
+            raise
+        failure = {"message": error.message, "type": "server_error", "param": None, "code": 500}
+        yield event("speech.audio.error", error=failure | {"partial_audio": True, "action": "discard"})
+
+
+def _usage(turn: LiveTurn) -> dict[str, Any]:
+    text, clip, made = turn.usage
+    details = {"text_tokens": text, "audio_tokens": clip}
+    totals = {"input_tokens": text + clip, "output_tokens": made, "total_tokens": text + clip + made}
+    return totals | {"input_token_details": details}
+
+
+def _usage_headers(turn: LiveTurn) -> dict[str, str]:
+    text, clip, made = turn.usage
+    counts = {
+        "INPUT": text + clip,
+        "OUTPUT": made,
+        "TOTAL": text + clip + made,
+        "INPUT-TEXT": text,
+        "INPUT-AUDIO": clip,
+    }
+    return {f"X-VLLM-OMNI-{name}-TOKENS": str(count) for name, count in counts.items()}
+
+
+def in_milliseconds(words: list[TimedWord]) -> list[dict[str, Any]]:
+    return [{"word": text, "start_ms": round(1000 * start), "end_ms": round(1000 * end)} for text, start, end in words]
 
 
 def _word_header(words: list[TimedWord]) -> dict[str, str]:
-    times = [{"word": text, "start_ms": round(1000 * start), "end_ms": round(1000 * end)} for text, start, end in words]
-    value = json.dumps(times, separators=(",", ":")).replace("\x7f", "")
+    value = json.dumps(in_milliseconds(words), separators=(",", ":"))
     if len(value) > MAX_WORD_HEADER_BYTES:
         return {"X-Word-Timestamps-Omitted": f"over {MAX_WORD_HEADER_BYTES} bytes"}
     return {"X-Word-Timestamps": value} if words else {}
-
-
-async def _read_json(request: Request) -> dict[str, Any]:
-    body = bytearray()
-    try:
-        async for part in request.stream():
-            body += part
-            if len(body) > MAX_MESSAGE_BYTES:
-                raise TurnError(f"the body is over {MAX_MESSAGE_BYTES >> 20} MiB", "too_large")
-        fields = pydantic_core.from_json(body.decode("utf-8-sig"))
-    except (ValueError, ClientDisconnect) as error:
-        raise TurnError(f"the body is not valid JSON in UTF-8: {error}") from None
-    if not isinstance(fields, dict):
-        raise TurnError("the body must be a JSON object")
-    return fields

@@ -47,7 +47,7 @@ def _sample(
 ) -> None:
     row, candidate = tl.program_id(0), tl.arange(0, BLOCK)
     score = tl.load(scores + row * vocabulary + candidate, candidate < vocabulary, -float("inf"))
-    temperature, top_p = tl.load(temperatures + row).to(tl.float32), tl.load(top_ps + row).to(tl.float32)
+    temperature, top_p = tl.load(temperatures + row), tl.load(top_ps + row)
     top_k = tl.load(top_ks + row).to(tl.int32)
     seed, frame = tl.load(seeds + row).to(tl.uint32), tl.load(frames + row).to(tl.uint32)
     if temperature > 0:

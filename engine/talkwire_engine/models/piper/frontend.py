@@ -8,7 +8,7 @@ from pydantic import RootModel
 
 from talkwire_engine.config import read_json
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import Card, Script, VoiceSettings
+from talkwire_engine.model import Card, Clone, Script, VoiceSettings
 from talkwire_engine.models.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.phonemes import Phonemes
@@ -43,7 +43,7 @@ class PiperFrontend:
             exact_word_times=True,
         )
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool) -> Script:
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
         check_task(settings, self.card)
         refuse(settings, "instructions", "subtalker_sampling", "ignore_eos", because="a Piper voice has no use for it")
         choose("language", settings.language, self.card.languages, unset="auto")

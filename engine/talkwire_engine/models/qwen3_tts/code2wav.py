@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 import numpy as np
+from torch import Tensor
 
 from talkwire_engine.graphs import Lane, Replay, ladder
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.model import Chunk, Samples
+from talkwire_engine.models.qwen3_tts.cloner import References
 from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
 from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
 
@@ -16,14 +18,17 @@ class QwenCode2Wav:
     lookahead_frames = 0
     chunk_multiple = 1
 
-    def __init__(self, build: Builder, lane: Lane, config: ModelConfig, deploy: QwenDeploy) -> None:
-        self._lane = lane
+    def __init__(
+        self, build: Builder, lane: Lane, config: ModelConfig, deploy: QwenDeploy, references: References
+    ) -> None:
+        self._lane, self._references = lane, references
         self.sample_rate = config.sample_rate
         self.frame_seconds = config.codec.frame_samples / config.sample_rate
         self.max_batch = self.max_frames = deploy.code2wav.decode_batch_frames
         spare_slot = deploy.talker.max_num_seqs  # takes what padding frames write
         max_chunk = min(deploy.connectors.codec_chunk_frames, self.max_frames)
-        net = CodecNet(build, config.codec, spare_slot + 1, max_chunk, deploy.talker.max_model_len)
+        slots = spare_slot + 2  # and one for clips
+        self.net = net = CodecNet(build, config.codec, slots, max_chunk, deploy.talker.max_model_len)
         idle = (spare_slot, 0, 0, 1, *[0] * config.codec.num_quantizers)
         self._decode = Replay(net.decode, lane, ladder(self.max_frames), idle)
 
@@ -31,10 +36,20 @@ class QwenCode2Wav:
         return self._decode.warm_ups()
 
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
-        columns = [
-            (segment.slot, position, start, start + count, *segment.frames[position])
-            for segment, start, count in chunks
-            for position in range(start, start + count)
-        ]
-        wait = self._lane.submit(lambda: self._decode(np.array(columns).T))
+        columns, resumed = [], []
+        for segment, start, count in chunks:
+            # A clone's stream goes on from its clip's frames.
+            reference = self._references[segment.request.clip] if segment.request.clip else None
+            first = start + (reference.frames if reference else 0)
+            if reference and reference.frames and not start:
+                resumed.append((segment.slot, reference.decoder_state))
+            frames = enumerate(segment.frames[start : start + count], first)
+            columns += [(segment.slot, position, first, first + count, *codes) for position, codes in frames]
+
+        def work() -> Tensor:
+            for slot, state in resumed:
+                self.net.restore(slot, state)
+            return self._decode(np.array(columns).T)
+
+        wait = self._lane.submit(work)
         return lambda: np.split(wait(), list(accumulate(chunk.frames for chunk in chunks))[:-1])

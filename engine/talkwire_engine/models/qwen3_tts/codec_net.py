@@ -11,15 +11,16 @@ from talkwire_engine.layers.transformer import Transformer
 from talkwire_engine.models.qwen3_tts.config import CodecShape
 
 # In the same file, but of use only for encoding.
-UNUSED_TENSORS = ("encoder.", "decoder.quantizer.rvq_first.input_proj.", "decoder.quantizer.rvq_rest.input_proj.")
+UNUSED_TENSORS = ("decoder.quantizer.rvq_first.input_proj.", "decoder.quantizer.rvq_rest.input_proj.")
 TAPS = 7
 DILATIONS = (1, 3, 9)
+UPSAMPLING_REACH_FRAMES = 12  # the layers after the transformer remember 10
 
 
 class CodecNet:
     def __init__(self, build: Builder, shape: CodecShape, slots: int, max_chunk: int, max_frames: int) -> None:
         latent, width = shape.latent_dim, shape.hidden_size
-        self._dtype = build.dtype
+        self._dtype, self._max_chunk, self._last_slot = build.dtype, max_chunk, slots - 1
         self._codebooks = torch.cat(
             _codebooks(build / "quantizer.rvq_first", shape, 1)
             + _codebooks(build / "quantizer.rvq_rest", shape, shape.num_quantizers - 1)
@@ -45,19 +46,40 @@ class CodecNet:
             previous, channels = self._stages[-1].last_conv, channels // 2
         previous.then(load_snake(build / (len(self._stages) + 1), channels))
         self._last_conv = CausalConv.load(build / (len(self._stages) + 2), slots, channels, 1, TAPS).in_float32()
+        self._states = [state.view(slots, -1) for state in build.states]
 
     def decode(self, table: Tensor) -> Tensor:
         """A column for each frame, its `Frames` fields and then its codes, to [frames, samples a frame] in 16 bits."""
-        frames, codes = Frames(*table[:4]), table[4:]
+        frames = Frames(*table[:4])
+        return self._upsample(self._transform(table[4:], frames), frames)
+
+    def state_after(self, codes: Tensor) -> list[Tensor]:
+        """A stream's state after these frames, [frames, codes]. It is worked out in the last slot."""
+        for start in range(0, len(codes), self._max_chunk):
+            end = min(start + self._max_chunk, len(codes))
+            positions = torch.arange(start, end, device=codes.device)
+            slots, starts, ends = (torch.full_like(positions, value) for value in (self._last_slot, start, end))
+            frames = Frames(slots, positions, starts, ends)
+            x = self._transform(codes[start:end].T, frames)
+            if end > len(codes) - UPSAMPLING_REACH_FRAMES:
+                self._upsample(x, frames)
+        return [state[self._last_slot].clone() for state in self._states]
+
+    def restore(self, slot: int, saved: list[Tensor]) -> None:
+        torch._foreach_copy_([state[slot] for state in self._states], saved)
+
+    def _transform(self, codes: Tensor, frames: Frames) -> Tensor:
         x = self._pre_conv(self._codebooks[codes + self._offsets].sum(0).to(self._dtype), frames)
         x = self._stack(functional.linear(x, *self._into_stack), Rows(frames.slots, frames.positions))
-        x = functional.linear(x, *self._out_of_stack)
+        return functional.linear(x, *self._out_of_stack)
+
+    def _upsample(self, x: Tensor, frames: Frames) -> Tensor:
         for doubling in self._doublings:
             x = doubling(x, frames)
         x = self._first_conv(x, frames)
         for stage in self._stages:
             x = stage(x, frames)
-        samples = self._last_conv(x, frames).view(table.shape[1], -1)
+        samples = self._last_conv(x, frames).view(len(frames.slots), -1)
         return samples.clamp_(-1, 1).mul_(32767).round_().to(torch.int16)
 
 

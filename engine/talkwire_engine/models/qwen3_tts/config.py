@@ -11,6 +11,7 @@ from talkwire_engine.errors import SetupError
 from talkwire_engine.layers.shape import StackShape
 
 NO_ID = -1  # on either side of a talker row: nothing is added
+X_VECTOR = -3  # on the codec side: the cloned voice's
 
 
 class PredictorShape(StackShape):
@@ -50,9 +51,43 @@ class CodecShape(StackShape):
         return math.prod(self.upsample_rates + self.upsampling_ratios)
 
 
+class EncoderShape(BaseModel):
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    head_dim: int
+    norm_eps: float
+    rope_theta: float
+    sliding_window: int
+    num_filters: int
+    compress: int
+    kernel_size: int
+    residual_kernel_size: int
+    last_kernel_size: int
+    upsampling_ratios: list[int]
+    codebook_size: int
+    codebook_dim: int
+
+
+class SpeakerShape(BaseModel):
+    """The real configs give only the first two."""
+
+    enc_dim: int
+    sample_rate: int
+    mel_dim: int = 128
+    enc_channels: list[int] = [512, 512, 512, 512, 1536]
+    enc_kernel_sizes: list[int] = [5, 3, 3, 3, 1]
+    enc_dilations: list[int] = [1, 2, 3, 4, 1]
+    enc_res2net_scale: int = 8
+    enc_se_channels: int = 128
+    enc_attention_channels: int = 128
+
+
 class CodecFile(BaseModel):
     output_sample_rate: int
     decoder_config: CodecShape
+    encoder_config: EncoderShape | None = None
 
 
 class MainFile(BaseModel):
@@ -64,19 +99,22 @@ class MainFile(BaseModel):
     tts_bos_token_id: int
     tts_eos_token_id: int
     talker_config: TalkerShape
+    speaker_encoder_config: SpeakerShape | None = None
 
 
 class ModelConfig(MainFile):
     codec: CodecShape
+    encoder: EncoderShape | None  # only if the model clones
     sample_rate: int
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         main = read_json(folder / "config.json", MainFile)
-        if main.tts_model_type == "base":
-            raise SetupError(f"{folder} is a Base model, which only clones; serve a CustomVoice or VoiceDesign one")
         codec = read_json(folder / "speech_tokenizer" / "config.json", CodecFile)
-        return cls(**dict(main), codec=codec.decoder_config, sample_rate=codec.output_sample_rate)
+        encoder = codec.encoder_config if main.tts_model_type == "base" else None
+        if main.tts_model_type == "base" and not (encoder and main.speaker_encoder_config):
+            raise SetupError(f"{folder} is a Base model, but its configs lack encoder_config or speaker_encoder_config")
+        return cls(**dict(main), codec=codec.decoder_config, encoder=encoder, sample_rate=codec.output_sample_rate)
 
 
 class Sampling(SamplingParams):
@@ -120,6 +158,7 @@ class QwenDeploy(Deploy):
 
 class Prompt(NamedTuple):
     head: list[tuple[int, int]]  # the rows before the text, each a text id and a codec id
+    transcript: list[int]  # of a clip that the speech goes on from
     streamed: bool  # the layout: one text token with each frame, or all of the text first
     sampling: TalkerSampling
     subtalker_sampling: Sampling

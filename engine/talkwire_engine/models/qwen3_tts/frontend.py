@@ -1,11 +1,12 @@
 """From a turn's settings to the rows that open each of its generations."""
 
+import math
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.model import Card, Script, VoiceSettings
+from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
 from talkwire_engine.models.choices import check_task, choose, refuse
-from talkwire_engine.models.qwen3_tts.config import NO_ID, ModelConfig, Prompt, QwenDeploy
+from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, QwenDeploy
 from talkwire_engine.models.qwen3_tts.tokenizer import GrowingText, TextTokenizer
 
 # Long generations speed up, so one is closed after a few sentences.
@@ -13,6 +14,7 @@ TARGET_BYTES = 200
 MAX_BYTES = 600
 POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
 PREFERRED_VOICE = "vivian"
+TASKS = {"base": "Base", "custom_voice": "CustomVoice", "voice_design": "VoiceDesign"}
 
 
 class QwenFrontend:
@@ -26,38 +28,49 @@ class QwenFrontend:
             frame_samples=config.codec.frame_samples,
             voices=sorted(talker.spk_id, key=lambda name: (name != PREFERRED_VOICE, name)),
             languages=sorted(name for name in talker.codec_language_id if "dialect" not in name),
-            task_type="VoiceDesign" if self._designs else "CustomVoice",
-            instructions=config.tts_model_size != "0b6",
+            task_type=TASKS[config.tts_model_type],
+            instructions=config.tts_model_size != "0b6" and not config.encoder,
             growing_text=True,
+            clones=bool(config.encoder),
+            embedding_size=talker.hidden_size,
         )
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool) -> Script:
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
         card = self.card
         check_task(settings, card)
         if not card.instructions:
-            refuse(settings, "instructions", because="the 0.6B model takes none")
+            refuse(settings, "instructions", because="Base and 0.6B models take none")
         if self._designs and not (settings.instructions or settings.verbatim):
             raise TurnError("a VoiceDesign model needs instructions that describe the voice", param="instructions")
-        voice = choose("voice", settings.voice, card.voices, unset="default") or next(iter(card.voices), None)
+        voice = choose("voice", None if clone else settings.voice, card.voices, unset="default")
+        voice = voice or next(iter(card.voices), None)
         language = choose("language", settings.language, card.languages, unset="auto")
         sampling = self._stage.default_sampling_params.overridden(settings.sampling, "sampling")
         subtalker = self._stage.subtalker_sampling_params.overridden(settings.subtalker_sampling, "subtalker_sampling")
-        whole = text_is_complete if settings.non_streaming_mode is None else settings.non_streaming_mode
+        whole = settings.non_streaming_mode
+        if whole is None:
+            whole = text_is_complete and not clone  # the makers' default for the task
+        transcript = self._tokenizer.encode(clone.transcript) if clone and clone.transcript else []
         head = self._head(voice, language, settings.instructions)
         room = self._stage.max_model_len - len(head) - 2
+        if transcript:
+            room -= len(transcript) + math.ceil((MAX_CLIP_SECONDS + 1) / card.frame_seconds)
         if room < 16:
-            raise TurnError("the instructions leave no room in the model's context", "too_large", "instructions")
+            raise TurnError("the instructions or the clip leave no room in the model's context", "too_large")
         fitting = min(room, sampling.max_tokens) // POSITIONS_PER_BYTE
         max_bytes = fitting if self._designs else min(fitting, MAX_BYTES)
         return Script(
-            Prompt(head, not whole, sampling, subtalker),
+            Prompt(head, transcript, not whole, sampling, subtalker),
             sampling.seed,
             target_bytes=max_bytes * 3 // 4 if self._designs else TARGET_BYTES,
             max_bytes=max_bytes,
             max_tokens=room,
             max_frames=sampling.max_tokens,
             language=language,
-            grows=not whole,
+            prompt_tokens=len(self._tokenizer.encode(settings.instructions)) if settings.instructions else 0,
+            # A clip's every frame takes a text token first, and a clause is there long before so many are.
+            short_start=bool(transcript) and not text_is_complete,
+            grows=not whole and not transcript,
             keeps_voice=not self._designs,
         )
 
@@ -76,7 +89,9 @@ class QwenFrontend:
             codec = [talker.codec_think_id, talker.codec_think_bos_id, talker.codec_language_id[language]]
         else:
             codec = [talker.codec_nothink_id, talker.codec_think_bos_id]
-        codec += [talker.codec_think_eos_id, *([talker.spk_id[voice]] if voice else [])]
+        codec.append(talker.codec_think_eos_id)
+        if self.card.clones or voice:
+            codec.append(talker.spk_id[voice] if voice else X_VECTOR)
         return [
             *((token, NO_ID) for token in text),
             *((config.tts_pad_token_id, code) for code in codec),

@@ -2,13 +2,15 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from talkwire_engine.graphs import Lane, Replay, ladder
 from talkwire_engine.model import PAGE_POSITIONS, Made, Segment, Step
-from talkwire_engine.models.qwen3_tts.config import NO_ID, ModelConfig, Prompt, Sampling, TalkerStage
+from talkwire_engine.models.qwen3_tts.cloner import References
+from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
 
 # The talker sometimes misses its end token and babbles on.
@@ -17,14 +19,29 @@ BUDGET_FRAMES_PER_TOKEN = 12
 CHOICE_COLUMNS = 11
 
 
+class Layout(NamedTuple):
+    """The positions at which a segment's parts begin.
+
+    After the head, the text side has the clip's transcript, the text and its end token. The codec side has a start
+    token, the clip's frames and then the new ones. It begins with the text side, or in the whole layout after it.
+    """
+
+    text: int  # the segment's own first token
+    codec: int  # the start token
+    first_frame: int  # the row whose output chooses frame 0
+
+
 class QwenTalker:
-    def __init__(self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, pages: int) -> None:
-        self._lane, self._config, self._max_positions = lane, config, stage.max_model_len
+    def __init__(
+        self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, pages: int, references: References
+    ) -> None:
+        self._net, self._lane, self._config, self._references = net, lane, config, references
+        self._max_positions = stage.max_model_len
         self.max_batch, self.max_prompt_positions, self.pages = stage.max_num_seqs, stage.max_num_batched_tokens, pages
         self._spare_slot = spare = stage.max_num_seqs  # with one more page, it takes what padding rows write
-        net.allocate(spare + 1, pages + 1, stage.max_model_len)
-        rows = ladder(self.max_batch + self.max_prompt_positions)
-        self._advance = Replay(net.advance, lane, rows, idle=(spare, 0, pages, 0, NO_ID, spare))
+        max_rows = self.max_batch + self.max_prompt_positions
+        net.allocate(spare + 1, pages + 1, stage.max_model_len, max_rows)
+        self._advance = Replay(net.advance, lane, ladder(max_rows), idle=(spare, 0, pages, 0, NO_ID, spare))
         self._choose = Replay(net.choose, lane, ladder(self.max_batch), idle=(spare, *[0] * (CHOICE_COLUMNS - 1)))
         self._choices = np.zeros((CHOICE_COLUMNS, spare), np.int64)  # by slot, as `TalkerNet.choose` reads them
 
@@ -32,34 +49,37 @@ class QwenTalker:
         return self._advance.warm_ups() + self._choose.warm_ups()
 
     def context(self, segment: Segment) -> int | None:
-        made = len(segment.frames)
-        if not segment.closed and (made >= len(segment.tokens) or not segment.request.prompt.streamed):
+        layout = self._layout(segment)
+        position = layout.first_frame + len(segment.frames)
+        if not segment.closed and position >= layout.text + len(segment.tokens):
             return None  # padding open text would make the talker stop early
-        return _first_frame_row(segment) + made + 1
+        return position + 1
 
     def frame_budget(self, segment: Segment) -> int:
         request = segment.request
-        budget: int = min(request.prompt.sampling.max_tokens, self._max_positions - _first_frame_row(segment))
+        budget: int = min(request.prompt.sampling.max_tokens, self._max_positions - self._layout(segment).first_frame)
         if request.guarded:
             return min(budget, max(MIN_BUDGET_FRAMES, BUDGET_FRAMES_PER_TOKEN * len(segment.tokens)))
         return budget
 
     def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
-        rows, choosing = [], []
+        rows: list[tuple[int, ...]] = []
+        clips: list[tuple[int, Tensor]] = []  # a clip's rows, and where in `clip_rows` they go
+        choosing: dict[Segment, bool] = {}  # and whether all the text has been fed
         for segment, count in steps:
             if not segment.filled:
                 self._set_sampling(segment)
-            last = _first_frame_row(segment) + len(segment.frames)
-            for position in range(segment.filled, segment.filled + count):
-                page = segment.pages[position // PAGE_POSITIONS]
-                keep_in = segment.slot if position == last else self._spare_slot
-                rows.append((segment.slot, position, page, *self._ids(segment, position), keep_in))
+            layout = self._layout(segment)
+            last = layout.first_frame + len(segment.frames)
+            self._add_rows(rows, clips, segment, layout, count)
             if segment.filled + count > last:
-                choosing.append(segment)
+                choosing[segment] = segment.closed and last >= layout.text + len(segment.tokens)
         choices = self._choices[:, [segment.slot for segment in choosing]]
-        choices[1:3] = [len(segment.frames) for segment in choosing], [_may_end(segment) for segment in choosing]
+        choices[1:3] = [len(each.frames) for each in choosing], [_may_end(*each) for each in choosing.items()]
 
         def work() -> Tensor:
+            for place, clip_rows in clips:
+                self._net.clip_rows[place : place + len(clip_rows)] = clip_rows
             advanced = self._advance(np.array(rows).T)
             return self._choose(choices) if choosing else advanced
 
@@ -68,28 +88,52 @@ class QwenTalker:
         def collect() -> list[Made]:
             end = self._config.talker_config.codec_eos_token_id
             made = {
-                segment: Made([], ended=True) if codes[0] == end else Made([codes], text_fed=_text_fed(segment))
-                for segment, codes in zip(choosing, wait().tolist(), strict=False)
+                segment: Made([], ended=True) if codes[0] == end else Made([codes], text_fed=text_fed)
+                for (segment, text_fed), codes in zip(choosing.items(), wait().tolist(), strict=False)
             }
             return [made.get(segment, Made([])) for segment, _ in steps]
 
         return collect
 
-    def _ids(self, segment: Segment, position: int) -> tuple[int, int]:
-        """The text id and the codec id whose embeddings add up to a row."""
-        config, prompt, tokens = self._config, segment.request.prompt, segment.tokens
-        index = position - len(prompt.head)
-        if index < 0:
-            row: tuple[int, int] = prompt.head[position]
-            return row
+    def _layout(self, segment: Segment) -> Layout:
+        request = segment.request
+        prompt: Prompt = request.prompt
+        text = len(prompt.head) + len(prompt.transcript)
+        codec = len(prompt.head) if prompt.streamed else text + len(segment.tokens) + 1
+        return Layout(text, codec, codec + (self._references[request.clip].frames if request.clip else 0))
+
+    def _add_rows(
+        self, rows: list[tuple[int, ...]], clips: list[tuple[int, Tensor]], segment: Segment, layout: Layout, count: int
+    ) -> None:
+        start, end, clip = segment.filled, segment.filled + count, segment.request.clip
+        last = layout.first_frame + len(segment.frames)
+        clip_start = max(start, layout.codec + 1)
+        for position in range(start, end):
+            text, codec = self._ids(segment, layout, position)
+            if clip and codec == X_VECTOR:
+                clips.append((len(rows), self._references[clip].rows[:1]))
+            elif clip and codec == NO_ID and position == clip_start:
+                clips.append((len(rows), self._references[clip].rows[position - layout.codec : end - layout.codec]))
+            if codec == X_VECTOR or (codec == NO_ID and position > layout.codec):
+                codec = self._net.first_clip_id + len(rows)
+            keep_in = segment.slot if position == last else self._spare_slot
+            rows.append((segment.slot, position, segment.pages[position // PAGE_POSITIONS], text, codec, keep_in))
+
+    def _ids(self, segment: Segment, layout: Layout, position: int) -> tuple[int, int]:
+        """The text id and the codec id whose embeddings add up to a row. A clip's frames have no id."""
+        config, tokens = self._config, segment.tokens
+        prompt: Prompt = segment.request.prompt
+        if position < len(prompt.head):
+            return prompt.head[position]
+        index = position - layout.text
         if index < len(tokens):
-            text = tokens[index]
+            text = tokens[index] if index >= 0 else prompt.transcript[index]
         else:
             text = config.tts_eos_token_id if index == len(tokens) else config.tts_pad_token_id
-        frame = position - _first_frame_row(segment)
-        if frame > 0:
-            return text, LAST_FRAME
-        return text, config.talker_config.codec_bos_id if frame == 0 else config.talker_config.codec_pad_id
+        if position > layout.codec:
+            return text, LAST_FRAME if position > layout.first_frame else NO_ID
+        talker = config.talker_config
+        return text, talker.codec_bos_id if position == layout.codec else talker.codec_pad_id
 
     def _set_sampling(self, segment: Segment) -> None:
         prompt: Prompt = segment.request.prompt
@@ -97,25 +141,14 @@ class QwenTalker:
         column = self._choices[:, segment.slot]
         column[:6] = segment.slot, 0, 0, zlib.crc32(seed.to_bytes(8)), main.top_k, sub.top_k
         floats = _temperature(main), main.top_p, _temperature(sub), sub.top_p, main.repetition_penalty
-        column[6:] = np.array(floats, np.float64).view(np.int64)
+        column[6:] = np.array(floats, np.float32).view(np.int32)
 
 
-def _first_frame_row(segment: Segment) -> int:
-    """The position whose output chooses frame 0. The whole layout has the text and its end token before it."""
-    prompt: Prompt = segment.request.prompt
-    return len(prompt.head) + (0 if prompt.streamed else len(segment.tokens) + 1)
-
-
-def _text_fed(segment: Segment) -> bool:
-    """Whether the row that chooses the next frame has seen the text's end token."""
-    return not segment.request.prompt.streamed or (segment.closed and len(segment.frames) >= len(segment.tokens))
-
-
-def _may_end(segment: Segment) -> bool:
+def _may_end(segment: Segment, text_fed: bool) -> bool:
     request = segment.request
     if request.ignore_eos or len(segment.frames) < request.prompt.sampling.min_tokens:
         return False
-    return not request.guarded or _text_fed(segment)
+    return text_fed or not request.guarded
 
 
 def _temperature(sampling: Sampling) -> float:

@@ -16,7 +16,7 @@ CONTROL_IDS = 1024  # the end of the talker's vocabulary
 
 class TalkerNet:
     def __init__(self, build: Builder, shape: TalkerShape) -> None:
-        self._build, self._shape = build, shape
+        self._build, self._shape, self.dtype = build, shape, build.dtype
         width, text_width, small = shape.hidden_size, shape.text_hidden_size, shape.code_predictor_config
         self._text_embedding = build.take("model.text_embedding.weight", shape.text_vocab_size, text_width)
         self._text_fc1 = build.linear("text_projection.linear_fc1", text_width, text_width)
@@ -46,13 +46,17 @@ class TalkerNet:
         self._is_control = ids >= shape.vocab_size - CONTROL_IDS
         self._is_end = ids == shape.codec_eos_token_id
 
-    def allocate(self, slots: int, pages: int, max_positions: int) -> None:
+    def allocate(self, slots: int, pages: int, max_positions: int, max_rows: int) -> None:
         build, shape, groups = self._build, self._shape, self._shape.num_code_groups
         self._page_table = torch.zeros(
             slots, -(-max_positions // PAGE_POSITIONS), dtype=torch.int64, device=build.device
         )
         self.stack.allocate(self._page_table, pages, max_positions)
         self._predictor.allocate_rings(slots, groups, groups)
+        # A clip's rows are copied to the table's end for the step that reads them, and so have ids like any other.
+        self.first_clip_id = len(self._codec_embedding)
+        self._codec_embedding = functional.pad(self._codec_embedding, (0, 0, 0, max_rows))
+        self.clip_rows = self._codec_embedding[self.first_clip_id :]
         self._hidden = build.state(slots, shape.hidden_size).zero_()
         self._last_frame = build.state(slots, shape.hidden_size).zero_()
         self._used = torch.zeros(slots, shape.vocab_size, dtype=torch.bool, device=build.device)
@@ -73,20 +77,23 @@ class TalkerNet:
     def choose(self, table: Tensor) -> Tensor:
         """Sample a frame for each slot from its kept output: [batch, codes]. A first code may be the end token."""
         slots, frame, may_end, seed, top_k, sub_top_k = table[:6]
-        temperature, top_p, sub_temperature, sub_top_p, penalty = table[6:].view(torch.float64)
+        temperature, top_p, sub_temperature, sub_top_p, penalty = table[6:].int().view(torch.float32)
         kernels, hidden = self._build.kernels, self._hidden[slots]
 
         scores = kernels.logits(hidden, self._head)
         used = self._used[slots] & (frame > 0)[:, None]
-        penalty = torch.where(used, penalty[:, None].float(), 1)
+        penalty = torch.where(used, penalty[:, None], 1)
         scores = torch.where(scores > 0, scores / penalty, scores * penalty)
         scores.masked_fill_(torch.where(self._is_end, may_end[:, None] == 0, self._is_control), -torch.inf)
         first = kernels.sample(scores, Draws(temperature, top_k, top_p, seed, frame), 0)
         self._used[slots] = used.scatter_(1, first[:, None], True)
 
         codes = self._predict(hidden, first, slots, Draws(sub_temperature, sub_top_k, sub_top_p, seed, frame))
-        self._last_frame[slots] = self._codec_embedding[codes + self._offsets].sum(1)
+        self._last_frame[slots] = self.embed_frames(codes)
         return codes
+
+    def embed_frames(self, codes: Tensor) -> Tensor:
+        return self._codec_embedding[codes + self._offsets].sum(1)
 
     def _predict(self, hidden: Tensor, first: Tensor, slots: Tensor, draws: Draws) -> Tensor:
         kernels, batch = self._build.kernels, len(slots)

@@ -1,0 +1,47 @@
+"""Works out from a turn's settings whether it clones a voice, and from what."""
+
+from dataclasses import dataclass
+
+from talkwire.settings import Settings
+from talkwire.voices.library import Library, Voice
+from talkwire_engine.errors import TurnError, quoted
+from talkwire_engine.model import Card, Clone
+
+
+@dataclass(frozen=True)
+class Reference:
+    source: str | bytes | Voice | list[float]  # a URI, a clip, a stored clip or an embedding
+    clone: Clone
+    verbatim: bool = False
+
+
+def find_reference(settings: Settings, card: Card, library: Library) -> Reference | None:
+    if settings.ref_audio and settings.speaker_embedding:
+        raise TurnError("give ref_audio or speaker_embedding, not both", param="speaker_embedding")
+    source: str | bytes | Voice | list[float] | None = settings.ref_audio or settings.speaker_embedding
+    transcript = (settings.ref_text or "").strip()
+    name = settings.voice or "default"
+    # A clip beats a voice's name, which clients then fill with anything.
+    if not source and name.lower() not in ("default", *card.voices) and (stored := library.get(name)):
+        source, transcript = stored.speaker_embedding or stored, transcript or stored.ref_text or ""
+    if not card.clones:
+        for field in ("ref_audio", "speaker_embedding", "ref_text", "x_vector_only_mode", *["voice"] * bool(source)):
+            if getattr(settings, field):
+                raise TurnError(f"{field} cannot take effect: this model does not clone voices", param=field)
+        return None
+    if not source:
+        if name.lower() != "default":
+            raise TurnError(f"unknown voice {quoted(name)}; GET /v1/audio/voices lists the stored ones", param="voice")
+        raise TurnError("this model only clones: give ref_audio and ref_text, or a stored voice", param="ref_audio")
+    if isinstance(source, list):
+        check_embedding(source, card)
+    elif settings.ref_audio and not (transcript or settings.x_vector_only_mode):
+        raise TurnError("ref_audio needs its transcript in ref_text, or x_vector_only_mode", param="ref_text")
+    uses_transcript = transcript and not settings.x_vector_only_mode and not isinstance(source, list)
+    return Reference(source, Clone(transcript if uses_transcript else None), settings.verbatim)
+
+
+def check_embedding(values: list[float], card: Card) -> None:
+    if len(values) != card.embedding_size:
+        problem = f"speaker_embedding has {len(values)} numbers, and this model takes {card.embedding_size}"
+        raise TurnError(problem, param="speaker_embedding")
