@@ -34,7 +34,7 @@ from talkwire_engine.models.registry import find_model
 from talkwire_engine.scheduler import Scheduler
 
 ROOT = Path(__file__).parent.parent
-GPU_TESTS = ["tests/test_kernels.py", "tests/test_qwen_reference.py"]
+GPU_TESTS = ["tests/test_kernels.py", "tests/test_qwen_reference.py", "tests/test_cloning.py"]
 FRAMES = 75
 ALLOWED_EXCESS = 1.1  # of the fast path's error over plain bfloat16 torch's
 

@@ -1,9 +1,13 @@
 import pytest
 
+import fakes
 from cases import OUTSIDE, needs_outside_data
+from harness import Rig
 from talkwire_engine.config import deep_merge, read_deploy
 from talkwire_engine.errors import SetupError
+from talkwire_engine.model import VoiceSettings
 from talkwire_engine.models.piper.config import PiperDeploy
+from talkwire_engine.models.qwen3_tts import Qwen3TTS
 from talkwire_engine.models.qwen3_tts.config import QwenDeploy
 
 
@@ -93,9 +97,17 @@ def test_a_fault_is_named_with_its_file(layers, text, message):
 
 
 @needs_outside_data
-def test_vllm_omnis_own_files_load():
+def test_vllm_omnis_own_files_load_and_take_effect(checkpoints):
     paths = [path for path in (OUTSIDE / "compat/deploy").glob("qwen3_tts*.yaml") if "aligner" not in path.name]
     assert len(paths) > 3
     for path in paths:
-        deploy = read_deploy("qwen3_tts.yaml", QwenDeploy, path).resolve("cuda")
-        assert deploy.talker.default_sampling_params.temperature == 0.9
+        layers = read_deploy("qwen3_tts.yaml", QwenDeploy, path)
+        for platform in ("cuda", "rocm", "npu", "xpu"):
+            deploy = layers.resolve(platform)
+            assert deploy.talker.max_num_seqs in (64, 128)
+        frontend = Qwen3TTS(checkpoints["custom"]).frontend(deploy)
+        assert frontend.prepare(VoiceSettings(), True).prompt.sampling == deploy.talker.default_sampling_params
+        rig = Rig(fakes.Frontend(), fakes.fake().load(deploy, None), deploy)
+        assert max(frames for _, frames in rig.speak("word " * 23).segments[0].chunks) == 25
+        is_on_two = "high_concurrency" in path.name and "single_gpu" not in path.name
+        assert any("stage 1 on devices 1" in key for key in layers.ignored) == is_on_two, path.name

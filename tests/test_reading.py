@@ -47,11 +47,18 @@ def table(text):
         - [x] done⏎- [ ] not yet⏎ ⇒ done. not yet.
         > Quoted⏎⏎---⏎After ⇒ Quoted After
         | Name | Age |⏎|---|:-:|⏎| Ann Lee | 30 |⏎ ⇒ Name, Age. Ann Lee, 30.
-        See [the docs](https://x.org/a_(b) "Docs"), ![a cat](cat.png) [1] ⇒ See the docs, a cat
+        See [the docs](https://x.org/a_(b) "Docs"), ![a cat](cat.png) and [2](http://a.b), done.[1][2] Next ⇒ See the docs, a cat and 2, done. Next
         Run:⏎```sh⏎rm -r <think>⏎```⏎Done. ⇒ Run: Done.
         Run: ```sh⏎ls⏎```⏎Done. ⇒ Run: Done.
         <think>plan first</think>Hello. ⇒ Hello.
         Hi. <tool_call>{"a": 1}</tool_call> Bye. <think>never closed ⇒ Hi. Bye.
+        <think>Use `len`</think>Five. [THINK]plan[/THINK]Six. ⇒ Five. Six.
+        <|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Hi. ⇒ Hi.
+        ````md⏎```sh⏎ls ```⏎```⏎````⏎After. ⇒ After.
+        Here:```python⏎print(1)⏎```. Then go on. ⇒ Here: Then go on.
+        Use `<head><think>` or a <think> tag, not <output>. ⇒ Use head think or a think tag, not output.
+        It returns [3] or <your name>【4:0†source】. ⇒ It returns [3] or your name.
+        **Step one**⏎Cut 𝐁𝐨𝐥𝐝 onions ⇒ Step one. Cut Bold onions
         The `<think>` tag hides text. ⇒ The think tag hides text.
         Red <|im_end|> blue<tts_pad>[/INST]<｜end▁of▁sentence｜></s> ⇒ Red blue
         A <b>bold</b>, plain<br>line &amp; more<!-- note --> ⇒ A bold, plain line & more
@@ -99,6 +106,20 @@ def test_invisible_characters():
         Set max_wait to 6 * 7. ⇒ Set max_wait to six times seven.
         a < b, and 5 - 3 = 2 ⇒ a is less than b, and five minus three equals two
         It weighs approx. 4.75 kilos, i.e. too much. ⇒ It weighs approximately four point seven five kilos, that is too much.
+        5 m/s, 10 MB/s, 5 mg/kg, $5/GB ⇒ five meters per second, ten megabytes per second, five milligrams per kilogram, five dollars per gigabyte
+        $10 / month, (a + b) / 2, and/or ⇒ ten dollars per month, (a plus b) divided by two, and or
+        What is 10 - 3? x - y, 10-3=7 ⇒ What is ten minus three? x minus y, ten minus three equals seven
+        $100 - $20 = $80 ⇒ one hundred dollars minus twenty dollars equals eighty dollars
+        March 3-5, 5 - 10 days, $50k-$80k ⇒ March third to fifth, five to ten days, fifty thousand dollars to eighty thousand dollars
+        9:00 AM–5:00 PM, 10°C-20°C ⇒ nine AM to five PM, ten degrees Celsius to twenty degrees Celsius
+        Step 1 - 5 tips, COVID-19 ⇒ Step one, five tips, COVID-nineteen
+        750-1250 words, +1.250 ⇒ seven hundred and fifty to one thousand two hundred and fifty words, plus one point two five zero
+        Call 911 in 1000 cities (1879–1955) ⇒ Call nine one one in one thousand cities (eighteen seventy nine to nineteen fifty five)
+        1h 30m, 1,000th, 10 000 km, $5 Million ⇒ one hour thirty minutes, one thousandth, ten thousand kilometers, five million dollars
+        Solve $2x + 1$ or \\(\\frac{1}{2} \\times \\sqrt{16}\\) for $5. ⇒ Solve two x plus one or one half times the square root of sixteen for five dollars.
+        | SSO | ❌ | ✅ |⏎ ⇒ SSO, no, yes.
+        Best month: 3⏎March was good. ⇒ Best month: three March was good.
+        Open Settings > General, <https://a.com> ⇒ Open Settings , General, a dot com
         She said "no", on Main St. ⇒ She said "no", on Main St.
     """),
 )
@@ -115,6 +136,9 @@ def test_english(text, expected):
         12.5%的人，气温-5℃，重5kg ⇒ 百分之十二点五的人，气温负五摄氏度，重五千克
         电话13812345678 ⇒ 电话幺三八幺二三四五六七八
         发到ann@example.org吧 ⇒ 发到ann 艾特 example 点 org吧
+        ¥100万，$20亿，¥99.00 ⇒ 一百万元，二十亿美元，九十九元
+        睡7-9小时，涨10%~20%，10-3=7 ⇒ 睡七到九小时，涨百分之十到百分之二十，十减三等于七
+        距今5000年，2023-2024学年 ⇒ 距今五千年，二零二三到二零二四学年
         6*7=42 ⇒ 六乘七等于四十二
         雨停了。我们出发吧！ ⇒ 雨停了。我们出发吧！
     """),
@@ -142,13 +166,13 @@ def test_a_requests_entries_go_over_the_servers():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_dictionary_file_is_all_text(tmp_path, encoding):
-    (tmp_path / "d.yaml").write_text("# mine\r\nNO: nitric oxide\r\n1.10: one ten\r\ncafé: null\r\n", encoding)
+    (tmp_path / "d.yaml").write_text("# mine\r\nNO: nitric oxide\r\n1.10: one ten\r\ncafé: 'null'\r\n", encoding)
     assert read_dictionary(tmp_path / "d.yaml").apply("NO 1.10 café") == "nitric oxide one ten null"
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("a: b\na: c", "line 2: 'a' already has"), ("a: [b]", "line 1"), ("a,b", "must be a map"), ("a:", "a: String")],
+    [("a: b\na: c", "line 2: 'a' already has"), ("a: [b]", "line 1"), ('{"a": null}', "no pronunciation"), ("a,b", "must be a map"), ("a:", "a: String")],
 )
 def test_a_bad_dictionary_file_is_named(tmp_path, content, message):
     (tmp_path / "d.yaml").write_text(content)
@@ -208,3 +232,8 @@ clutter = (
 def test_no_plain_word_is_lost(pairs, language):
     spoken = said(" ".join(part for pair in pairs for part in pair) + " ", language)
     assert re.findall("apple|Berry|cherry", spoken) == [word for _, word in pairs]
+
+
+def test_a_german_ordinal_ends_no_sentence():
+    words = read(["Am 3. Oktober ist z. B. Feiertag. Gut"], "german")
+    assert [word.text for word in words if word.after == Break.SENTENCE] == ["Feiertag. "]

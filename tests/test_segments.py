@@ -15,8 +15,8 @@ GROWING = Rules(grows=True, cuts_freely=True, target_bytes=60, max_bytes=150)
 def drain(segmenter, now=0.0, hungry=False):
     """What it gives, with | where a segment closes."""
     given_out = ""
-    while piece := segmenter.take(now, hungry):
-        given_out += piece.text + "|" * piece.closes
+    while (piece := segmenter.take(now, hungry)) or segmenter.is_busy:
+        given_out += piece.text + "|" * piece.closes if piece else ""
     return given_out
 
 
@@ -80,7 +80,15 @@ def test_the_cuts_in_the_input_do_not_matter_and_no_word_is_lost(pieces, rules):
 
 @pytest.mark.parametrize(
     ("text", "wait"),
-    [("Let me check.", 0.3), ("It is 4.", 1.0), ("Plan B.\n", 1.0), ("So do I. ", 1.0), ("Let me check", math.inf)],
+    [
+        ("Let me check.", 0.3),
+        ("It is 4.", 1.0),
+        ("Plan B.\n", 1.0),
+        ("So do I. ", 1.0),
+        ("The steps:", 1.0),
+        ("One moment ", 2.0),
+        ("Let me check", math.inf),
+    ],
 )
 def test_a_finished_sentence_is_spoken_when_the_text_goes_quiet(text, wait):
     segmenter = Segmenter(SENTENCES, Reader())
@@ -145,3 +153,10 @@ def test_a_sentence_that_settled_while_it_waited_is_not_forgotten():
 def test_a_short_start_is_the_first_clause(expected):
     text = " ".join(expected)
     assert segments([text], replace(SENTENCES, short_start=True)) == expected
+
+
+def test_long_text_with_nothing_to_say_is_read_a_part_at_a_time():
+    segmenter = Segmenter(SENTENCES, Reader())
+    segmenter.add("<think>" + "plan " * 500 + "</think>" + "\n" * 500 + "Hi. ", 0.0)
+    assert (segmenter.take(0.0, hungry=True), segmenter.is_busy) == (None, True)
+    assert drain(segmenter).strip() == "Hi. |"

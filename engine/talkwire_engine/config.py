@@ -87,7 +87,7 @@ class DeployLayers:
         user = deep_merge(user, user.pop("platforms", {}).get(platform, {}))
         merged = deep_merge(deep_merge(self.defaults, self._spread(user)), self._spread(self.flags))
         try:
-            return self.schema.model_validate(merged)
+            return self.schema.model_validate(merged, strict=False)  # "8" is 8
         except ValidationError as error:
             problem = first_problem(error)[1]
             for number, name in STAGE_NAMES.items():
@@ -102,7 +102,7 @@ class DeployLayers:
 
 def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags: Tree | None = None) -> DeployLayers:
     defaults = _reshape(yaml.safe_load(files("talkwire_deploy").joinpath(name).read_bytes()), name)
-    known = defaults | {key: None for key in STAGE_WIDE_KEYS if key in defaults["talker"]}
+    known: Tree = defaults | {key: None for key in STAGE_WIDE_KEYS if key in defaults["talker"]}
     known |= {name: known[name] | {"devices": None} for name in STAGE_NAMES.values()}
     ignored: list[str] = []
     user: Tree = {}
@@ -180,8 +180,8 @@ def _reshape(tree: Tree, where: str) -> Tree:
         raise SetupError(f"{where}: stages must be a list")
     for entry in stages:
         stage = _mapping(entry, f"{where}: each stage")
-        number = stage.pop("stage_id", None)
-        if number not in list(STAGE_NAMES):
+        number = {"0": 0, "1": 1}.get(str(stage.pop("stage_id", None)))
+        if number is None:
             raise SetupError(f"{where}: each stage needs a stage_id, 0 (the talker) or 1 (code2wav)")
         stage = deep_merge(stage, _mapping(stage.pop("engine_args", None), f"{where}: engine_args"))
         stage = deep_merge(stage, _mapping(stage.pop("runtime", None), f"{where}: runtime"))

@@ -180,7 +180,7 @@ class Turn:
         self.wake_at = self._active_at + IDLE_TURN_SECONDS
         if self._takes_text():
             times = (self._hungry_at(now), self._segmenter.settle_at, self.wake_at)
-            self.wake_at = min(time for time in times if time > now)
+            self.wake_at = now if self._segmenter.is_busy else min(time for time in times if time > now)
 
     def _takes_text(self) -> bool:
         if self.outcome or (self._delivery.waits_for_clip and not self._clip):

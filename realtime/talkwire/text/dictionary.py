@@ -27,7 +27,7 @@ class Dictionary:
     """An entry in lower case matches in any case. One with a capital matches only as it is written."""
 
     def __init__(self, entries: Mapping[str, str], under: "Dictionary | None" = None) -> None:
-        self._entries = {" ".join(written.split()): spoken for written, spoken in entries.items()}
+        self._entries = {" ".join(written.split()): " ".join(spoken.split()) for written, spoken in entries.items()}
         self._under = under
         self._longest: int = max(under._longest if under else 0, *map(len, self._entries), 0)
         phrases = [written.lower().split() for written in self._entries]
@@ -99,8 +99,12 @@ def read_dictionary(path: Path) -> Dictionary:
         where = f"{path}, line {key.start_mark.line + 1}"
         if not isinstance(key.value, str) or not isinstance(value.value, str):
             raise SetupError(f"{where}: an entry is a word and its pronunciation, both plain text")
-        if entries.setdefault(key.value, value.value) != value.value:
-            raise SetupError(f"{where}: {quoted(key.value)} already has another pronunciation")
+        # JSON may write a rare character as two escapes, which YAML leaves apart.
+        written, spoken = (node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for node in (key, value))
+        if spoken in ("null", "~") and not value.style:
+            raise SetupError(f"{where}: {quoted(written)} has no pronunciation; put quotes around the word null")
+        if entries.setdefault(written, spoken) != spoken:
+            raise SetupError(f"{where}: {quoted(written)} already has another pronunciation")
     try:
         return Dictionary(TypeAdapter(Entries).validate_python(entries))
     except ValidationError as error:

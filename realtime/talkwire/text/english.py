@@ -21,7 +21,7 @@ SCALES = {
     "bn": "billion",
     "T": "trillion",
 }
-SCALE = r"(?:thousand|million|billion|trillion)\b"
+SCALE = r"(?i:thousand|million|billion|trillion)\b"
 # symbol: one, several, and the same for its hundredths
 CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
@@ -37,19 +37,22 @@ OWN_UNITS = {
     "hrs": "hour", "mins": "minute", "tbsp": "tablespoon", "tsp": "teaspoon", "W": "watt", "V": "volt", "¢": "cent",
     "KB": "kilobyte", "kcal": "kilocalorie", "px": "pixel", "mAh": "milliamp hour",
 }  # fmt: skip
-UNITS = "km/h m/s mph kWh Mbps Gbps GHz MHz kHz Hz °C °F ° kg mg km cm mm mi ml ms min ft lbs lb oz kW TB GB MB h %"
+UNITS = "mph kWh Mbps Gbps GHz MHz kHz Hz °C °F ° kg mg km cm mm mi ml ms min ft lbs lb oz kW TB GB MB h %"
 UNIT = f"(?:{'|'.join(sorted([*OWN_UNITS, *UNITS.split()], key=len, reverse=True))})(?![\\w'’])"
 SYMBOLS = {
-    "<=": "is at most", ">=": "is at least", "≤": "is at most", "≥": "is at least", "!=": "is not", "≠": "is not",
+    "!==": "is not", "===": "equals", "<=": "is at most", ">=": "is at least", "≤": "is at most",
+    "≥": "is at least", "!=": "is not", "≠": "is not",
     "==": "equals", "->": "to", "=>": "to", "→": "to", "=": "equals", "≈": "is about", "+": "plus", "&": "and",
     "±": "plus or minus", "×": "times", "÷": "divided by", "−": "minus", "@": "at", "%": "percent", "²": "squared",
-    "³": "cubed",
+    "³": "cubed", "√": "the square root of",
 }  # fmt: skip
 ABBREVIATIONS = {"e.g.": "for example", "i.e.": "that is", "approx.": "approximately", "vs.": "versus", "vs": "versus"}
 ADDRESS_MARKS = {".": "dot", "/": "slash", "@": "at", "_": "underscore", "-": "dash", "+": "plus", ":": "port"}
 DIGITS = "zero one two three four five six seven eight nine".split()
-BEFORE_YEARS = frozenset("in since year of by until from around circa".split())
+BEFORE_YEARS = frozenset("in since year until from around circa".split())
 BEFORE_DECADES = frozenset("the my your his her our their early mid late low high".split())
+NUMBERED = frozenset("step option day week part chapter section level phase tip".split())
+RATES = {"h": "hour", "hr": "hour", "mo": "month", "yr": "year", "s": "second", "min": "minute"}
 
 
 def _wetext(span: str) -> str:
@@ -79,7 +82,7 @@ def _money(match: Match) -> str:
     amount, scale, upper = match["amount"], (match["scale"] or "").strip(), match.groupdict().get("upper")
     if scale or upper:
         return " ".join(
-            filter(None, [_number(amount), upper and f"to {_number(upper)}", SCALES.get(scale, scale), many])
+            filter(None, [_number(amount), upper and f"to {_number(upper)}", SCALES.get(scale, scale.lower()), many])
         )
     whole, _, cents = amount.partition(".")
     if len(cents) != 2 or not hundredth:
@@ -115,10 +118,27 @@ def _time(match: Match) -> str:
 
 def _fraction(match: Match) -> str:
     top, bottom = int(match["top"]), int(match["bottom"])
-    if 0 < top < bottom and bottom in (2, 3, 4, 6, 8, 16):
+    if 0 < top < bottom and (bottom in (2, 3, 4, 6, 8, 16) or (top <= 2 and bottom in (5, 10, 100))):
         return _wetext(match[0])
     is_score = bottom in (5, 10, 100) and top <= bottom
     return f"{match['whole'] or ''}{match['top']} {'out of ' * is_score}{match['bottom']}"
+
+
+def _phone(match: Match) -> str:
+    return "plus " * (match[0][0] == "+") + ", ".join(map(_digits, re.findall(r"\d+", match[0])))
+
+
+def _per(match: Match) -> str:
+    unit = match["per"]
+    return f"per {RATES.get(unit) or OWN_UNITS.get(unit) or _wetext(f'1 {unit}').partition(' ')[2]}"
+
+
+def _dash(match: Match) -> str:
+    """Between numbers: a minus in a sum or from more to less, and else a range."""
+    left, right = (float(number.replace(",", "")) for number in match.group("left", "right"))
+    is_spaced, is_sum = " " in match["dash"], re.search(r"[=+×÷*]", match.string)
+    is_minus = is_sum or (is_spaced and left > right and not match["unit"] and ":" not in match.string)
+    return f"{match['left']}{match['unit']} {'minus' if is_minus else 'to'} "
 
 
 def _rule(pattern: str, reading: str | Callable[[Match], str]) -> tuple[re.Pattern[str], Callable[[Match], str]]:
@@ -136,19 +156,35 @@ RULES = [
     _rule(ADDRESS, lambda match: read_address(match[0], ADDRESS_MARKS)),
     _rule(r"\b(?:[Ee]\.g\.|[Ii]\.e\.|[Aa]pprox\.|vs\b\.?)", lambda match: ABBREVIATIONS[match[0].lower()]),
     _rule(r"\b(Mr|Mrs|Ms|Dr|Prof)\.", r"\1"),
+    _rule(r"\b(\d{4})[/-]([01]\d)[/-]([0-3]\d)T(\d\d:\d\d)(?::[\d.]+)?Z?", r"\1-\2-\3 at \4"),
+    _rule(r"\b(\d{4})/([01]\d)/([0-3]\d)\b", r"\1-\2-\3"),
     _rule(r"\b\d{4}-[01]\d-[0-3]\d(?!\d)|\b\d\d?/\d\d?/\d{4}\b", lambda match: _wetext(match[0])),
     _rule(
-        r"\+\d{1,3}(?:[ .-]?\(?\d{1,4}\)?){2,5}(?<=\d{3})|\+\d\d(?:[ .]\d\d?){5}"
-        r"|(?:\b1-)?(?:\(\d{3}\) ?|\b\d{3}[.-])\d{3}[.-]\d{4}\b|\b\d{3}-(?!\d\d00\b)\d{4}\b|\b555-\d{4}\b",
-        lambda match: "plus " * (match[0][0] == "+") + ", ".join(map(_digits, re.findall(r"\d+", match[0]))),
+        r"\+(?=(?:\D{0,2}\d){7})\d{1,3}(?:[ .-]?\(?\d{1,4}\)?){2,5}(?<=\d{3})|\+\d\d(?:[ .]\d\d?){5}"
+        r"|(?:\b1-)?(?:\(\d{3}\) ?|\b\d{3}[.-])\d{3}[.-]\d{4}\b|\b\d{3}-(?!\d\d[05]0\b)\d{4}\b|\b555-\d{4}\b",
+        _phone,
     ),
     _rule(r"\b\d{1,3}(?:\.\d{1,3}){3}\b", lambda match: " dot ".join(map(_digits, match[0].split(".")))),
     _rule(r"\d+(?:\.\d+){2,}", lambda match: " point ".join(map(_number, match[0].split(".")))),
-    _rule(r"(?<=\d )[-–](?= [\d.]+ =)", "minus"),
+    _rule(r"\b(\d{1,3})((?: 0\d\d)+)\b", lambda match: match[0].replace(" ", ",")),
+    _rule(r"\b401\(?k\)?", "four oh one K"),
+    _rule(r"\b(\d+(?:\.\d+)?)e(-?)(\d\d?)\b", r"\1 times ten to the power of \2\3"),
+    _rule(r"\b(1\d{3})[-–](?=(?:1[0-9]|20)\d[1-9]\b)", lambda match: f"{_wetext(match[1])} to"),
+    _rule(r"(?<=to )1\d\d[1-9]\b(?=\W*$)", lambda match: _wetext(match[0])),
+    _rule(
+        rf"(?P<month>{MONTH}) (\d\d?)[-–](\d\d?)\b", lambda match: f"{match[1]} {match[2]} to {_ordinal(int(match[3]))}"
+    ),
+    _rule(
+        rf"(?<![A-Za-z\d.,])(?<![A-Za-z]-)(?P<left>{NUMBER})(?P<unit>(?: ?(?:{UNIT}|{MERIDIEM}|[kKMB]\b))?)"
+        rf"(?P<dash> [-–] |[-–~])(?=\(?[$€£]?(?P<right>{NUMBER})(?![\d.,]*-\d[^=]*$))",
+        _dash,
+    ),
+    _rule(rf"([$€£])({NUMBER}) to +[$€£]?({NUMBER})", r"\1\2-\3"),
+    _rule(r"(?<=\dh )(\d\d?)m\b", r"\1 min"),
     _rule(r"(?<![\w)%°])[-−](?=[$€£]?\.?\d)", "minus "),
     _rule(r"(?<!\w)[~≈](?=[$€£]?\d)", "about "),
-    _rule(r"(?:(?<=\d)|(?<=\d[kKM%]))/(?=(?:h|hr|mo|yr)\b|[a-z]{3})", "per"),
-    _rule(r"(?<=per )(?:mo|yr|hr|h)\b", lambda match: {"m": "month", "y": "year", "h": "hour"}[match[0][0]]),
+    _rule(rf"(?:(?<=\d)|(?<=[\d ][%A-Za-z])|(?<=[\d ][A-Za-z]{{2}}))/(?P<per>mo\b|yr\b|{UNIT})", _per),
+    _rule(r"(?:(?<=\d)|(?<=\d[kKM%]))/(?=[a-z]{3})", "per"),
     _rule(
         rf"(?:\bUS)?(?P<sign>[$€£₹¥])(?P<amount>{NUMBER})(?:[-–][$€£₹¥]?(?P<upper>{NUMBER}))?"
         rf"(?P<scale> {SCALE}|(?:bn|[kKmMBT])\b)?",
@@ -157,19 +193,18 @@ RULES = [
     _rule(rf"(?P<amount>{NUMBER})(?P<scale> {SCALE})? ?(?P<sign>[€£]|(?:{'|'.join(CODES)})\b)", _money),
     _rule(rf"(?P<month>{MONTH}) (?P<day>{DAY})\b(?![:%]|[.,]\d)(?:,? (?P<year>\d{{4}})\b)?", _date),
     _rule(rf"\b(?P<day>{DAY}) (?P<month>{MONTH})(?!\w)(?:,? (?P<year>\d{{4}})\b)?", _date),
-    _rule(rf"(?<![\w.-])({NUMBER}(?::\d\d)?(?:%|[ap]m)?)[-–](?=\d[^-]*$|\d+-[a-z])", r"\1 to "),
     _rule(rf"\b(?P<clock>\d\d?(?::[0-5]\d)?) ?(?P<half>{MERIDIEM})", _time),
     _rule(r"\b(?P<clock>\d\d?(?::\d\d){1,2}|\d\d?:\d)(?P<half>)\b", _time),
     _rule(r"\b(\d)['’](\d\d?)(?:\"|”|'')?", r"\1 foot \2"),
     _rule(r"(?:\b(?:1\d|20)|['’])\d0['’]?s\b", lambda match: re.sub("y$", "ie", _wetext(match[0].strip("'’s"))) + "s"),
-    _rule(r"\b(\d+)(?:st|nd|rd|th)\b", lambda match: _ordinal(int(match[1]))),
+    _rule(r"\b(\d[\d,]*)(?:st|nd|rd|th)\b", lambda match: _ordinal(int(match[1].replace(",", "")))),
     _rule(r"\b(?P<whole>\d{1,3} )?(?P<top>\d{1,3})/(?P<bottom>\d{1,3})\b", _fraction),
     _rule(r"(?:\d+ ?)?[½¼¾⅓⅔]", lambda match: _wetext(re.sub(r"(?<=\d)(?=[^\d ])", " ", match[0]))),
     _rule(r"℃|℉", lambda match: "°C" if match[0] == "℃" else "°F"),
     _rule(rf"(?<![A-Za-z\d])(?P<amount>{NUMBER}) ?(?P<unit>{UNIT})", _measure),
     _rule(rf"(?<![A-Za-z\d])({NUMBER})(k|M|bn)\b", lambda match: f"{_number(match[1])} {SCALES[match[2]]}"),
     _rule(r"#(?=\d)", "number"),
-    _rule(r"(?<=\d)x(?=\d|\b)|(?<=[\w)])\*(?=[\w(])", "times"),
+    _rule(r"(?<=\d)x(?=\d)|(?<=[\w)])\*(?=[\w(])", "times"),
     _rule(r"(?<=\w)(?:\^|\*\*)(?=\w)", "to the power of"),
     _rule(r"(?<![\d.,])(?:19|20)\d\d(?![.,]?\d)", lambda match: _wetext(match[0])),
     _rule(NUMBER, lambda match: _number(match[0])),
@@ -180,7 +215,24 @@ RULES = [
 ]
 _PLAIN = re.compile(r"\s*(?!vs\b|(?:Mr|Mrs|Ms|Dr|Prof|[Aa]pprox)\.)[A-Za-z'’]*[,.!?;:]?\s*")
 # On their own, between two words.
-_OPERATORS = {"*": "times", "<": "is less than", ">": "is greater than", "^": "to the power of", "|": ","}
+_OPERATORS = {
+    "*": "times",
+    "<": "is less than",
+    ">": "is greater than",
+    "^": "to the power of",
+    "**": "to the power of",
+}
+
+
+def _between_words(sign: str, previous: str) -> str:
+    is_value = bool(re.search(r"(?:\d|[)%]|(?<![\w'’])[b-z])$", previous))
+    if sign == "-":
+        return "minus" if is_value and not re.search(r"\d$|\w\w\w\)$", previous) else sign
+    if sign == "/":
+        return "per" if previous[:1] in CURRENCIES else "divided by" if is_value else "or"
+    if sign == "|" or (previous[:1].isupper() and len(previous) > 1):
+        return "star" if sign == "*" and previous.isupper() else ","  # SELECT *, or Settings > General
+    return _OPERATORS[sign] * (is_value or previous[-1:].isalnum())
 
 
 def read(span: str, previous: str) -> str:
@@ -188,12 +240,14 @@ def read(span: str, previous: str) -> str:
         return span
     core = span.strip()
     lead, trail = span[: len(span) - len(span.lstrip())], span[len(span.rstrip()) :]
-    if core in _OPERATORS:
-        return lead + _OPERATORS[core] * (previous[-1:].isalnum() or previous.endswith((")", "%"))) + trail
-    if core == "/":
-        return lead + ("divided by" if previous[-1:].isdigit() else "or") + trail
+    if core in (*_OPERATORS, "/", "-", "|"):
+        return lead + _between_words(core, previous) + trail
     if previous.lower() in BEFORE_YEARS or re.match(rf"{MONTH} \d{{4}}", core):
-        core = re.sub(r"(?<![\d$€£.,])1\d{3}(?=[.,;:!?)]*$)", lambda year: _wetext(year[0]), core)
+        core = re.sub(r"(?<![\d$€£.,–-])1(?!000)\d{3}(?=[.,;:!?)]*$)", lambda year: _wetext(year[0]), core)
+    if previous.lower() in ("call", "dial"):
+        core = re.sub(r"^\d{3,}(?=[.,;:!?)]*$)", _phone, core)
+    if previous.lower() in NUMBERED:
+        core = core.replace(" - ", ", ", 1)  # Step 1 - 5 tips
     if previous.lower() in BEFORE_DECADES:
         core = re.sub(r"^(?=\d0s\b)", "'", core)
     for pattern, reading in RULES:
@@ -212,10 +266,13 @@ ENGLISH = Language(
             (rf"\b(?:{MONTH} {DAY}|{DAY} {MONTH}),?$", r"\d{4}\b"),
             (r"\d(?:st|nd|rd|th)?$", MONTH),
             (r"\d$", rf"{UNIT}|{MERIDIEM}|{SCALE}|\d/\d|[½¼¾⅓⅔€£℃℉]|(?:{'|'.join(CODES)})\b"),
-            (r"\d$", r"[-–] "),  # a dash is a minus only in a sum, so wait for the equals sign
-            (r"\d [-–]$", r"\d"),
-            (r"\d [-–] [\d.]*\d$", r"= "),
+            (r"\d$", r"[-–] "),  # a range or a sum; an equals sign would settle which
+            (r"\d [-–]$", r"\(?[$€£]?\d"),
+            (r"\d [-–] \(?[$€£]?[\d.,]*\d$", r"[=+] "),
+            (r"(?<![\d.,])\d{1,3}(?: 0\d\d)*$", r"0\d\d\b"),
+            (r"\dh$", r"\d\d?m\b"),
             (r"^\(?\+\d[\d ()-]*$|\(\d{3}\)$", r"\(?\d"),
         ]
     ],
+    ("yes", "no"),
 )

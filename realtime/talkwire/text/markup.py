@@ -2,9 +2,11 @@
 
 import html
 import re
+import unicodedata
 
 import regex
 
+from talkwire.text.latex import Latex
 from talkwire.text.scanner import Token
 from talkwire.text.tags import Action, Tag, parse_tag
 from talkwire.text.words import CLOSERS, Break, Word, has_speech, mark_break
@@ -23,13 +25,15 @@ _ENTITY = re.compile(r"&#?\w{2,8};")
 _DECORATION = re.compile(
     r"""
       \\(?=[^\w\s]|_) (?:[()\[\]])?     # an escape's backslash, and LaTeX's brackets
-    | `+ | ~~ | \$\$ | !(?=\[) | ^\#+(?=[^\W\d])
+    | 【[^】]*†[^】]*】 | (?<!\w)<(?=[A-Za-z]{2}) | (?<=[A-Za-z/]{2})>(?!\w)   # a source, and brackets around words
+    | `+ | ~~ | !(?=\[) | ^\#+(?=[^\W\d])
     | (?<![A-Za-z0-9)*])\*+ | \*+(?![A-Za-z0-9(*]) | (?<![0-9])\*{2,}   # but not 6*7, a*b or 2**8
     | (?<!\w)_+ | _+(?!\w)              # but not snake_case
     """,
     re.VERBOSE,
 )
-_FENCE = re.compile(r"(?:```+|~~~+)[\w+#.-]*")
+_STYLED_LETTERS = re.compile("[\U0001d400-\U0001d7ff]+")
+_TICKS, _CROSSES = frozenset("✅✔✓☑"), frozenset("❌✖✗✘❎")
 _BULLETS = frozenset("•◦▪●‣⁃")
 _LINE_MARKER = re.compile(r"#{1,6}|[-*+–]|>+")
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
@@ -37,29 +41,27 @@ _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
 
 
 def visible(text: str) -> str:
+    text = _STYLED_LETTERS.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), text)
     return _PICTURES.sub(" ", _INVISIBLE.sub("", text))
 
 
 class Markup:
-    def __init__(self) -> None:
+    def __init__(self, yes: str = "", no: str = "") -> None:
+        """`yes` and `no` are said for a table's ticks and crosses."""
+        self._cell_marks = dict.fromkeys(_TICKS, yes) | dict.fromkeys(_CROSSES, no)
         self._line_is_new = True  # nothing but markers on it so far
         self._line_is_blank = True
         self._line_stands_alone = False  # a heading or a list item, which ends like a sentence
         self._in_row = False
         self._cell_end: Word | None = None  # a table's word, held to see whether its cell ends
-        self._hidden_until: str | None = None  # a tag's name, or ``` for a block of code
+        self._latex = Latex()
         self._spelling = False
         self._spaced = True  # whether the output ends in white space
-        self._previous = ""
 
     def feed(self, token: Token) -> list[Word]:
         raw, ends_line = token.text.strip(), token.text.endswith(("\n", "\r", "\u2028", "\u2029"))
-        # In backticks a tag is being talked about.
-        tag = parse_tag(raw) if token.is_tag and not self._previous.endswith("`") else Tag(Action.KEEP)
-        if self._hidden_until:
-            self._look_for_reveal(raw, tag)
-            words = []
-        elif tag.action != Action.KEEP:
+        tag = parse_tag(raw, self._line_is_new) if token.is_tag and not token.is_quoted else Tag(Action.KEEP)
+        if tag.action != Action.KEEP:
             words = self._obey(tag, token.text[0].isspace())
         else:
             words = self._word(token, raw, ends_line)
@@ -67,19 +69,11 @@ class Markup:
             words += self._break(token.after)
         if ends_line:
             self._line_is_new = self._line_is_blank = True
-            self._line_stands_alone = self._in_row = False
-        self._previous = token.text
+            self._line_stands_alone = self._in_row = self._latex.in_formula = False
         return words
 
-    def _look_for_reveal(self, raw: str, tag: Tag) -> None:
-        closes_fence = self._hidden_until == "```" and raw.endswith(("```", "~~~"))
-        if closes_fence or (tag.closes and tag.name == self._hidden_until):
-            self._hidden_until = None
-
     def _obey(self, tag: Tag, space_before: bool) -> list[Word]:
-        if tag.action == Action.HIDE and not tag.closes:
-            self._hidden_until = tag.name
-        elif tag.action == Action.SPELL:
+        if tag.action == Action.SPELL:
             self._spelling = not tag.closes
         elif tag.action == Action.PART:
             return self._space("\n") + self._break(Break.SENTENCE)
@@ -93,6 +87,7 @@ class Markup:
         text = raw
         if not _PLAIN.fullmatch(raw):
             text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), raw)
+            text = self._cell_marks.get(text.rstrip("\ufe0f"), text) if self._in_row else text
             text = "-" if text in _BULLETS else visible(text).strip()
             if (structure := self._structure(text, ends_line)) is not None:
                 return structure
@@ -105,7 +100,7 @@ class Markup:
             text = ", ".join(filter(str.isalnum, text.upper())) + "," * (token.text[-1].isspace())
         after = Break.WORD
         if ends_line:
-            stands_alone = self._line_stands_alone or self._in_row or (was_blank and not raw)
+            stands_alone = self._line_stands_alone or self._in_row or raw.endswith("**") or (was_blank and not raw)
             after = Break.SENTENCE if stands_alone else Break.CLAUSE
             text = _ending_in(".", text) if stands_alone else text
         if not text:
@@ -125,15 +120,13 @@ class Markup:
 
     def _structure(self, text: str, ends_line: bool) -> list[Word] | None:
         """What a fence, a rule, a line's marker or a table's bar comes to. None for any other word."""
-        if _FENCE.fullmatch(text) and (self._line_is_new or ends_line):
-            self._hidden_until = "```"
-            return self._space("\n") + self._break(Break.SENTENCE)
         if self._line_is_new and text.startswith("|"):
             self._in_row = True
         if _RULE.fullmatch(text) and (self._line_is_new or self._in_row):
             return self._break(Break.SENTENCE)
-        if self._line_is_new and _LINE_MARKER.fullmatch(text) and not self._spelling:
+        if self._line_is_new and _LINE_MARKER.fullmatch(text) and not (self._spelling or self._in_row):
             return self._space() if text.startswith(">") else self._begin_item()
+        self._line_stands_alone |= text == "|"  # a table may have no outer bars
         if self._in_row and text == "|":
             return self._release("." if ends_line else ",") + (self._break(Break.SENTENCE) if ends_line else [])
         return None
@@ -143,11 +136,11 @@ class Markup:
             return text.strip("<>[]/|`")
         if _EMOTICON.fullmatch(text):
             return ""
-        if text == "*":
-            return text  # on its own, it multiplies
+        if text in ("*", "**"):
+            return text  # on its own, it is arithmetic
         if self._in_row:
             text = text.strip("|").replace("|", ", ") + "," * text.endswith("|")
-        text = _DECORATION.sub("", text)
+        text = _DECORATION.sub("", self._latex.plain(text.replace("$$", "")))
         if text.count("[") != text.count("]"):
             text = text.replace("[", "").replace("]", "")  # around a link's text
         return text.replace("`", "")

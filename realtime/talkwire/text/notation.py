@@ -23,6 +23,7 @@ class Language(NamedTuple):
     read: Callable[[str, str], str]  # a span, given the word before it
     # Pairs of patterns: a span that ends like the first takes in a word that begins like the second.
     joins: list[tuple[re.Pattern[str], re.Pattern[str]]]
+    yes_and_no: tuple[str, str]
 
 
 class Notation:
@@ -40,7 +41,8 @@ class Notation:
             else:
                 done.append(self._read(span))
         text = word.text.rstrip()
-        may_grow = word.after <= Break.CLAUSE and not word.settled and len(text) < MAX_SPAN_CHARACTERS
+        runs_on = word.after == Break.WORD or (word.after == Break.CLAUSE and text.endswith(","))
+        may_grow = runs_on and not word.settled and len(text) < MAX_SPAN_CHARACTERS
         self._wanted = [right for left, right in self._language.joins if left.search(text)] if may_grow else []
         self._span = word if self._wanted else None
         return done if self._span else [*done, self._read(word)]

@@ -6,20 +6,24 @@ from collections.abc import Callable
 from talkwire.text.chinese import CHINESE
 from talkwire.text.dictionary import Dictionary, Pronouncer
 from talkwire.text.english import ENGLISH
+from talkwire.text.hiding import Hider
 from talkwire.text.markup import Markup, visible
 from talkwire.text.notation import Notation
 from talkwire.text.scanner import Scanner, Token
 from talkwire.text.words import Break, Breaks, Word
 
 LANGUAGES = {"english": ENGLISH, "chinese": CHINESE}
+DOTTED_ORDINALS = frozenset("german danish norwegian finnish czech polish hungarian turkish".split())
+NOTHING = Word("", Break.WORD)
 
 
 class Reader:
     def __init__(self, clean: bool = True, language: str | None = None, dictionary: Dictionary | None = None) -> None:
         """`language` must be known, never guessed: French digits are not to get English words."""
         self._scanner = Scanner(find_tags=clean)
-        self._first = Markup().feed if clean else _as_written
-        self._stages: list[Callable[[Word], list[Word]]] = [Breaks().feed]
+        self._clean, self._hider = clean, Hider()
+        self._markup = Markup(*LANGUAGES[language].yes_and_no) if language in LANGUAGES else Markup()
+        self._stages: list[Callable[[Word], list[Word]]] = [Breaks(language in DOTTED_ORDINALS).feed]
         if dictionary:
             self._stages.append(Pronouncer(dictionary).feed)
         if clean and language in LANGUAGES:
@@ -33,10 +37,11 @@ class Reader:
         self._scanner.add(item)
 
     def pop(self) -> Word | None:
-        while not self._ready:
+        """The next word, or None if more text is needed. It reads one token at most, so the word may be `NOTHING`."""
+        if not self._ready:
             if (token := self._scanner.pop()) is None:
                 return None
-            words = self._first(token)
+            words = self._markup.feed(self._hider.feed(token)) if self._clean else _as_written(token)
             self._last_written = next((word.written for word in reversed(words) if word.written), self._last_written)
             if token.text.endswith("\n"):
                 self._last_written = "\n"
@@ -45,7 +50,7 @@ class Reader:
                 words = [result for word in words for result in stage(word)]
             if words and words[-1].after >= Break.SENTENCE:
                 self._sentence_is_open = False
-            self._ready.extend(words)
+            self._ready.extend(words or [NOTHING])
         return self._ready.popleft()
 
     @property

@@ -17,6 +17,7 @@ class Token(NamedTuple):
     text: str  # with the spaces before it, and for a word the one white space that ended it
     is_tag: bool = False
     after: Break | None = None  # a break that was asked for here
+    is_quoted: bool = False  # a tag that is being talked about
 
 
 class Scanner:
@@ -50,11 +51,13 @@ class Scanner:
             if following is None:
                 return None
             self._waiting.popleft()
-            rest, self._scanned, self._start = self._text[self._start :], self._scanned - self._start, 0
             if isinstance(following, Break):
-                self._text, self._scanned = "", 0
+                rest = self._text[self._start :]
+                self._text, self._start, self._scanned = "", 0, 0
                 return Token(rest, after=following)
-            self._text = rest + following
+            spent = max(self._start - 1, 0)  # a tag's pattern may look one character back
+            self._text = self._text[spent:] + following
+            self._start, self._scanned = self._start - spent, self._scanned - spent
 
     def _scan(self, final: bool) -> Token | None:
         text, start = self._text, self._start

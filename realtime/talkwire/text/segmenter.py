@@ -9,7 +9,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from talkwire.text.reader import Reader
+from talkwire.text.reader import NOTHING, Reader
 from talkwire.text.words import CLOSERS, Break, Word, has_speech, mark_break
 
 FAST_TOKENS_PER_SECOND = 16  # a growing segment uses 12.5
@@ -17,6 +17,8 @@ RATE_WINDOW_SECONDS = 0.5
 # How long the text must be quiet before a last word's full stop is believed, and one that may be "4.75" or "Dr.".
 SETTLE_SECONDS = 0.3
 DOUBTFUL_SETTLE_SECONDS = 1.0
+WHOLE_WORD_SETTLE_SECONDS = 2.0  # with no mark at all
+WORDS_AT_A_TIME = 200  # read in one call, since long text may have nothing to say
 DIGIT_BYTES = 5  # a digit that is left to the model takes as long as a word
 
 
@@ -70,6 +72,7 @@ class Segmenter:
         self._size = 0  # of this segment so far, in bytes
         self._given: Break | None = None  # what follows the last word given out; None between segments
         self._has_speech = self._flushed = False
+        self._reads_left = 0
         self.exhausted = False
 
     def add(self, text: str, now: float) -> None:
@@ -85,19 +88,29 @@ class Segmenter:
 
     def take(self, now: float, hungry: bool) -> Piece | None:
         """The next text for the model. `hungry` says that the listener is about to need more than it was given."""
+        self._reads_left = WORDS_AT_A_TIME
         if piece := self._take_ending():
             return piece
+        if self.is_busy:
+            return None
         unfinished = self._words.unfinished
         if now >= self.settle_at:
             self._words.add(Break.SENTENCE)
         elif hungry and self._given is not None and not _is_doubtful(unfinished):
             self._words.add(mark_break(unfinished))  # better than ending the segment one word early
-        return self._take_ending() or (self._begin(now, hungry) if self._given is None else self._go_on(now, hungry))
+        if (piece := self._take_ending()) or self.is_busy:
+            return piece
+        return self._begin(now, hungry) if self._given is None else self._go_on(now, hungry)
 
     def restart(self) -> None:
         """The open segment is over; what is held begins the next."""
         self._given, self._seen, self._size = None, 0, 0
         self._has_speech = False
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether `take` stopped only to let others have the CPU."""
+        return self._reads_left < 0
 
     @property
     def is_holding(self) -> bool:
@@ -109,8 +122,9 @@ class Segmenter:
         word = self._words.last_word
         if mark_break(word) == Break.SENTENCE and not _is_doubtful(word):
             return self.last_text_at + SETTLE_SECONDS
-        may_end = word.rstrip(CLOSERS).endswith((".", "!", "?", "…", "\n"))
-        return self.last_text_at + DOUBTFUL_SETTLE_SECONDS if may_end else math.inf
+        if word.rstrip(CLOSERS).endswith((".", "!", "?", "\n")) or mark_break(word):
+            return self.last_text_at + DOUBTFUL_SETTLE_SECONDS
+        return self.last_text_at + WHOLE_WORD_SETTLE_SECONDS if word and not self._words.unfinished else math.inf
 
     def _take_ending(self) -> Piece | None:
         while (count := self._find_ending()) is not None:
@@ -127,8 +141,11 @@ class Segmenter:
         rules = self._rules
         while True:
             if self._seen == len(self._held):
-                if (word := self._words.pop()) is None:
+                self._reads_left -= 1
+                if self.is_busy or (word := self._words.pop()) is None:
                     return None
+                if word is NOTHING:
+                    continue
                 # A segment that must not close can only hint at a pause.
                 self._held.append(word._replace(text="… ", pause=0) if word.pause and not rules.cuts_freely else word)
             word = self._held[self._seen]

@@ -20,21 +20,21 @@ TAG = regex.compile(
     | <[|｜][^\s<>]{{1,60}}[|｜]>                       # a chat model's control string
     | <</?SYS>> | <<[^\s<>|]{{1,12}}(?:\|[^\s<>|]{{1,12}}){{1,60}}>>   # phonemes
     | <!--[^\n]{{0,300}}?-->
-    | \[(?:/?INST|{_CUES.replace(" ", "[ ]")}|\^\w{{1,20}}|[ x])\]
-    | (?<=\ |^|[.,\]])\[\d{{1,3}}\]                     # a citation
+    | \[(?:/?INST|/?THINK|{_CUES.replace(" ", "[ ]")}|\^\w{{1,20}})\]
+    | \[[ x]\](?=\ )                                   # a tick box
+    | (?<=[.,\]])\[\d{{1,3}}\](?=[^(])                  # a citation
     | \]\( (?=[\w+-]{{0,100}}[/.:\#])                   # a link's target
       (?:[^\s()]|\([^\s()]{{0,100}}\)){{1,1000}}+ (?:\ "[^"\n]{{0,200}}")? \)
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
 
-_HIDING = frozenset(
-    "think thinking thought reasoning reflection scratchpad tool_call tool_response script style".split()
-)
+# What models wrap a reply in. Inside a line, these are more likely placeholders.
+_WRAPPERS = frozenset("answer response output final".split())
 _PARTING = frozenset("p s br hr li ul ol div tr td th table blockquote pre h1 h2 h3 h4 h5 h6".split())
 _SILENT = frozenset(
     "a b i u em strong code span sub sup small mark del kbd img speak voice prosody emphasis phoneme lang audio "
-    "emotion speed volume laugh sigh answer response output final eos bos pad start_of_turn end_of_turn".split()
+    "emotion speed volume laugh sigh think eos bos pad start_of_turn end_of_turn".split()
 )
 
 
@@ -43,19 +43,17 @@ class Action(Enum):
     SPACE = auto()
     PART = auto()  # ends a sentence
     PAUSE = auto()
-    HIDE = auto()  # what it encloses is not spoken
     SPELL = auto()
     KEEP = auto()  # not a tag after all: <name>, List<String>
 
 
 class Tag(NamedTuple):
     action: Action
-    name: str = ""
     closes: bool = False
     seconds: float = 0.0
 
 
-def parse_tag(text: str) -> Tag:
+def parse_tag(text: str, begins_line: bool) -> Tag:
     if text.startswith("]"):
         return Tag(Action.DROP)
     if text.startswith("[") and "pause" in text.lower():
@@ -66,14 +64,19 @@ def parse_tag(text: str) -> Tag:
     attributes = dict(regex.findall(r"""([\w:-]+) ?= ?["']?([^"'\s]*)""", element[3]))
     if name == "break" and not closes:
         return Tag(Action.PAUSE, seconds=_pause_seconds(attributes))
-    if name in _HIDING and not is_empty:
-        return Tag(Action.HIDE, name, closes)
     spells = attributes.get("interpret-as") in ("characters", "spell-out", "digits")
     if not is_empty and (name == "spell" or (name == "say-as" and (closes or spells))):
-        return Tag(Action.SPELL, name, closes)
+        return Tag(Action.SPELL, closes)
     if name in _PARTING:
         return Tag(Action.PART)
-    if name in _SILENT or name.startswith("tts_") or closes or is_empty or attributes:
+    if (
+        name in _SILENT
+        or name.startswith("tts_")
+        or closes
+        or is_empty
+        or attributes
+        or (begins_line and name in _WRAPPERS)
+    ):
         return Tag(Action.DROP)
     return Tag(Action.KEEP)
 

@@ -35,7 +35,7 @@ CLOSERS = "\"')]}»”’」』）*_`~"
 _SENTENCE_MARKS = tuple(".!?。！？।॥؟۔")
 _CLAUSE_MARKS = ("..", *",;:—–…，；：、،؛")
 # These come before a name or a number, so they never end a sentence.
-_TITLES = frozenset("mr mrs ms dr prof mt vs gen capt lt sgt rev fig vol e.g i.e mme mlle sra nr bzw ca".split())
+_TITLES = frozenset("mr mrs ms dr prof mt vs gen capt lt sgt rev fig vol e.g i.e p pp mme mlle sra nr bzw ca z".split())
 _ABBREVIATIONS = _TITLES | frozenset(
     "sr jr st etc approx inc ltd co corp dept ave blvd rd usw jan feb mar apr jun jul aug sep sept oct nov dec".split()
 )
@@ -63,7 +63,9 @@ def _stem(word: str) -> str:
 class Breaks:
     """Finds the break after each word. One in doubt starts weak, and the next word may strengthen it."""
 
-    def __init__(self) -> None:
+    def __init__(self, dotted_ordinals: bool = False) -> None:
+        """Some languages write "3rd" as "3."."""
+        self._dotted_ordinals = dotted_ordinals
         self._last = Word("", Break.WORD)
 
     def feed(self, word: Word) -> list[Word]:
@@ -71,6 +73,8 @@ class Breaks:
         found = Break.WORD if word.settled else mark_break(text)
         if text.endswith(('?"', '!"', "?”", "!”")):
             found = Break.CLAUSE  # "Really?" she asked.
+        elif self._dotted_ordinals and re.fullmatch(r"\d\d?\.", text):
+            found = Break.WORD
         if not has_speech(text):
             # A stray mark or space after a good place to stop is as good a place.
             self._last = last._replace(after=min(max(found, word.after, last.after), Break.SENTENCE))

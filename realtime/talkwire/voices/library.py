@@ -1,4 +1,4 @@
-"""Stored voices. Each is one zip file that holds `voice.json` and the clip as it was given, so it outlives any model."""
+"""Stored voices. Each is a zip file of `voice.json` and the clip as it was given, so it outlives any model."""
 
 import hashlib
 import json

@@ -89,7 +89,7 @@ class Studies:
                 clip = Clip(await asyncio.to_thread(clip_samples, data, self._sample_rate, verbatim), in_context)
             if self._failure:
                 raise self._failure
-            answer = self._answers[name] = asyncio.get_running_loop().create_future()
+            answer = self._answers[name] = asyncio.Future[int]()
             self._send(Study(name, clip))
             return await answer
 
@@ -107,5 +107,5 @@ async def _digest(content: bytes | Voice | list[float]) -> str:
     if isinstance(content, Voice):
         return str(content.clip_sha256)
     if isinstance(content, list):
-        return "embedding " + hashlib.sha256(np.array(content, np.float32)).hexdigest()
+        return "embedding " + hashlib.sha256(np.array(content, np.float32).tobytes()).hexdigest()
     return (await asyncio.to_thread(hashlib.sha256, content)).hexdigest()

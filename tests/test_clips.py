@@ -1,0 +1,130 @@
+"""Getting and decoding reference clips. Only the test's own loopback server is ever asked for one."""
+
+import numpy as np
+import pytest
+
+from clips import encoded, web_server
+from servers import data_uri
+from talkwire.limits import MAX_CLIP_BYTES
+from talkwire.voices.clips import clip_samples
+from talkwire.voices.sources import Sources, is_public
+from talkwire_engine.errors import TurnError
+from tiny_qwen import clip
+from tiny_qwen import clip_samples as true_samples
+
+CLIP = clip(1.5)
+LOOPBACK = Sources(domains=("127.0.0.1",))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        ("wav", "pcm_s16le", 8000, "mono"),
+        ("wav", "pcm_s24le", 96_000, "5.1"),
+        ("wav", "pcm_f32le", 44_100),
+        ("wav", "pcm_u8", 22_050),
+        ("mp3", "libmp3lame", 44_100),
+        ("ipod", "aac"),
+        ("adts", "aac"),
+        ("webm", "libopus"),
+        ("ogg", "libopus"),
+        ("flac", "flac"),
+    ],
+    ids=lambda form: f"{form[0]} {form[1]}",
+)
+def test_any_form_gives_the_same_sound_ending_in_silence(form):
+    samples, expected = clip_samples(encoded(*form), 24_000, verbatim=False), true_samples(2)
+    assert len(samples) / 24_000 == pytest.approx(2.3, abs=0.05)
+    assert not samples[-7000:].any()
+    spectra = [np.abs(np.fft.rfft(each, 60_000)) for each in (samples, expected)]
+    assert np.linalg.norm(spectra[0] - spectra[1]) < 0.1 * np.linalg.norm(spectra[1])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (clip(0.2), "too short: 0.20 s"),
+        (encoded("ogg", "libopus", 8000, "mono", seconds=90), "too long"),
+        (encoded("wav", "pcm_s16le", scale=0), "is silent"),
+        (encoded("wav", "pcm_f32le", scale=np.nan), "damaged"),
+        (np.random.default_rng(0).bytes(50_000), "not audio"),
+        (b"", "not audio"),
+        (CLIP[:44], "no samples|not audio"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_clip_is_told_what_is_wrong(data, message):
+    with pytest.raises(TurnError, match=message):
+        clip_samples(data, 24_000, verbatim=False)
+
+
+def test_the_limits_themselves_pass_and_verbatim_changes_nothing():
+    assert [len(clip_samples(clip(seconds), 24_000, False)) for seconds in (1, 30)] == [31_200, 727_200]
+    np.testing.assert_allclose(clip_samples(clip(0.2), 24_000, verbatim=True), true_samples(0.2), atol=1e-4)
+
+
+def test_a_playlist_reaches_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "decoy.wav").write_bytes(CLIP)
+    with web_server({"/a.wav": CLIP}) as (url, asked):
+        hls = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{url}/a.wav\n#EXT-X-ENDLIST\n"
+        for playlist in ("ffconcat version 1.0\nfile decoy.wav\n", hls):
+            with pytest.raises(TurnError, match="not audio"):
+                clip_samples(playlist.encode(), 24_000, False)
+    assert asked == []
+
+
+def test_which_addresses_are_public():
+    """A pure check: nothing is looked up or connected to."""
+    closed = """127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 192.168.1.1 169.254.1.1 100.64.0.1 224.0.0.1 255.255.255.255
+        :: ::1 fe80::1 fc00::1 ff02::1 fec0::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1:: 2001::1"""
+    assert [address for address in closed.split() if is_public(address)] == []
+    assert all(map(is_public, ["93.184.216.34", "2606:2800:220:1::1", "::ffff:93.184.216.34"]))
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "127.1", "2130706433"])
+async def test_by_default_a_url_cannot_reach_loopback(host):
+    with web_server({"/a.wav": CLIP}) as (url, asked), pytest.raises(TurnError, match="not at a public address"):
+        await Sources().read(url.replace("127.0.0.1", host) + "/a.wav")
+    assert asked == []
+
+
+async def test_an_allowed_host_and_its_redirects():
+    with web_server({"/secret": CLIP}) as (other, asked_of_other):
+        pages = {"/a.wav": CLIP, "/moved": "/a.wav", "/loop": "/loop", "/file": "file:///nothing"}
+        pages |= {"/away": other.replace("127.0.0.1", "localhost") + "/secret", "/huge": bytes(MAX_CLIP_BYTES + 1)}
+        with web_server(pages) as (url, _):
+            assert await LOOPBACK.read(f"{url}/moved") == CLIP
+            failures = {"loop": "too often", "file": "not an http", "away": "not among", "huge": "MiB", "none": "404"}
+            for path, message in failures.items():
+                with pytest.raises(TurnError, match=message):
+                    await LOOPBACK.read(f"{url}/{path}")
+    assert asked_of_other == []
+
+
+async def test_each_redirect_is_checked_for_its_address(monkeypatch):
+    verdicts = iter([True, False])  # the first hop passes for public
+    monkeypatch.setattr("talkwire.voices.sources.is_public", lambda address: next(verdicts))
+    with web_server({"/moved": "/a.wav", "/a.wav": CLIP}) as (url, asked), pytest.raises(TurnError, match="public"):
+        await Sources().read(f"{url}/moved")
+    assert asked == ["/moved"]
+
+
+async def test_files_need_leave_and_stay_inside_their_folder(tmp_path):
+    (allowed := tmp_path / "allowed").mkdir()
+    (allowed / "my clip.wav").write_bytes(CLIP)
+    (tmp_path / "decoy.wav").write_bytes(CLIP)
+    (allowed / "link.wav").symlink_to(tmp_path / "decoy.wav")
+    assert await Sources(allowed).read((allowed / "my clip.wav").as_uri()) == CLIP
+    with pytest.raises(TurnError, match="needs the server's --allowed-local-media-path"):
+        await Sources().read((allowed / "my clip.wav").as_uri())
+    for name, message in [("../decoy.wav", "outside"), ("link.wav", "outside"), ("", "no file"), ("a%00", "read")]:
+        with pytest.raises(TurnError, match=message):
+            await Sources(allowed).read(f"{allowed.as_uri()}/{name}")
+
+
+async def test_data_uris_and_what_is_no_uri():
+    assert await Sources().read(data_uri(CLIP)) == await Sources().read(data_uri(CLIP).rstrip("=")) == CLIP
+    for source, message in [("clip.wav", "must be an"), ("data:audio/wav,abc", "base64"), ("http://", "not an http")]:
+        with pytest.raises(TurnError, match=message):
+            await Sources().read(source)
