@@ -16,11 +16,12 @@ stages:
     dtype: auto
     enforce_eager: false
     triton_kernels: true
-    max_num_seqs: 256
+    max_num_seqs: 1024 # or as many as fit in memory
+    max_batch_size: 384 # turns in one step; more would make a new turn wait longer
     max_num_batched_tokens: 512 # prompt rows in one step
     max_model_len: 4096
     max_cached_voices: 128 # studied clips, beside those in use; up to 6 MB each
-    gpu_memory_utilization: null # null: size the KV cache from max_num_seqs and the free memory
+    gpu_memory_utilization: null # null: up to all that is free
     default_sampling_params:
       do_sample: true
       temperature: 0.9
@@ -40,4 +41,4 @@ stages:
     dtype: auto
     enforce_eager: false
     triton_kernels: true
-    decode_batch_frames: 128 # frames in one pass, over all streams
+    decode_batch_frames: 512 # frames in one pass, over all streams

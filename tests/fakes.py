@@ -100,7 +100,7 @@ class Fake:
         return "cpu"
 
     def load(self, deploy, report):
-        return Stages(self.talker, self.code2wav, self.overlap, "as a fake")
+        return Stages(self.talker, self.code2wav, deploy.talker.max_num_seqs, self.overlap, "as a fake")
 
 
 def fake(talker=(), code2wav=(), overlap=True):

@@ -4,6 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from talkwire.voices.clips import clip_samples
 from talkwire.voices.library import Library
 from talkwire.voices.references import find_reference
 from talkwire_engine.config import read_deploy
-from talkwire_engine.loop import run_plan
-from talkwire_engine.messages import Audio, Clip, Feed, Finished, Open
+from talkwire_engine.loop import run_round
+from talkwire_engine.messages import Audio, Clip, Feed, Finished, Load, Open
 from talkwire_engine.scheduler import Scheduler
 
 GREEDY = {"sampling": {"temperature": 0}, "subtalker_sampling": {"temperature": 0}}
@@ -76,10 +77,15 @@ class Rig:
         self.frontend, self.stages, self.deploy = frontend, stages, deploy
         self.scheduler = Scheduler(stages, deploy)
         self.round_seconds = round_seconds
-        self.step_seconds = None  # for a round with only the talker in it, if that differs
+        self.step_seconds = None  # for the talker, if that differs
         self.now = 1000.0
         self.listeners = {}
         self.plans = []
+        self.loads = []
+        self._timed_stages = stages._replace(
+            talker=SimpleNamespace(step=self._timed(stages.talker.step, lambda: self.step_seconds)),
+            code2wav=SimpleNamespace(decode=self._timed(stages.code2wav.decode, lambda: None)),
+        )
         self._numbers = itertools.count()
         self._commands = []
 
@@ -121,13 +127,9 @@ class Rig:
                     turn.tick(self.now)
             self._read()
             self._deliver()
-            plan = self.scheduler.plan(self.now)
-            began = self.now
-            if plan.chunks or plan.steps:
-                self.plans.append(plan)
-                self.now += self.round_seconds if plan.chunks else self.step_seconds or self.round_seconds
-            clock = itertools.chain([began], itertools.repeat(self.now))
-            run_plan(plan, self.scheduler, self.stages, clock.__next__, self._hear)
+            self._round_began = self.now
+            plan = run_round(self.scheduler, self._timed_stages, lambda: self.now, self._hear)
+            self.plans += [plan] if plan.chunks or plan.steps else []
             self._read()
             if plan.chunks or plan.steps or self._commands:
                 continue
@@ -135,6 +137,20 @@ class Rig:
             if not wakes and until == math.inf:
                 return
             self.now = max(self.now, min(until, plan.wake_at or until, *wakes))
+
+    def _timed(self, stage, own_seconds):
+        """Waiting for a stage moves the clock to the end of the round."""
+
+        def start(work):
+            wait = stage(work)
+
+            def timed_wait():
+                self.now = max(self.now, self._round_began + (own_seconds() or self.round_seconds))
+                return wait()
+
+            return timed_wait
+
+        return start
 
     def _read(self):
         for listener in self.listeners.values():
@@ -154,6 +170,9 @@ class Rig:
 
     def _hear(self, events):
         for event in events:
+            if isinstance(event, Load):
+                self.loads.append(event)
+                continue
             listener = self.listeners[event.turn]
             if isinstance(event, Audio):
                 listener.segments[-1].chunks.append((self.now, event.frames))

@@ -172,7 +172,13 @@ def test_a_dictionary_file_is_all_text(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("a: b\na: c", "line 2: 'a' already has"), ("a: [b]", "line 1"), ('{"a": null}', "no pronunciation"), ("a,b", "must be a map"), ("a:", "a: String")],
+    [
+        ("a: b\na: c", "line 2: 'a' already has"),
+        ("a: [b]", "line 1"),
+        ('{"a": null}', "no pronunciation"),
+        ("a,b", "must be a map"),
+        ("a:", "a: String"),
+    ],
 )
 def test_a_bad_dictionary_file_is_named(tmp_path, content, message):
     (tmp_path / "d.yaml").write_text(content)

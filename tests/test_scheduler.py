@@ -16,7 +16,7 @@ def chunk_sizes(listener):
 
 def assert_nothing_is_held(rig):
     assert not rig.scheduler.segments
-    assert sorted(rig.scheduler.free_slots) == list(range(rig.deploy.talker.max_num_seqs))
+    assert sorted(rig.scheduler.free_slots) == list(range(rig.stages.max_turns))
     assert sorted(rig.scheduler.free_pages) == list(range(rig.stages.talker.pages))
 
 

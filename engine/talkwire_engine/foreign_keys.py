@@ -12,7 +12,7 @@ _STAGE = """
     devices disable_hybrid_kv_cache_manager enforce_eager engine_extras env gpu_memory_utilization input_connectors
     kv_cache_memory_bytes max_model_len max_num_batched_tokens max_num_seqs mm_processor_cache_gb num_replicas
     output_connectors runtime silence_ban_frames skip_mm_profiling subtalker_sampling_params tensor_parallel_size
-    max_cached_voices triton_kernels tts_max_instructions_length
+    max_batch_size max_cached_voices triton_kernels tts_max_instructions_length
 """
 _SAMPLING = """
     detokenize do_sample max_tokens min_tokens repetition_penalty seed stop_token_ids temperature top_k top_p

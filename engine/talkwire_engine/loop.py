@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from talkwire_engine.config import DeployLayers
 from talkwire_engine.errors import SetupError, TurnError
-from talkwire_engine.messages import CannotStart, Event, Forget, Loading, Ready, Studied, Study, Unpacker, pack
+from talkwire_engine.messages import CannotStart, Forget, Loading, Ready, Studied, Study, Unpacker, pack
 from talkwire_engine.model import Checkpoint, Chunk, Cloner, Stages, Step
 from talkwire_engine.scheduler import Plan, Scheduler
 
@@ -40,12 +40,18 @@ def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers
             except SetupError as error:
                 send([CannotStart(str(error))])
                 return
-            gc.freeze()  # a full collection over all that loading left would pause speech
-            send([Ready(deploy, stages.summary, stages.uses_graphs)])
+            calm_collector()
+            send([Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns)])
             with ThreadPoolExecutor(1, "clips") as clip_thread:
                 _serve(link, Scheduler(stages, deploy), stages, send, clip_thread)
         except ConnectionError:
             pass  # the server has gone
+
+
+def calm_collector() -> None:
+    """A full collection over all that start-up left would pause speech, and speaking itself makes few cycles."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
 
 
 def _serve(
@@ -66,8 +72,7 @@ def _serve(
                     scheduler.apply(command)
                 elif stages.cloner:
                     clip_thread.submit(_work_on_clip, command, stages.cloner, send)
-        plan = scheduler.plan(time.monotonic())
-        run_plan(plan, scheduler, stages, time.monotonic, send)
+        plan = run_round(scheduler, stages, time.monotonic, send)
         if plan.chunks or plan.steps:
             timeout = 0
         else:
@@ -89,19 +94,42 @@ def _failure(error: Exception) -> TurnError:
     return TurnError(f"the model failed with {type(error).__name__}; see the server's log", "engine_error")
 
 
-def run_plan(
-    plan: Plan, scheduler: Scheduler, stages: Stages, clock: Callable[[], float], send: Callable[[list[Event]], None]
-) -> None:
+def run_round(
+    scheduler: Scheduler, stages: Stages, clock: Callable[[], float], send: Callable[[list[Any]], None]
+) -> Plan:
+    """Do the work that is due, and return what it was."""
+
+    def report() -> None:
+        if events := scheduler.take_events():
+            send([*events, scheduler.load(clock())])
+
+    def start_decoding(chunks: list[Chunk]) -> Callable[[], None]:
+        wait = _start(stages.code2wav.decode, chunks, scheduler)
+
+        def finish() -> None:
+            if audio := wait():
+                scheduler.decoded(chunks, audio, clock())
+                report()
+
+        return finish
+
     began = clock()
-    # Both stages start before either is awaited, and audio leaves while the talker is still working.
-    wait_for_audio = _start(stages.code2wav.decode, plan.chunks, scheduler)
+    if stages.overlap:
+        # First audio goes alone, since it is small. The rest keeps the device busy while the next step is laid out.
+        start_decoding(first := scheduler.first_chunks(began))()
+        chunks, wake_at = scheduler.chunks(began)
+        finish_decoding = start_decoding(chunks)
+        plan = Plan(first + chunks, scheduler.steps(began), wake_at)
+    else:
+        plan = scheduler.plan(began)
+        finish_decoding = start_decoding(plan.chunks)
     wait_for_frames = _start(stages.talker.step, plan.steps, scheduler)
-    if audio := wait_for_audio():
-        scheduler.decoded(plan.chunks, audio, clock())
-        send(scheduler.take_events())
+    finish_decoding()  # so audio leaves while the talker is still working
     if made := wait_for_frames():
         scheduler.stepped(plan.steps, made, began, clock())
-    send(scheduler.take_events())
+    scheduler.worked(clock() - began)
+    report()
+    return plan
 
 
 def _start(

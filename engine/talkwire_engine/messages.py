@@ -111,6 +111,16 @@ class Failed:
 
 
 @dataclass(slots=True)
+class Load:
+    """How busy the engine is. It goes with each batch of events."""
+
+    segments: int
+    max_batch: int
+    real_time_factor: float  # of late, for a segment that is in every batch
+    sent_at: float
+
+
+@dataclass(slots=True)
 class Loading:
     task: str
     done: int
@@ -122,6 +132,7 @@ class Ready:
     deploy: Deploy  # with the block for the engine's platform applied
     summary: str
     uses_graphs: bool
+    max_turns: int
 
 
 @dataclass(slots=True)

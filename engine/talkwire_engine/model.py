@@ -175,6 +175,7 @@ class Cloner(Protocol):
 class Stages(NamedTuple):
     talker: Talker
     code2wav: Code2Wav
+    max_turns: int  # the slots that they have state for
     overlap: bool  # whether the two can work at the same time
     summary: str  # for the start-up line: where and how it runs
     uses_graphs: bool = False

@@ -1,5 +1,6 @@
 """Decides what the two stages do next: earliest deadline first. It touches no device and reads no clock."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -9,13 +10,15 @@ import numpy as np
 from talkwire_engine.config import Deploy
 from talkwire_engine.edges import Onset, faded_out, is_sound
 from talkwire_engine.errors import TurnError
-from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
+from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Load, Open
 from talkwire_engine.model import PAGE_POSITIONS, Chunk, Made, Samples, Segment, Stages, Step
 
 DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
 SILENCE_SECONDS = 3.0
 FIRST_AUDIO_SECONDS = 0.08  # the least that a listener is given to start on
+LOAD_MEMORY_SECONDS = 0.3
 RESERVED_PAGES = 0.1  # the share of the KV cache that is kept for turns already playing
+OUT_OF_PAGES = TurnError("the server's memory for speech is full; try again shortly", "overloaded")
 
 
 class Plan(NamedTuple):
@@ -26,17 +29,17 @@ class Plan(NamedTuple):
 
 class Scheduler:
     def __init__(self, stages: Stages, deploy: Deploy) -> None:
-        self._talker, self._code2wav, self._overlap = stages.talker, stages.code2wav, stages.overlap
+        self._talker, self._code2wav = stages.talker, stages.code2wav
         self._async_chunk = deploy.async_chunk
         self._first_chunk = deploy.connectors.initial_codec_chunk_frames
         self._max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
         self._events: list[Event] = []
         self._step_seconds = 0.0  # about the longest of late
-        self._new_turn_due = 0.0
+        self._busy_seconds = self._made_seconds = 0.0  # of late; the audio is that of one segment of each batch
         self._onsets: dict[int, Onset] = {}  # by slot, for segments that begin a turn
         self.segments: dict[int, Segment] = {}
         # Stacks, so that the memory used last is used again and the rest is never touched.
-        self.free_slots = list(reversed(range(deploy.talker.max_num_seqs)))
+        self.free_slots = list(reversed(range(stages.max_turns)))
         self.free_pages = list(reversed(range(self._talker.pages)))
 
     def apply(self, command: Command) -> None:
@@ -52,20 +55,40 @@ class Scheduler:
             case Cancel() if segment:
                 self._release(segment)
 
+    def first_chunks(self, now: float) -> list[Chunk]:
+        """What new turns are waiting for."""
+        return self._pick_chunks([each for each in self.segments.values() if each.frames and not each.dry_at], now)[0]
+
+    def chunks(self, now: float) -> tuple[list[Chunk], float | None]:
+        """The chunks that are due, and when the next will be even if nothing else happens."""
+        return self._pick_chunks([each for each in self.segments.values() if len(each.frames) > each.decoded], now)
+
     def plan(self, now: float) -> Plan:
-        # A new turn goes first. But where the stages take turns, a listener who would not outlast its step goes before.
-        self._new_turn_due = 0.0 if self._overlap else now + 2 * self._step_seconds + DECODE_MARGIN_SECONDS
-        steps = self._pick_steps()
-        chunks, wake_at = self._pick_chunks(now)
-        if chunks and steps and not self._overlap:
-            if self._audio_due(chunks[0].segment) <= self._next_frame_due(steps[0].segment):
+        """For stages that take turns: the work of the one whose deadline is earlier."""
+        steps = self.steps(now)
+        chunks, wake_at = self.chunks(now)
+        if chunks and steps:
+            if (chunks[0].segment.dry_at or self._new_turn_due(now)) <= min(
+                self._next_frame_due(step.segment, now) for step in steps
+            ):
                 steps = []
             else:
                 chunks = []
         return Plan(chunks, steps, wake_at)
 
+    def worked(self, seconds: float) -> None:
+        """Called after each round."""
+        fade = math.exp(-seconds / LOAD_MEMORY_SECONDS)
+        self._busy_seconds = fade * (self._busy_seconds + seconds)
+        self._made_seconds *= fade
+
+    def load(self, now: float) -> Load:
+        factor = self._busy_seconds / self._made_seconds if self._made_seconds else 0.0
+        return Load(len(self.segments), self._talker.max_batch, factor, now)
+
     def stepped(self, steps: Sequence[Step], results: Sequence[Made], began: float, now: float) -> None:
         self._step_seconds = max(now - began, 0.9 * self._step_seconds)
+        self._made_seconds += max(len(made.frames) for made in results) * self._code2wav.frame_seconds
         for (segment, positions), made in zip(steps, results, strict=True):
             if not self._is_live(segment):
                 continue
@@ -89,6 +112,8 @@ class Scheduler:
 
     def decoded(self, chunks: Sequence[Chunk], audio: Sequence[Samples], now: float) -> None:
         for (segment, _, frames), samples in zip(chunks, audio, strict=True):
+            if not self._is_live(segment):  # it lost its pages to another
+                continue
             by_frame = samples.reshape(frames, -1)
             kept = self._frames_before_long_silence(segment, by_frame)
             segment.decoded += kept
@@ -115,23 +140,24 @@ class Scheduler:
     def _frame_plays(self, segment: Segment) -> float:
         return self._code2wav.frame_seconds / segment.request.speed
 
-    def _audio_due(self, segment: Segment) -> float:
-        return segment.dry_at or self._new_turn_due
+    def _new_turn_due(self, now: float) -> float:
+        """A new turn goes before every listener who would outlast its first step."""
+        return now + 2 * self._step_seconds + DECODE_MARGIN_SECONDS
 
-    def _next_frame_due(self, segment: Segment) -> float:
+    def _next_frame_due(self, segment: Segment, now: float) -> float:
         ready = max(len(segment.frames) - segment.decoded - self._code2wav.lookahead_frames, 0)
-        return self._audio_due(segment) + ready * self._frame_plays(segment)
+        return (segment.dry_at or self._new_turn_due(now)) + ready * self._frame_plays(segment)
 
-    def _pick_steps(self) -> list[Step]:
-        steps: list[Step] = []
-        prompt_room = self._talker.max_prompt_positions
-        for segment in sorted(self.segments.values(), key=self._next_frame_due):
-            if len(steps) == self._talker.max_batch:
+    def steps(self, now: float) -> list[Step]:
+        talker, steps = self._talker, list[Step]()
+        prompt_room = talker.max_prompt_positions
+        wanting = [each for each in self.segments.values() if not (each.ending or self._is_far_ahead(each))]
+        if len(wanting) > talker.max_batch:
+            wanting.sort(key=lambda segment: self._next_frame_due(segment, now))
+        for segment in wanting:
+            if len(steps) == talker.max_batch:
                 break
-            if segment.ending or self._is_far_ahead(segment) or not self._is_live(segment):
-                continue
-            context = self._talker.context(segment)
-            if context is None:
+            if (context := talker.context(segment)) is None:
                 continue
             positions = context - segment.filled
             if positions > 1:  # a prompt; single rows are never crowded out by one
@@ -150,31 +176,33 @@ class Scheduler:
 
     def _grow(self, segment: Segment, context: int) -> bool:
         """Give the segment pages for its context. If they run out, new turns give way first, then the newest."""
+        if not self._is_live(segment):
+            return False
         needed = -(-context // PAGE_POSITIONS) - len(segment.pages)
-        full = TurnError("the server's memory for speech is full; try again shortly", "overloaded")
         is_new = not segment.dry_at and not segment.pages
         if is_new and len(self.free_pages) - needed < RESERVED_PAGES * self._talker.pages and len(self.segments) > 1:
-            self.fail([segment], full)
+            self.fail([segment], OUT_OF_PAGES)
         while self._is_live(segment) and len(self.free_pages) < needed:
             holders = [other for other in self.segments.values() if other.pages or other is segment]
-            self.fail([max(holders, key=lambda other: other.request.turn)], full)
+            self.fail([max(holders, key=lambda other: other.request.turn)], OUT_OF_PAGES)
         if self._is_live(segment):
             segment.pages += [self.free_pages.pop() for _ in range(needed)]
         return self._is_live(segment)
 
-    def _pick_chunks(self, now: float) -> tuple[list[Chunk], float | None]:
-        chunks: list[Chunk] = []
-        room = self._code2wav.max_frames
-        later: list[float] = []
-        for segment in sorted(self.segments.values(), key=self._audio_due):
-            if len(chunks) == self._code2wav.max_batch:
-                break
+    def _pick_chunks(self, segments: list[Segment], now: float) -> tuple[list[Chunk], float | None]:
+        due, later = [], []
+        for segment in segments:
             frames, due_at = self._next_chunk(segment, now)
             if frames and due_at > now:
                 later.append(due_at)
-            elif 0 < frames <= room:
-                chunks.append(Chunk(segment, segment.decoded, frames))
-                room -= frames
+            elif frames:
+                due.append(Chunk(segment, segment.decoded, frames))
+        due.sort(key=lambda chunk: chunk.segment.dry_at or self._new_turn_due(now))
+        chunks, room = list[Chunk](), self._code2wav.max_frames
+        for chunk in due:
+            if chunk.frames <= room and len(chunks) < self._code2wav.max_batch:
+                chunks.append(chunk)
+                room -= chunk.frames
         return chunks, min(later, default=None)
 
     def _next_chunk(self, segment: Segment, now: float) -> tuple[int, float]:

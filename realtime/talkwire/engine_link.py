@@ -5,7 +5,19 @@ from collections.abc import Callable
 from typing import cast
 
 from talkwire_engine.errors import SetupError
-from talkwire_engine.messages import CannotStart, Command, Event, Forget, Loading, Ready, Studied, Study, Unpacker, pack
+from talkwire_engine.messages import (
+    CannotStart,
+    Command,
+    Event,
+    Forget,
+    Load,
+    Loading,
+    Ready,
+    Studied,
+    Study,
+    Unpacker,
+    pack,
+)
 from talkwire_engine.model import Report
 
 
@@ -15,7 +27,7 @@ class EngineLink(asyncio.Protocol):
         self._unpacker = Unpacker()
         self._outbox: list[Command | Study | Forget] = []
         self.ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
-        self.on_event: Callable[[Event | Studied], None] | None = None
+        self.on_event: Callable[[Event | Studied | Load], None] | None = None
         self.on_lost: Callable[[], None] | None = None
 
     @property

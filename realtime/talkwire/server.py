@@ -12,6 +12,7 @@ from talkwire.service import Service
 from talkwire_engine.errors import SetupError
 
 SHUTDOWN_SECONDS = 5
+BACKLOG = 2048
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -21,7 +22,7 @@ def bind(host: str, port: int) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-        listener.listen()
+        listener.listen(BACKLOG)
     except OSError as error:
         raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}; choose with --host and --port") from None
     return listener
@@ -38,6 +39,8 @@ def build_server(
         ws_ping_timeout=IDLE_TURN_SECONDS,  # a client that is busy playing answers pings late
         ssl_certfile=certfile,
         ssl_keyfile=keyfile,
+        backlog=BACKLOG,
+        proxy_headers=False,
         lifespan="off",
         log_level="warning",
         access_log=False,

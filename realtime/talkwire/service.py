@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from talkwire.admission import Admission
 from talkwire.audio.output import Output
 from talkwire.engine_link import EngineLink
 from talkwire.live_turn import LiveTurn
@@ -21,7 +22,7 @@ from talkwire.voices.studies import Studies
 from talkwire_engine.config import DeployLayers
 from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.executor import Executor
-from talkwire_engine.messages import Event, Ready, Studied
+from talkwire_engine.messages import Event, Load, Ready, Studied
 from talkwire_engine.model import Checkpoint, Frontend, Report, Script
 
 
@@ -44,7 +45,7 @@ class Service:
             ready.uses_graphs,
         )
         self._frontend, self._link, self._async_chunk = frontend, link, ready.deploy.async_chunk
-        self.max_turns, max_voices = ready.deploy.talker.max_num_seqs, ready.deploy.talker.max_cached_voices
+        self.admission, max_voices = Admission(ready.max_turns), ready.deploy.talker.max_cached_voices
         self.studies = Studies(link.send, options.sources, options.library, self.card.sample_rate, max_voices)
         self._numbers = itertools.count()
         self.turns: dict[int, LiveTurn] = {}
@@ -72,7 +73,7 @@ class Service:
         """Begin a turn, with its complete `text` or with none yet. Raises `TurnError` if it is refused."""
         if not self.healthy:
             raise _engine_stopped()
-        if len(self.turns) >= self.max_turns:
+        if not self.admission.admit(len(self.turns), time.monotonic()):
             raise TurnError("the server is full; try again shortly", "overloaded")
         script, reference = self.check(settings, text is not None)
         output = Output(self.card.sample_rate, settings.sample_rate, settings.response_format, settings.speed, whole)
@@ -91,9 +92,11 @@ class Service:
             live.add_text(text, last=True)
         return live
 
-    def _route(self, event: Event | Studied) -> None:
+    def _route(self, event: Event | Studied | Load) -> None:
         if isinstance(event, Studied):
             self.studies.hear(event)
+        elif isinstance(event, Load):
+            self.admission.hear(event, time.monotonic())
         elif live := self.turns.get(event.turn):
             live.hear(event)
 

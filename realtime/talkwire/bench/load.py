@@ -1,14 +1,18 @@
-"""The two kinds of load: a fixed number of requests in flight, or arrivals at random."""
+"""The kinds of load. Each can be split into parts, so that the load generator is never what is being measured."""
 
 import asyncio
+import gc
 import itertools
+import multiprocessing
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Protocol
 
-from talkwire.bench.requests import Timing
-
-Request = Callable[[int], Awaitable[Timing]]
+from talkwire.bench.requests import Target, Timing, timed
+from talkwire.event_loop import run_loop
 
 # Each has 18 words.
 SENTENCES = (
@@ -17,28 +21,111 @@ SENTENCES = (
     "The weather along the coast will stay cool and cloudy, with a little rain expected after dark tonight.",
     "If you would like to change your seat, I can show you which ones are still free now.",
 )
+REQUESTS_A_SECOND_PER_PROCESS = 60
+CLIENTS_PER_PROCESS = 100
+PROCESS_START_SECONDS = 2.0
+# A conversation's turns.
+TURN_SECONDS = (2, 40)
+CANCELLED_SHARE = 0.1
+WORDS_A_SECOND = 3
+
+Done = Callable[[], object]
 
 
-async def closed_loop(request: Request, count: int, concurrency: int) -> list[Timing]:
-    numbers = iter(range(count))
+class Load(Protocol):
+    async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]: ...
 
-    async def client() -> list[Timing]:
-        return [await request(number) for number in numbers]
-
-    return list(itertools.chain(*await asyncio.gather(*(client() for _ in range(concurrency)))))
+    def split(self, most: int) -> list["Load"]: ...
 
 
-def poisson_arrivals(rate: float, seconds: float, seed: int = 0) -> list[float]:
-    draw = random.Random(seed).expovariate
-    times = itertools.accumulate((draw(rate) for _ in itertools.count()), initial=0.0)
-    return list(itertools.takewhile(lambda at: at < seconds, times))
+@dataclass(frozen=True)
+class ClosedLoop:
+    """So many requests in flight."""
+
+    concurrency: int
+    count: int
+
+    async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]:
+        numbers = iter(range(self.count))
+
+        async def client() -> list[Timing]:
+            return [await timed(target, texts[number % len(texts)], done) for number in numbers]
+
+        return await _all(client() for _ in range(self.concurrency))
+
+    def split(self, most: int) -> list[Load]:
+        return [self]
 
 
-async def open_loop(request: Request, arrivals: list[float]) -> list[Timing]:
-    """Requests start on time whether or not earlier ones have ended."""
-    began = time.perf_counter()
-    started = []
-    for number, at in enumerate(arrivals):
-        await asyncio.sleep(began + at - time.perf_counter())
-        started.append(asyncio.ensure_future(request(number)))
-    return await asyncio.gather(*started)
+@dataclass(frozen=True)
+class Arrivals:
+    """Requests start at these times, whether or not earlier ones have ended."""
+
+    times: list[float]
+
+    @classmethod
+    def poisson(cls, rate: float, seconds: float, seed: int = 0) -> "Arrivals":
+        draw = random.Random(seed).expovariate
+        times = itertools.accumulate((draw(rate) for _ in itertools.count()), initial=0.0)
+        return cls(list(itertools.takewhile(lambda at: at < seconds, times)))
+
+    async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]:
+        began, started = time.perf_counter(), []
+        for at, text in zip(self.times, itertools.cycle(texts)):
+            await asyncio.sleep(began + at - time.perf_counter())
+            started.append(asyncio.ensure_future(timed(target, text, done)))
+        return await asyncio.gather(*started)
+
+    def split(self, most: int) -> list[Load]:
+        parts = min(int(len(self.times) / max(self.times[-1], 1) / REQUESTS_A_SECOND_PER_PROCESS) + 1, most)
+        return [Arrivals(self.times[part::parts]) for part in range(parts)]
+
+
+@dataclass(frozen=True)
+class Conversations:
+    """Clients whose turns have mixed lengths, some cut short. Each listens to a turn's audio before its next."""
+
+    clients: range
+    seconds: float
+    frame_seconds: float = 0.08
+
+    async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]:
+        words, until = " ".join(texts).split(), time.perf_counter() + self.seconds
+
+        async def client(chance: random.Random) -> list[Timing]:
+            timings = []
+            await asyncio.sleep(chance.uniform(0, TURN_SECONDS[0]))  # they do not all begin in the same instant
+            while time.perf_counter() < until:
+                seconds = chance.uniform(*TURN_SECONDS)
+                text = " ".join(itertools.islice(itertools.cycle(words), round(seconds * WORDS_A_SECOND)))
+                length = {"ignore_eos": True, "max_new_tokens": round(seconds / self.frame_seconds)}
+                heard = seconds * chance.random() if chance.random() < CANCELLED_SHARE else None
+                timings.append(timing := await timed(target.with_settings(length), text, done, cancel_after=heard))
+                ends_at = timing.first_at + (heard or timing.audio_seconds) if timing.first_at else timing.last_at + 1
+                await asyncio.sleep(min(ends_at, until) - time.perf_counter())
+            return timings
+
+        return await _all(client(random.Random(number)) for number in self.clients)
+
+    def split(self, most: int) -> list[Load]:
+        parts = min(-(-len(self.clients) // CLIENTS_PER_PROCESS), most)
+        return [replace(self, clients=self.clients[part::parts]) for part in range(parts)]
+
+
+async def measure(load: Load, target: Target, texts: list[str], done: Done) -> list[Timing]:
+    parts = load.split(most=max(multiprocessing.cpu_count() - 4, 1))  # a server on this machine needs some cores too
+    if len(parts) == 1:
+        return await load.run(target, texts, done)
+    loop, start_at = asyncio.get_running_loop(), time.perf_counter() + PROCESS_START_SECONDS
+    with ProcessPoolExecutor(len(parts), multiprocessing.get_context("spawn")) as pool:
+        return await _all(loop.run_in_executor(pool, _run_part, part, target, texts, start_at) for part in parts)
+
+
+def _run_part(load: Load, target: Target, texts: list[str], start_at: float) -> list[Timing]:
+    gc.freeze()
+    time.sleep(max(start_at - time.perf_counter(), 0))
+    return run_loop(load.run(target, texts, lambda: None))
+
+
+async def _all(work: Iterable[Awaitable[list[Timing]]]) -> list[Timing]:
+    return list(itertools.chain(*await asyncio.gather(*work)))

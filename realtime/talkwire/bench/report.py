@@ -29,10 +29,15 @@ TOTALS = {
     "completed": ("Completed", "d"),
     "stalled": ("Stalled", "d"),
     "failed": ("Failed", "d"),
+    "refused": ("  of those, refused", "d"),
+    "max_refusal_ms": ("  slowest refusal, ms", ".1f"),
 }
 
 
-def summarise(timings: list[Timing], seconds: float) -> Result:
+def summarise(timings: list[Timing]) -> Result:
+    seconds = max(timing.last_at for timing in timings) - min(timing.sent_at or timing.last_at for timing in timings)
+    seconds = max(seconds, 1e-6)
+    refusals = [1000 * (timing.last_at - timing.sent_at) for timing in timings if timing.refused]
     good = [timing for timing in timings if not timing.error]
     requests: list[Result] = [
         {
@@ -51,6 +56,9 @@ def summarise(timings: list[Timing], seconds: float) -> Result:
         "num_prompts": len(timings),
         "completed": len(good),
         "failed": len(timings) - len(good),
+        "refused": len(refusals),
+        "p99_refusal_ms": float(np.percentile(refusals, 99)) if refusals else None,
+        "max_refusal_ms": max(refusals, default=None),
         "stalled": sum(timing.stalled_seconds > 0 for timing in good),
         "duration_s": seconds,
         "total_audio_duration_s": audio_seconds,
@@ -67,6 +75,8 @@ def summarise(timings: list[Timing], seconds: float) -> Result:
 
 
 def load_name(result: Result) -> str:
+    if "clients" in result:
+        return f"{result['clients']} clients"
     return f"{result['request_rate']:g} a second" if "request_rate" in result else f"{result['concurrency']} at once"
 
 

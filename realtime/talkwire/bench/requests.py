@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import math
 import re
 import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httptools
@@ -31,6 +33,8 @@ class Timing:
     audio_seconds: float = 0.0
     stalled_seconds: float = 0.0
     error: str | None = None
+    refused: bool = False  # as overloaded
+    enough_seconds: float = math.inf  # of audio, at which the client leaves
     _odd: int = 0  # 1 if the network cut the last piece inside a sample
 
     def arrived(self, pcm: bytes, now: float) -> None:
@@ -47,14 +51,22 @@ class Timing:
         self.last_at = now
 
 
-class Target(Protocol):
-    sample_rate: int
+@dataclass
+class Target(ABC):
+    url: str
+    api_key: str | None
+    settings: dict[str, Any]
 
+    def with_settings(self, more: dict[str, Any]) -> Self:
+        return replace(self, settings=self.settings | more)
+
+    @abstractmethod
     async def speak(self, text: str, timing: Timing) -> None: ...
 
 
-async def timed(target: Target, text: str) -> Timing:
-    timing = Timing(target.sample_rate, text)
+async def timed(target: Target, text: str, done: Callable[[], object], cancel_after: float | None = None) -> Timing:
+    """`cancel_after` is in seconds of audio that has arrived."""
+    timing = Timing(target.settings.get("sample_rate", 24_000), text, enough_seconds=cancel_after or math.inf)
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_SECONDS):
             await target.speak(text, timing)
@@ -62,23 +74,25 @@ async def timed(target: Target, text: str) -> Timing:
             timing.error = "no audio"
     except (OSError, TalkwireError, httptools.HttpParserError) as error:
         timing.error = str(error) or type(error).__name__
+        timing.refused = not timing.audio_seconds and getattr(error, "code", None) == "overloaded"
+        timing.last_at = time.perf_counter()
+    done()
     return timing
 
 
 @dataclass
-class WebSocketTarget:
+class WebSocketTarget(Target):
     """Sends text a word at a time, each with the space before it, as an LLM does."""
 
-    url: str
-    api_key: str | None
-    settings: dict[str, Any]
-    sample_rate: int
     tokens_per_second: float
 
     async def speak(self, text: str, timing: Timing) -> None:
         async with connect(self.url, api_key=self.api_key) as client:
+            timing.sent_at = time.perf_counter()
             async for chunk in client.speak(self._paced(text, timing), **self.settings):
                 timing.arrived(chunk.data, time.perf_counter())
+                if timing.audio_seconds >= timing.enough_seconds:
+                    break
 
     async def _paced(self, text: str, timing: Timing) -> AsyncIterator[str]:
         began = time.perf_counter()
@@ -89,14 +103,8 @@ class WebSocketTarget:
             yield token
 
 
-@dataclass
-class HttpTarget:
+class HttpTarget(Target):
     """Written on the bare parser: a full client's own overhead would be a good part of a 10 ms answer."""
-
-    url: str
-    api_key: str | None
-    settings: dict[str, Any]
-    sample_rate: int
 
     async def speak(self, text: str, timing: Timing) -> None:
         url = urlsplit(re.sub("^ws", "http", self.url))
@@ -115,14 +123,15 @@ class HttpTarget:
             response = _Response(timing)
             timing.sent_at = time.perf_counter()
             writer.write("\r\n".join([*head, "", ""]).encode() + body)
-            while not response.complete:
+            while not response.complete and timing.audio_seconds < timing.enough_seconds:
                 if not (data := await reader.read(1 << 20)):
                     raise ConnectionError("the response was cut off")
                 response.parser.feed_data(data)
         finally:
             writer.close()
         if (status := response.parser.get_status_code()) != 200:
-            raise ConnectionError(f"HTTP {status}: {response.error_body[:300].decode(errors='replace')}")
+            message = f"HTTP {status}: {response.error_body[:300].decode(errors='replace')}"
+            raise TalkwireError(message, "overloaded" if status == 429 else "failed")
 
 
 @dataclass

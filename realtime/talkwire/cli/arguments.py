@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 from talkwire.cli.console import console, stop
 
 # These take several values after one flag.
-LIST_OPTIONS = ("--max-concurrency", "--request-rate", "--served-model-name", "--allowed-media-domains")
+LIST_OPTIONS = ("--max-concurrency", "--request-rate", "--saved", "--served-model-name", "--allowed-media-domains")
 # vLLM-Omni's, with no effect here, and whether each takes a value.
 FOREIGN_FLAGS = {
     "--omni": False,

@@ -1,7 +1,9 @@
 """`talkwire bench`"""
 
+import gc
 import json
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -19,13 +21,14 @@ from talkwire.cli.console import (
     Voice,
     console,
     progress_bars,
-    run_loop,
     stop,
 )
+from talkwire.event_loop import run_loop
 
 if TYPE_CHECKING:
+    from talkwire.bench.load import Load
     from talkwire.bench.report import Result
-    from talkwire.bench.requests import Target, Timing
+    from talkwire.bench.requests import Target
 
 
 def bench(
@@ -35,8 +38,9 @@ def bench(
     protocol: Annotated[Literal["http", "ws"], typer.Option(help="ws sends the text at an LLM's pace.")] = "http",
     max_concurrency: Annotated[list[int] | None, typer.Option(min=1, help="Requests in flight, as in 1 4 10.")] = None,
     request_rate: Annotated[list[float] | None, typer.Option(min=0.01, help="Poisson arrivals a second.")] = None,
+    clients: Annotated[int | None, typer.Option(min=1, help="Conversations over ws, with turns of 2 to 40 s.")] = None,
     num_prompts: Annotated[int, typer.Option(min=1, help="Requests for each --max-concurrency.")] = 50,
-    duration: Annotated[float, typer.Option(min=0.1, help="Seconds of arrivals for each --request-rate.")] = 10,
+    duration: Annotated[float, typer.Option(min=0.1, help="Seconds for --clients and each --request-rate.")] = 10,
     num_warmups: Annotated[int, typer.Option(min=0, help="Untimed requests at the start.")] = 3,
     tokens_per_second: Annotated[float, typer.Option(min=0.1, help="The pace of the text over ws.")] = 30,
     text: Annotated[list[str] | None, typer.Option(help="Repeatable. The default is four 18-word sentences.")] = None,
@@ -52,13 +56,21 @@ def bench(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Save the results as JSON.")] = None,
     result_dir: Annotated[Path | None, typer.Option(help="Save them there, as bench_NAME_TIME.json.")] = None,
     config_name: Annotated[str | None, typer.Option(help="The NAME, also kept in the results.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw p95 TTFP against load in this SVG file.")] = None,
+    saved: Annotated[list[Path] | None, typer.Option(help="Run nothing, and plot these results.")] = None,
     api_key: ApiKey = None,
 ) -> None:
     """Time this server, or any with the OpenAI speech route."""
-    from talkwire.bench.load import SENTENCES
+    from talkwire.bench.load import SENTENCES, Arrivals, ClosedLoop, Conversations
     from talkwire.bench.report import load_name, table
     from talkwire.bench.requests import HttpTarget, WebSocketTarget
 
+    if saved:
+        try:
+            loaded = [result for path in saved for result in json.loads(path.read_bytes())]
+        except (OSError, ValueError, TypeError) as error:
+            stop(f"cannot read the saved results: {error}")
+        return _draw(loaded, plot or stop("--saved needs --plot"))
     given = {"voice": voice, "language": language, "instructions": instructions, "task_type": task_type}
     given |= {"model": model, "ref_audio": clip_uri(ref_audio), "ref_text": ref_text}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value}
@@ -78,46 +90,52 @@ def bench(
             output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         stop(f"cannot make {error.filename}: {error.strerror}")
-    common = (url, api_key, settings, settings.get("sample_rate", 24_000))
+    protocol = "ws" if clients else protocol
+    common = (url, api_key, settings)
     target = WebSocketTarget(*common, tokens_per_second) if protocol == "ws" else HttpTarget(*common)
-    loads: list[Result] = [{"concurrency": count} for count in max_concurrency or ([] if request_rate else [1, 4, 10])]
-    loads += [{"request_rate": rate} for rate in request_rate or []]
+    counts = max_concurrency or ([] if request_rate or clients else [1, 4, 10])
+    loads: list[tuple[Result, Load]] = [({"concurrency": count}, ClosedLoop(count, num_prompts)) for count in counts]
+    loads += [({"request_rate": rate}, Arrivals.poisson(rate, duration)) for rate in request_rate or []]
+    loads += [({"clients": clients}, Conversations(range(clients), duration))] if clients else []
 
-    results = run_loop(_measure(target, text or list(SENTENCES), loads, num_prompts, duration, num_warmups))
+    results = run_loop(_measure(target, text or list(SENTENCES), loads, num_warmups))
+    results = [{"config_name": name, "protocol": protocol, **result} for result in results]
     Console().print(table(results))
     for result in results:
         for cause, count in result["errors"].items():
             console.print(f"{load_name(result)}, {count} failed: {cause}", style="yellow")
     if output:
-        output.write_text(
-            json.dumps([{"config_name": name, "protocol": protocol, **result} for result in results], indent=1)
-        )
+        output.write_text(json.dumps(results, indent=1))
+    if plot:
+        _draw(results, plot)
 
 
 async def _measure(
-    target: "Target", texts: list[str], loads: list["Result"], count: int, duration: float, warmups: int
+    target: "Target", texts: list[str], loads: list[tuple["Result", "Load"]], warmups: int
 ) -> list["Result"]:
-    from talkwire.bench.load import closed_loop, open_loop, poisson_arrivals
+    from talkwire.bench.load import Arrivals, ClosedLoop, measure
     from talkwire.bench.report import load_name, summarise
-    from talkwire.bench.requests import timed
 
+    results = []
     with progress_bars() as bars:
         bar = bars.add_task("Warming up", total=warmups)
-
-        async def request(number: int) -> "Timing":
-            timing = await timed(target, texts[number % len(texts)])
-            bars.advance(bar)
-            return timing
-
-        for number in range(warmups):
-            if error := (await request(number)).error:
-                stop(f"a warm-up request failed: {error}")
-        results = []
-        for load in loads:
-            arrivals = poisson_arrivals(load["request_rate"], duration) if "request_rate" in load else []
-            bar = bars.add_task(load_name(load), total=len(arrivals) or count)
-            began = time.perf_counter()
-            run = open_loop(request, arrivals) if arrivals else closed_loop(request, count, load["concurrency"])
-            timings = await run
-            results.append(load | summarise(timings, time.perf_counter() - began))
+        for timing in await ClosedLoop(1, warmups).run(target, texts, partial(bars.advance, bar)):
+            if timing.error:
+                stop(f"a warm-up request failed: {timing.error}")
+        gc.freeze()
+        for about, load in loads:
+            total = len(load.times) if isinstance(load, Arrivals) else getattr(load, "count", None)
+            bar = bars.add_task(load_name(about), total=total)
+            timings = await measure(load, target, texts, partial(bars.advance, bar))
+            bars.update(bar, total=len(timings), completed=len(timings))
+            results.append(about | summarise(timings))
     return results
+
+
+def _draw(results: list["Result"], path: Path) -> None:
+    from talkwire.bench.plot import plot
+
+    try:
+        path.write_text(plot(results), "utf-8")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        stop(f"cannot draw {path}: {error}")

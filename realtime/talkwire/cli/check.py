@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from talkwire.cli.arguments import clip_uri
-from talkwire.cli.console import Instructions, RefAudio, RefText, Voice, console, loading_progress, run_loop, stop
+from talkwire.cli.console import Instructions, RefAudio, RefText, Voice, console, loading_progress, stop
 from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR, DeployConfig, Device, Model
+from talkwire.event_loop import run_loop
 
 if TYPE_CHECKING:
     from talkwire.service import Service

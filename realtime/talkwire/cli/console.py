@@ -1,10 +1,8 @@
 """What the subcommands print. It goes to standard error, which leaves standard output for data."""
 
-import asyncio
-import sys
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, NoReturn
 from urllib.parse import urlsplit
 
 import typer
@@ -12,8 +10,6 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TaskID, TimeElapsedColumn
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-Result = TypeVar("Result")
 
 
 def _checked_url(url: str) -> str:
@@ -53,14 +49,6 @@ def loading_progress() -> Iterator[Callable[[str, int, int], None]]:
             bars.update(tasks[task], completed=done, total=total)
 
         yield report
-
-
-def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
-    if sys.platform == "win32":
-        return asyncio.run(main)
-    import uvloop
-
-    return uvloop.run(main)
 
 
 def stop(problem: object) -> NoReturn:

@@ -12,7 +12,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from talkwire.cli.console import console, loading_progress, run_loop, stop
+from talkwire.cli.console import console, loading_progress, stop
+from talkwire.event_loop import run_loop
 
 DEFAULT_MODEL = "piper:en_US-ljspeech-medium"
 DEFAULT_VOICES_DIR = Path(typer.get_app_dir("talkwire")) / "voices"
@@ -71,6 +72,7 @@ def serve(
     from talkwire.voices.sources import Sources
     from talkwire_engine.config import deep_merge, read_deploy, read_stage_overrides
     from talkwire_engine.errors import SetupError
+    from talkwire_engine.loop import calm_collector
     from talkwire_engine.models.registry import find_model
 
     flags = _given(
@@ -91,6 +93,7 @@ def serve(
         console.print(f"{host} is open to other machines, so clients need this key: {api_key}")
     access = Access(api_key, is_loopback(host), tuple(allowed_origins or ()), tuple(allowed_hosts or ()))
     _check_tls(ssl_certfile, ssl_keyfile)
+    _allow_many_sockets()
 
     async def run(listener: socket.socket) -> None:
         async with AsyncExitStack() as stack:
@@ -101,6 +104,7 @@ def serve(
             bound, number = listener.getsockname()[:2]
             url = f"http{'s' * bool(ssl_certfile)}://{f'[{bound}]' if ':' in bound else bound}:{number}"
             console.print(f"{model} is running {service.summary}.\nReady on {url}", style="green")
+            calm_collector()
             await build_server(service, access, ssl_certfile, ssl_keyfile).serve([listener])
 
     try:
@@ -127,6 +131,14 @@ def serve(
 
 def _given(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _allow_many_sockets() -> None:
+    if sys.platform == "linux":  # where the usual soft limit is 1,024
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _check_tls(certfile: Path | None, keyfile: Path | None) -> None:

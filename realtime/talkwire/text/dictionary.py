@@ -100,7 +100,9 @@ def read_dictionary(path: Path) -> Dictionary:
         if not isinstance(key.value, str) or not isinstance(value.value, str):
             raise SetupError(f"{where}: an entry is a word and its pronunciation, both plain text")
         # JSON may write a rare character as two escapes, which YAML leaves apart.
-        written, spoken = (node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for node in (key, value))
+        written, spoken = (
+            node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for node in (key, value)
+        )
         if spoken in ("null", "~") and not value.style:
             raise SetupError(f"{where}: {quoted(written)} has no pronunciation; put quotes around the word null")
         if entries.setdefault(written, spoken) != spoken:

@@ -141,4 +141,4 @@ def load(path: Path, deploy: PiperDeploy, report: Report) -> Stages:
     samples = waveform(flow(prior, 0, len(prior), prompt.speaker), 0, len(prior), prompt.speaker)
     vocoder.gain = float(np.clip(LEVEL_PEAK / np.abs(samples).max(), 1, 2))
     report("Loading the voice", 3, 3)
-    return Stages(talker, vocoder, overlap=False, summary="on the CPU with onnxruntime")
+    return Stages(talker, vocoder, deploy.talker.max_num_seqs, overlap=False, summary="on the CPU with onnxruntime")

@@ -12,6 +12,7 @@ from talkwire_engine.model import Chunk, Samples
 from talkwire_engine.models.qwen3_tts.cloner import References
 from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
 from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
+from talkwire_engine.models.qwen3_tts.sizing import Sizes
 
 
 class QwenCode2Wav:
@@ -19,13 +20,13 @@ class QwenCode2Wav:
     chunk_multiple = 1
 
     def __init__(
-        self, build: Builder, lane: Lane, config: ModelConfig, deploy: QwenDeploy, references: References
+        self, build: Builder, lane: Lane, config: ModelConfig, deploy: QwenDeploy, sizes: Sizes, references: References
     ) -> None:
         self._lane, self._references = lane, references
         self.sample_rate = config.sample_rate
         self.frame_seconds = config.codec.frame_samples / config.sample_rate
-        self.max_batch = self.max_frames = deploy.code2wav.decode_batch_frames
-        spare_slot = deploy.talker.max_num_seqs  # takes what padding frames write
+        self.max_batch = self.max_frames = sizes.decode_frames
+        spare_slot = sizes.turns  # takes what padding frames write
         max_chunk = min(deploy.connectors.codec_chunk_frames, self.max_frames)
         slots = spare_slot + 2  # and one for clips
         self.net = net = CodecNet(build, config.codec, slots, max_chunk, deploy.talker.max_model_len)

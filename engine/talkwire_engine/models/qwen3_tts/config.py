@@ -138,6 +138,7 @@ class TorchStage(Strict):
 
 
 class TalkerStage(TalkerConfig, TorchStage):
+    max_batch_size: PositiveInt
     max_num_batched_tokens: int = Field(ge=2)
     max_model_len: int = Field(ge=64, le=32768)
     gpu_memory_utilization: float | None = Field(gt=0, le=1)

@@ -9,19 +9,17 @@ from talkwire_engine.devices import find_device, find_dtype, platform_of, runs_t
 from talkwire_engine.errors import SetupError
 from talkwire_engine.graphs import Lane
 from talkwire_engine.layers.builder import Builder
-from talkwire_engine.model import PAGE_POSITIONS, Report, Stages
+from talkwire_engine.model import Report, Stages
 from talkwire_engine.models.qwen3_tts.cloner import QwenCloner, References
 from talkwire_engine.models.qwen3_tts.code2wav import QwenCode2Wav
 from talkwire_engine.models.qwen3_tts.codec_encoder import UNUSED_ENCODER_TENSORS, CodecEncoder
 from talkwire_engine.models.qwen3_tts.codec_net import UNUSED_TENSORS
-from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy, TalkerStage, TorchStage
+from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy, TorchStage
+from talkwire_engine.models.qwen3_tts.sizing import fit
 from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker import QwenTalker
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.weights import RandomWeights, StoredWeights
-
-USUAL_POSITIONS = 512  # a few sentences and their speech
-HOST_CACHE_BYTES = 4 << 30
 
 
 def platform(deploy: QwenDeploy) -> str:
@@ -50,11 +48,12 @@ def _load(folder: Path, config: ModelConfig, deploy: QwenDeploy, device: torch.d
 
     references: References = {}
     report("Loading weights", 0, 2)
-    codec_build, codec_lane = prepare(deploy.code2wav, "speech_tokenizer/model.safetensors", urgent=True)
-    code2wav = QwenCode2Wav(codec_build / "decoder", codec_lane, config, deploy, references)
-    report("Loading weights", 1, 2)
     talker_build, talker_lane = prepare(deploy.talker, "model.safetensors", urgent=False)
     net = TalkerNet(talker_build / "talker", config.talker_config)
+    report("Loading weights", 1, 2)
+    codec_build, codec_lane = prepare(deploy.code2wav, "speech_tokenizer/model.safetensors", urgent=True)
+    sizes = fit(config, deploy, net.stack.page_bytes, codec_build.dtype.itemsize, device)
+    code2wav = QwenCode2Wav(codec_build / "decoder", codec_lane, config, deploy, sizes, references)
     cloner = None
     if config.encoder and config.speaker_encoder_config:
         speaker_encoder = SpeakerEncoder(talker_build / "speaker_encoder", config.speaker_encoder_config)
@@ -62,8 +61,7 @@ def _load(folder: Path, config: ModelConfig, deploy: QwenDeploy, device: torch.d
         cloner = QwenCloner(speaker_encoder, codec_encoder, net, code2wav.net, Lane(device, graphs=False), references)
     codec_build.weights.finish(UNUSED_TENSORS + (UNUSED_ENCODER_TENSORS if cloner else ("encoder.",)))
     talker_build.weights.finish()
-    pages = _pages(deploy.talker, net.stack.page_bytes, device)
-    talker = QwenTalker(net, talker_lane, config, deploy.talker, pages, references)
+    talker = QwenTalker(net, talker_lane, config, deploy.talker, sizes, references)
     report("Loading weights", 2, 2)
 
     if device.type == "cuda":
@@ -78,28 +76,14 @@ def _load(folder: Path, config: ModelConfig, deploy: QwenDeploy, device: torch.d
     how = f"the talker {_describe(talker_build, talker_lane)}, code2wav {_describe(codec_build, codec_lane)}"
     graphs = talker_lane.graphs, codec_lane.graphs
     return Stages(
-        talker, code2wav, overlap=all(graphs), summary=f"on {device}: {how}", uses_graphs=any(graphs), cloner=cloner
+        talker,
+        code2wav,
+        sizes.turns,
+        overlap=all(graphs),
+        summary=f"on {device}: {how}, for up to {sizes.turns} turns",
+        uses_graphs=any(graphs),
+        cloner=cloner,
     )
-
-
-def _pages(stage: TalkerStage, page_bytes: int, device: torch.device) -> int:
-    """The size of the talker's KV cache."""
-    one_context = -(-stage.max_model_len // PAGE_POSITIONS)
-    usual = max(stage.max_num_seqs * USUAL_POSITIONS // PAGE_POSITIONS, one_context)
-    if device.type != "cuda":
-        return max(min(usual, HOST_CACHE_BYTES // page_bytes), one_context)
-    torch.cuda.empty_cache()
-    free, total = torch.cuda.mem_get_info(device)
-    if stage.gpu_memory_utilization is None:
-        pages = min(usual, free // 2 // page_bytes)
-    else:
-        pages = int(stage.gpu_memory_utilization * total - torch.cuda.memory_allocated(device)) // page_bytes
-    if pages < one_context:
-        raise SetupError(
-            "the GPU memory left after the weights cannot hold one context of max_model_len; "
-            "lower that or max_num_seqs, or raise gpu_memory_utilization"
-        )
-    return pages
 
 
 def _describe(build: Builder, lane: Lane) -> str:

@@ -11,6 +11,7 @@ from talkwire_engine.graphs import Lane, Replay, ladder
 from talkwire_engine.model import PAGE_POSITIONS, Made, Segment, Step
 from talkwire_engine.models.qwen3_tts.cloner import References
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
+from talkwire_engine.models.qwen3_tts.sizing import Sizes
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
 
 # The talker sometimes misses its end token and babbles on.
@@ -33,17 +34,22 @@ class Layout(NamedTuple):
 
 class QwenTalker:
     def __init__(
-        self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, pages: int, references: References
+        self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, sizes: Sizes, references: References
     ) -> None:
         self._net, self._lane, self._config, self._references = net, lane, config, references
         self._max_positions = stage.max_model_len
-        self.max_batch, self.max_prompt_positions, self.pages = stage.max_num_seqs, stage.max_num_batched_tokens, pages
-        self._spare_slot = spare = stage.max_num_seqs  # with one more page, it takes what padding rows write
+        self.max_batch, self.max_prompt_positions, self.pages = (
+            sizes.talker_batch,
+            stage.max_num_batched_tokens,
+            sizes.pages,
+        )
+        self._spare_slot = spare = sizes.turns  # with one more page, it takes what padding rows write
         max_rows = self.max_batch + self.max_prompt_positions
-        net.allocate(spare + 1, pages + 1, stage.max_model_len, max_rows)
-        self._advance = Replay(net.advance, lane, ladder(max_rows), idle=(spare, 0, pages, 0, NO_ID, spare))
+        net.allocate(spare + 1, self.pages + 1, stage.max_model_len, max_rows)
+        self._advance = Replay(net.advance, lane, ladder(max_rows), idle=(spare, 0, self.pages, 0, NO_ID, spare))
         self._choose = Replay(net.choose, lane, ladder(self.max_batch), idle=(spare, *[0] * (CHOICE_COLUMNS - 1)))
         self._choices = np.zeros((CHOICE_COLUMNS, spare), np.int64)  # by slot, as `TalkerNet.choose` reads them
+        self._layouts: dict[int, Layout] = {}  # by slot
 
     def warm_ups(self) -> list[Callable[[], None]]:
         return self._advance.warm_ups() + self._choose.warm_ups()
@@ -69,6 +75,7 @@ class QwenTalker:
         for segment, count in steps:
             if not segment.filled:
                 self._set_sampling(segment)
+                self._layouts[segment.slot] = self._layout(segment)
             layout = self._layout(segment)
             last = layout.first_frame + len(segment.frames)
             self._add_rows(rows, clips, segment, layout, count)
@@ -96,6 +103,8 @@ class QwenTalker:
         return collect
 
     def _layout(self, segment: Segment) -> Layout:
+        if segment.filled:
+            return self._layouts[segment.slot]
         request = segment.request
         prompt: Prompt = request.prompt
         text = len(prompt.head) + len(prompt.transcript)

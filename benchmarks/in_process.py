@@ -1,0 +1,140 @@
+"""The parts of gpu.py that run the full-size model in this process."""
+
+import gc
+import itertools
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+from talkwire.bench.load import SENTENCES
+from talkwire_engine import kernels
+from talkwire_engine.config import read_deploy
+from talkwire_engine.loop import run_round
+from talkwire_engine.messages import Audio, Event, Open
+from talkwire_engine.model import Chunk, VoiceSettings
+from talkwire_engine.models.registry import find_model
+from talkwire_engine.scheduler import Scheduler
+
+FRAMES = 75
+ALLOWED_EXCESS = 1.1  # of the fast path's error over plain bfloat16 torch's
+
+
+class Engine:
+    """The full-size model and a scheduler, in this process."""
+
+    def __init__(self, model: str, **flags: Any) -> None:
+        gc.collect()
+        torch.cuda.empty_cache()
+        checkpoint = find_model(model, with_weights=False)
+        flags["load_format"] = "dummy"
+        self.deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
+        self.frontend = checkpoint.frontend(self.deploy)
+        self.stages = checkpoint.load(self.deploy, lambda *progress: None)
+
+    def open(self, streams: int, frames: int) -> Scheduler:
+        """Stream n has the seed n + 1."""
+        scheduler = Scheduler(self.stages, self.deploy)
+        prompt = self.frontend.prepare(VoiceSettings(), True).prompt
+        for number in range(streams):
+            tokens = self.frontend.encoder(False).push(SENTENCES[number % len(SENTENCES)], True)
+            fixed_length = {"max_frames": frames, "guarded": False, "ignore_eos": True}
+            scheduler.apply(Open(number, prompt, number + 1, tokens, True, frames, **fixed_length))  # type: ignore[arg-type]
+        return scheduler
+
+    def speak(self, streams: int, frames: int) -> np.ndarray:
+        scheduler, events = self.open(streams, frames), list[Event]()
+        while scheduler.segments:
+            run_round(scheduler, self.stages, time.monotonic, events.extend)
+        audio = sorted((event for event in events if isinstance(event, Audio)), key=lambda event: event.turn)
+        return np.frombuffer(b"".join(event.pcm for event in audio), np.int16).astype(float)
+
+
+def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> bool:
+    """At full size: how far bfloat16 is from float32, when all runs are made to choose the same codes."""
+    chosen = torch.zeros(streams + 1, frames + 1, 16, dtype=torch.int64, device="cuda")
+
+    def run(dtype: str, fused: bool) -> dict[str, np.ndarray]:
+        seen = torch.zeros(*chosen.shape, 2048, device="cuda")
+
+        def watched(real: kernels.Kernels) -> kernels.Kernels:
+            def sample(scores: torch.Tensor, draws: kernels.Draws, codebook: int) -> torch.Tensor:
+                seen[:, :, codebook][draws.seed, draws.frame] = scores[:, :2048]
+                if dtype == "float32":
+                    chosen[:, :, codebook][draws.seed, draws.frame] = real.sample(scores, draws, codebook)
+                return chosen[:, :, codebook][draws.seed, draws.frame]
+
+            return real._replace(sample=sample)
+
+        triton = watched(kernels.load_fused())
+        with mock.patch.multiple(kernels, PLAIN=watched(kernels.PLAIN), load_fused=lambda: triton):
+            stage = {"triton_kernels": fused}
+            talker = stage | {"max_num_seqs": streams, "max_num_batched_tokens": 64}
+            audio = Engine(model, dtype=dtype, talker=talker, code2wav=stage).speak(streams, frames)
+        logits = seen[1:, :frames].cpu().numpy()
+        return {"talker logits": logits[:, :, 0], "predictor logits": logits[:, :, 1:], "audio": audio}
+
+    exact, plain, fast = run("float32", False), run("bfloat16", False), run("bfloat16", True)
+    print(f"audio RMS {exact['audio'].std() / 32767:.3f}, clipped {np.mean(np.abs(exact['audio']) == 32767):.1%}")
+    print(f"{'relative error':20}{'plain torch':>14}{'graphs, Triton':>16}")
+    passed = True
+    for name, truth in exact.items():
+        errors = [np.linalg.norm(each[name] - truth) / np.linalg.norm(truth - truth.mean()) for each in (plain, fast)]
+        print(f"{name:20}{errors[0]:14.5f}{errors[1]:16.5f}")
+        passed &= bool(errors[1] <= ALLOWED_EXCESS * errors[0])
+    return passed
+
+
+def stages(model: str, folder: Path) -> bool:
+    """Each stage alone, in milliseconds a call, with where the graphs' time goes saved in profile.txt."""
+    times: dict[str, list[float]] = {}
+    with (folder / "profile.txt").open("w") as profile:
+        for eager in (False, True):
+            for name, work in _stage_calls(Engine(model, enforce_eager=eager, async_chunk=False)):
+                times.setdefault(name, []).append(_median_ms(work, 5 if eager else 20))
+                if not eager:
+                    print(f"\n{name}", *_kernel_times(work), sep="\n", file=profile)
+    print(f"{'':34}{'graphs':>8}{'eager':>8}")
+    for name, (on_graphs, eager_ms) in times.items():
+        print(f"{name:34}{on_graphs:8.2f}{eager_ms:8.2f}")
+    return all(on_graphs < eager_ms for name, (on_graphs, eager_ms) in times.items() if " 1 " in name)
+
+
+def _stage_calls(engine: Engine) -> Iterator[tuple[str, Callable[[], object]]]:
+    talker, code2wav = engine.stages.talker, engine.stages.code2wav
+    for streams in (1, 16, 128, talker.max_batch):
+        scheduler = engine.open(streams, FRAMES)
+        segments = list(scheduler.segments.values())
+        if streams == 1:
+            steps = scheduler.steps(0)
+            yield "talker, 1 prompt and first frame", lambda steps=steps: talker.step(steps)()
+        while min(len(segment.frames) for segment in segments) < 8:
+            steps = scheduler.steps(0)
+            scheduler.stepped(steps, talker.step(steps)(), 0, 0)
+        steps = scheduler.steps(0)
+        yield f"talker, {streams} streams", lambda steps=steps: talker.step(steps)()
+    for streams, frames in ((1, 1), (1, 8), (4, 8), (16, 8), (48, 8)):
+        chunks = [Chunk(segment, 0, frames) for segment in segments[:streams]]
+        yield f"code2wav, {streams * frames} frames", lambda chunks=chunks: code2wav.decode(chunks)()
+
+
+def _median_ms(work: Callable[[], object], repeats: int) -> float:
+    work()
+    marks = [time.perf_counter(), *((work(), time.perf_counter())[1] for _ in range(repeats))]
+    return 1000 * statistics.median(end - start for start, end in itertools.pairwise(marks))
+
+
+def _kernel_times(work: Callable[[], object]) -> list[str]:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        work()
+    calls, microseconds = Counter[str](), Counter[str]()
+    for event in profiler.events():
+        calls[event.name] += 1
+        microseconds[event.name] += event.device_time
+    return [f"{total:9.0f} us {calls[name]:5} calls  {name[:110]}" for name, total in microseconds.most_common(24)]

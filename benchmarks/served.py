@@ -1,0 +1,176 @@
+"""The parts of gpu.py that time the real server from outside, with `talkwire bench`'s own loads."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import wave
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import httpx
+import numpy as np
+import torch
+
+from talkwire.bench.load import SENTENCES, Arrivals, ClosedLoop, Conversations, Load, measure
+from talkwire.bench.report import Result, summarise
+from talkwire.bench.requests import HttpTarget, Target, Timing, WebSocketTarget
+from talkwire.cli.arguments import clip_uri
+from talkwire.event_loop import run_loop
+
+WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
+RATES = (10, 30, 60, 100, 150, 200, 225, 250, 275, 300, 333, 366, 400)
+MAX_P95_MS = 50
+TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."
+
+
+class Server:
+    def __init__(self, url: str, folder: Path, name: str) -> None:
+        self.url, self._saved, self._name = url, folder / "served.json", name
+
+    def http(self, **settings: Any) -> Target:
+        return HttpTarget(self.url, None, WORKLOAD | settings)
+
+    def websocket(self, **settings: Any) -> Target:
+        return WebSocketTarget(self.url, None, WORKLOAD | settings, tokens_per_second=30)
+
+    def time(self, load: Load, target: Target | None = None) -> list[Timing]:
+        return run_loop(measure(load, target or self.http(), list(SENTENCES), lambda: None))
+
+    def report(self, label: str, timings: list[Timing], **about: Any) -> Result:
+        """Prints a line, and adds the figures to served.json."""
+        result = {"config_name": self._name, "label": label, **about, **summarise(timings)}
+        del result["per_request"]
+        earlier = json.loads(self._saved.read_text()) if self._saved.exists() else []
+        self._saved.write_text(json.dumps([*earlier, result]))
+        line = "TTFP {median_ttfp_ms:.1f} / {p95_ttfp_ms:.1f} ms, RTF {median_rtf:.3f}, {audio_throughput:.0f} s/s, "
+        line = line * bool(result["completed"]) + "{completed} done, {stalled} stalled, {failed} failed"
+        line += ", {refused} refused in {p99_refusal_ms:.0f} / {max_refusal_ms:.0f} ms" * bool(result["refused"])
+        print(
+            f"  {label:26}{line.format(**result)}", *(error[:99] for error in result["errors"] if "full" not in error)
+        )
+        return result
+
+    def at_1_4_and_10(self, rounds: int, **settings: Any) -> list[Result]:
+        self.time(ClosedLoop(1, 1), target := self.http(**settings))
+        loads = [ClosedLoop(1, 3 * rounds), ClosedLoop(4, 4 * rounds), ClosedLoop(10, 10 * rounds)]
+        return [self.report(f"{load.concurrency} at once", self.time(load, target)) for load in loads]
+
+
+@contextmanager
+def serve(model: str, folder: Path, name: str, *flags: str) -> Iterator[Server]:
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch) / "log").open("w") as output:
+        command = ["-m", "talkwire", "serve", model, "--port", "0", "--load-format", "dummy", "--voices-dir", scratch]
+        with subprocess.Popen([sys.executable, *command, *flags], stderr=output) as process:
+            try:
+                while not (ready := re.search(r"running (.*)\nReady on (\S+)\n", log.read_text())):
+                    if process.poll() is not None:
+                        raise RuntimeError(log.read_text())
+                    time.sleep(0.1)
+                print(f"{name}: ready in {time.monotonic() - began:.1f} s, {ready[1]}")
+                yield Server(ready[2], folder, name)
+            finally:
+                process.terminate()
+        print(log.read_text().partition(ready[0])[2][:2000], end="")
+
+
+def _is_clean(*results: Result) -> bool:
+    return not any(result["failed"] or result["stalled"] for result in results)
+
+
+def latency(model: str, folder: Path) -> bool:
+    """With default settings. TTFP is the median and p95."""
+    with serve(model, folder, "graphs") as server:
+        results = server.at_1_4_and_10(rounds=8)
+        results.append(server.report("WebSocket, 1 at once", server.time(ClosedLoop(1, 8), server.websocket())))
+        for seconds, count in ((12, 2), (120, 1)):
+            target = server.http(max_new_tokens=round(seconds / 0.08))
+            results.append(server.report(f"a turn of {seconds} s", server.time(ClosedLoop(1, count), target)))
+    return _is_clean(*results)
+
+
+def eager(model: str, folder: Path) -> bool:
+    """With `enforce_eager` on code2wav alone, and on both stages."""
+    results = []
+    for name, stages in {"code2wav eager": "1", "eager": "01"}.items():
+        overrides = json.dumps({stage: {"enforce_eager": True} for stage in stages})
+        with serve(model, folder, name, "--stage-overrides", overrides) as server:
+            results += server.at_1_4_and_10(rounds=2)
+    return not any(result["failed"] for result in results)
+
+
+def capacity(model: str, folder: Path) -> bool:
+    """Poisson arrivals at rising rates until the server no longer holds, and then three times the last that did."""
+    highest = 0
+    with serve(model, folder, "talkwire") as server:
+        server.time(ClosedLoop(1, 2))
+        for rate in RATES:
+            timings = server.time(Arrivals.poisson(rate, 30 if rate == 100 else 10))
+            result = server.report(f"{rate} a second", timings, request_rate=rate)
+            if not _is_clean(result) or result["p95_ttfp_ms"] > MAX_P95_MS:
+                break
+            highest = rate
+        flood, calm = Arrivals.poisson(3 * highest, 10).times, Arrivals.poisson(100, 5).times
+        timings = sorted(server.time(Arrivals(flood + [10 + at for at in calm])), key=lambda timing: timing.sent_at)
+        during = server.report(f"flood of {3 * highest} a second", timings[: len(flood)])
+        settled = [timing for timing in timings if timing.sent_at > timings[0].sent_at + 12]
+        after = server.report("100 a second, 2 s later", settled)
+    return _is_clean(after) and during["failed"] == during["refused"] and during["stalled"] < 0.01 * during["completed"]
+
+
+def conversations(model: str, folder: Path) -> bool:
+    """500 WebSocket clients for 45 s, with text at 30 tokens a second."""
+    with serve(model, folder, "conversations") as server:
+        server.time(ClosedLoop(1, 2), server.websocket())
+        return _is_clean(server.report("500 clients", server.time(Conversations(range(500), 45), server.websocket())))
+
+
+def small_card(model: str, folder: Path) -> bool:
+    """With default settings, while all but 8 GiB of the GPU's memory is taken."""
+    taken = torch.empty(torch.cuda.mem_get_info()[0] - (8 << 30), dtype=torch.uint8, device="cuda")
+    with serve(model, folder, "8 GiB") as server:
+        result = server.report("32 at once", server.time(ClosedLoop(32, 160)))
+        print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
+    del taken
+    return _is_clean(result)
+
+
+def cloning(model: str, folder: Path) -> bool:
+    """For a Base model: a stored 8 s voice, and clips that it has never seen."""
+    results = []
+    for name, flags in {"Base, graphs": [], "Base, eager": ["--enforce-eager"]}.items():
+        with serve(model, folder, name, *flags) as server:
+            fields = {"name": "stored", "consent": "noise", "ref_text": TRANSCRIPT}
+            upload = httpx.post(
+                f"{server.url}/v1/audio/voices", data=fields, files={"audio_sample": _clip(8)}, timeout=60
+            )
+            upload.raise_for_status()
+            results += server.at_1_4_and_10(rounds=2 if flags else 6, voice="stored")
+            if flags:
+                continue
+            for label, mode in {"WebSocket": {}, "WebSocket, x-vector": {"x_vector_only_mode": True}}.items():
+                # With a limit alone, the server cuts segments as it would for a real client.
+                target = server.websocket(voice="stored", ignore_eos=False, **mode)
+                results.append(server.report(label, server.time(ClosedLoop(1, 8), target)))
+            timings = []
+            for number in range(10):
+                (path := folder / "clip.wav").write_bytes(_clip(7.5 + number / 10))
+                timings += server.time(
+                    ClosedLoop(1, 1), server.http(ref_audio=clip_uri(str(path)), ref_text=TRANSCRIPT)
+                )
+                path.unlink()
+            results.append(server.report("a new clip each time", timings))
+    return not any(result["failed"] for result in results)
+
+
+def _clip(seconds: float) -> bytes:
+    with wave.open(file := io.BytesIO(), "wb") as wav:
+        wav.setparams((1, 2, 44_100, 0, "NONE", ""))
+        wav.writeframes(np.random.default_rng().normal(0, 3000, int(seconds * 44_100)).astype("<i2").tobytes())
+    return file.getvalue()
