@@ -24,7 +24,7 @@ from talkwire.cli.arguments import clip_uri
 from talkwire.event_loop import run_loop
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
-RATES = (10, 30, 60, 100, 150, 200, 225, 250, 275, 300, 333, 366, 400)
+RATES = (10, 30, 60, 100, 125, 150, 175, 200, 225, 250, 275, 300, 333)
 MAX_P95_MS = 50
 TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."
 
@@ -107,7 +107,7 @@ def eager(model: str, folder: Path) -> bool:
 
 def capacity(model: str, folder: Path) -> bool:
     """Poisson arrivals at rising rates until the server no longer holds, and then three times the last that did."""
-    highest = 0
+    highest = RATES[0]
     with serve(model, folder, "talkwire") as server:
         server.time(ClosedLoop(1, 2))
         for rate in RATES:

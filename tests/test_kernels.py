@@ -64,8 +64,9 @@ def test_attend(dtype, heads, kv_heads, size, normed, width, window, lengths):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_swiglu_and_logits(dtype):
+def test_norm_swiglu_and_logits(dtype):
     x, weight = 3 * torch.randn(3, 2 * 1200, dtype=dtype), (torch.randn(64, 2400) / 150).to(dtype)
+    assert_close(FUSED.rms_norm(x, weight[0] * 100, 1e-6), PLAIN.rms_norm(x, weight[0] * 100, 1e-6))
     assert_close(FUSED.swiglu(x), PLAIN.swiglu(x))
     torch.testing.assert_close(FUSED.logits(x, weight), PLAIN.logits(x, weight), atol=1e-4, rtol=0)
 

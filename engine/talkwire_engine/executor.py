@@ -16,6 +16,8 @@ STOP_SECONDS = 5.0
 class Executor:
     def __init__(self, checkpoint: Checkpoint, layers: DeployLayers) -> None:
         self.link, far_end = socket.socketpair()
+        # So that the engine need not wait for the server to read a round's audio. The system may grant less.
+        far_end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
         arguments = (far_end, checkpoint, layers)
         self._worker: threading.Thread | BaseProcess
         if layers.resolve().distributed_executor_backend == "uni":

@@ -210,9 +210,9 @@ class Scheduler:
         waiting = len(segment.frames) - segment.decoded
         if not waiting or segment.decoded >= segment.allowed_frames or not (self._async_chunk or segment.ending):
             return 0, now
-        code2wav = self._code2wav
+        code2wav, frame_plays = self._code2wav, self._frame_plays(segment)
         first = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
-        buffered = int((segment.dry_at - now) / self._frame_plays(segment))
+        buffered = int((segment.dry_at - now) / frame_plays)
         size = max(first, segment.decoded, buffered) if segment.dry_at else first
         size = max(min(size, self._max_chunk), code2wav.chunk_multiple)
         if segment.ending and waiting <= size:
@@ -224,7 +224,7 @@ class Scheduler:
         if not segment.dry_at and self._talker.context(segment) is not None:
             return 0, now  # the first chunk is still filling
         # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
-        return frames, segment.dry_at - frames * self._frame_plays(segment) - DECODE_MARGIN_SECONDS
+        return frames, segment.dry_at - frames * frame_plays - DECODE_MARGIN_SECONDS
 
     def _frames_before_long_silence(self, segment: Segment, by_frame: Samples) -> int:
         """End a segment that has seen all its text and then only makes silence. Returns the frames to keep."""

@@ -4,7 +4,7 @@ from talkwire_engine.messages import Load
 
 ALWAYS_ADMITTED = 16  # on a machine too slow for these, refusing would help nobody
 MAX_SHARE_OF_REAL_TIME = 0.5  # every turn should be made at least twice as fast as it plays
-MAX_LAG_SECONDS = 0.012  # in reading the engine's messages: past this, the event loop is what is full
+MAX_LAG_SECONDS = 0.015  # in reading the engine's messages: past this, the event loop is what is full
 LAG_MEMORY_SECONDS = 0.1
 
 
@@ -16,7 +16,7 @@ class Admission:
         self._lag = 0.0
 
     def hear(self, load: Load, now: float) -> None:
-        self._lag += 0.25 * (now - load.sent_at - self._lag)  # one late message is not yet a trend
+        self._lag += 0.1 * (now - load.sent_at - self._lag)  # one late message is not yet a trend
         self._load, self._admitted_since = load, 0
 
     def admit(self, open_turns: int, now: float) -> bool:

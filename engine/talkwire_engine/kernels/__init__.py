@@ -11,6 +11,7 @@ from talkwire_engine.kernels.operands import AttentionLayer, Conv, Draws, Frames
 
 class Kernels(NamedTuple):
     attend: Callable[[Tensor, Rows, AttentionLayer], Tensor]
+    rms_norm: Callable[[Tensor, Tensor, float], Tensor]
     swiglu: Callable[[Tensor], Tensor]
     logits: Callable[[Tensor, Tensor], Tensor]
     sample: Callable[[Tensor, Draws, int], Tensor]
@@ -18,12 +19,18 @@ class Kernels(NamedTuple):
     remember: Callable[[Tensor, Frames, Tensor], None]
 
 
-PLAIN = Kernels(plain.attend, plain.swiglu, plain.logits, plain.sample, plain.convolve, plain.remember)
+PLAIN = Kernels(plain.attend, plain.rms_norm, plain.swiglu, plain.logits, plain.sample, plain.convolve, plain.remember)
 
 
 def load_fused() -> Kernels:
     from talkwire_engine.kernels.fused import attention, convolution, products, sampling
 
     return Kernels(
-        attention.attend, products.swiglu, products.logits, sampling.sample, convolution.convolve, convolution.remember
+        attention.attend,
+        products.rms_norm,
+        products.swiglu,
+        products.logits,
+        sampling.sample,
+        convolution.convolve,
+        convolution.remember,
     )

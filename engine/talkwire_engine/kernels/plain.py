@@ -45,6 +45,10 @@ def _cells(layer: AttentionLayer, slots: Tensor | int, positions: Tensor) -> Ten
     return pages * PAGE_POSITIONS + positions % PAGE_POSITIONS
 
 
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    return functional.rms_norm(x, weight.shape, weight, eps)
+
+
 def swiglu(gate_and_up: Tensor) -> Tensor:
     gate, up = gate_and_up.chunk(2, -1)
     return functional.silu(gate) * up

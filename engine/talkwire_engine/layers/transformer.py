@@ -62,13 +62,13 @@ class Transformer:
 
     def __call__(self, x: Tensor, rows: Rows) -> Tensor:
         """[rows, width] to the same. Overwrites `x`."""
-        kernels, width, eps = self._build.kernels, [self._shape.hidden_size], self._shape.rms_norm_eps
+        kernels, eps = self._build.kernels, self._shape.rms_norm_eps
         for block, attention in zip(self._blocks, self._attention, strict=True):
-            qkv = functional.linear(functional.rms_norm(x, width, block.attention_norm, eps), block.qkv)
+            qkv = functional.linear(kernels.rms_norm(x, block.attention_norm, eps), block.qkv)
             x.addmm_(kernels.attend(qkv, rows, attention), block.out.T)
-            gate_and_up = functional.linear(functional.rms_norm(x, width, block.mlp_norm, eps), block.gate_and_up)
+            gate_and_up = functional.linear(kernels.rms_norm(x, block.mlp_norm, eps), block.gate_and_up)
             x.addmm_(kernels.swiglu(gate_and_up), block.down.T)
-        return functional.rms_norm(x, width, self._norm, eps)
+        return kernels.rms_norm(x, self._norm, eps)
 
 
 def rotation_table(theta: float, head_size: int, positions: int, device: torch.device) -> Tensor:

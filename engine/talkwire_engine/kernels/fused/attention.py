@@ -8,11 +8,16 @@ from torch import Tensor
 from talkwire_engine.kernels.operands import AttentionLayer, Rows
 from talkwire_engine.model import PAGE_POSITIONS
 
+MANY_ROWS = 64
+
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
     _, kv_heads, size = layer.keys.shape
     heads = qkv.shape[1] // size - 2 * kv_heads
     width = layer.page_table.shape[1]
+    # A few rows are done soonest with many threads each. Many rows go through fastest with one warp each.
+    is_wide = width > 1 and len(qkv) < MANY_ROWS
+    block = PAGE_POSITIONS if width == 1 else 64 if is_wide else 32
     result = torch.empty(len(qkv), heads * size, dtype=qkv.dtype, device=qkv.device)
     for append, read in [(True, True)] if rows.one_per_slot else [(True, False), (False, True)]:
         _attend[len(qkv), kv_heads](
@@ -32,9 +37,10 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
             GROUP=heads // kv_heads,
             SIZE=size,
             PAGE=PAGE_POSITIONS,
-            BLOCK=PAGE_POSITIONS if width == 1 else 64,
+            BLOCK=block,
             APPEND=append,
             READ=read,
+            num_warps=4 if is_wide and read else 1,
             num_stages=1,
         )
     return result

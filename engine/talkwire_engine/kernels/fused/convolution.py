@@ -9,27 +9,28 @@ from torch import Tensor
 
 from talkwire_engine.kernels.operands import Conv, Frames, Snake
 
-BUSY_PROGRAMS = 100  # with fewer than about one a multiprocessor, smaller tiles are faster
+BUSY_PROGRAMS = 64  # with fewer of the large tiles than this, smaller tiles are faster
 
 
 class Tile(NamedTuple):
     rows: int
     outputs: int
     depth: int
-    warps: int
     stages: int
 
 
-def choose_tile(rows: int, channels: int, outputs: int, dtype: torch.dtype) -> Tile:
+def choose_tile(rows: int, channels: int, outputs: int, taps: int, dtype: torch.dtype) -> Tile:
+    """The best of a sweep over Qwen3-TTS's layers on an H100."""
     if dtype == torch.float32:
-        return Tile(64, 32, 32, 4, 2)
+        return Tile(64, 32, 32, stages=2)
     depth = 32 if channels % 64 else 64
     if outputs <= 16:
-        return Tile(128, 16, depth, 4, 3)
-    width = 64 if outputs % 128 == 64 else 128
-    if triton.cdiv(rows, 128) * triton.cdiv(outputs, width) < BUSY_PROGRAMS:
-        return Tile(64, 32, depth if channels % 128 else 128, 4, 4)
-    return Tile(128, width, depth, 8, 3)
+        return Tile(128, 16, depth, stages=3)
+    if triton.cdiv(rows, 128) * triton.cdiv(outputs, 128) < BUSY_PROGRAMS:
+        return Tile(64, 32, depth if channels % 128 else 128, stages=4)
+    if taps > 1 and depth == 32:
+        return Tile(128, 128, 32, stages=4)
+    return Tile(128, 64 if taps == 1 or outputs % 128 else 128, 64, stages=3)
 
 
 def convolve(
@@ -38,7 +39,8 @@ def convolve(
     (rows, channels), outputs = x.shape, len(conv.weight)
     activated = x.new_empty(rows, outputs, dtype=torch.float32 if conv.float32_output else x.dtype)
     total = torch.empty_like(activated) if keep_sum else activated
-    tile = choose_tile(rows, channels, outputs, x.dtype)
+    taps = conv.weight.shape[1] // channels
+    tile = choose_tile(rows, channels, outputs, taps, x.dtype)
     # What is absent is switched off at run time and stood in for, so that it costs no variant of the kernel.
     _convolve[(triton.cdiv(rows, tile.rows) * triton.cdiv(outputs, tile.outputs),)](
         x,
@@ -54,7 +56,7 @@ def convolve(
         frames.starts,
         rows,
         rows // len(frames.slots),
-        conv.weight.shape[1] // channels,
+        taps,
         conv.dilation,
         1 if conv.tail is None else conv.tail.shape[1],
         int(skip is not None),
@@ -65,7 +67,6 @@ def convolve(
         ROWS=tile.rows,
         OUTPUTS=tile.outputs,
         DEPTH=tile.depth,
-        num_warps=tile.warps,
         num_stages=tile.stages,
     )
     return total, activated

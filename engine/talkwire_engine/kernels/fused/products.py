@@ -14,6 +14,20 @@ def logits(hidden: Tensor, weight: Tensor) -> Tensor:
     return torch.mm(hidden, weight.T, torch.float32)
 
 
+def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    result = torch.empty_like(x)
+    _rms_norm[(len(x),)](x, weight, result, eps, len(weight), BLOCK=triton.next_power_of_2(len(weight)))
+    return result
+
+
+@triton.jit
+def _rms_norm(x: tl.tensor, weight: tl.tensor, result: tl.tensor, eps: float, width: int, BLOCK: tl.constexpr) -> None:
+    column = tl.arange(0, BLOCK)
+    place, live = tl.program_id(0) * width + column, column < width
+    row, gain = tl.load(x + place, live, 0.0).to(tl.float32), tl.load(weight + column, live).to(tl.float32)
+    tl.store(result + place, row * tl.rsqrt(tl.sum(row * row) / width + eps) * gain, live)
+
+
 def swiglu(gate_and_up: Tensor) -> Tensor:
     rows, width = len(gate_and_up), gate_and_up.shape[1] // 2
     result = gate_and_up.new_empty(rows, width)

@@ -11,7 +11,7 @@ from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
 USUAL_POSITIONS = 256  # of a turn, on average over its life: a few sentences and their speech
 HOST_BYTES = 5 << 30  # which a CPU touches only as far as it is used
 # At full size. In bfloat16: code2wav's weights and the graphs, and a turn's decoder state and share of a batch.
-FIXED_BYTES, TURN_BYTES = 800 << 20, 8 << 20
+FIXED_BYTES, TURN_BYTES = 1400 << 20, 8 << 20
 CLONING_BYTES = 1500 << 20  # the encoders, a 30 s clip on its way through them, and some studied clips
 CUDA_CONTEXT_BYTES = 700 << 20
 

@@ -18,6 +18,7 @@ from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
 MIN_BUDGET_FRAMES = 192
 BUDGET_FRAMES_PER_TOKEN = 12
 CHOICE_COLUMNS = 11
+NOTHING_YET = Made(())
 
 
 class Layout(NamedTuple):
@@ -78,7 +79,11 @@ class QwenTalker:
                 self._layouts[segment.slot] = self._layout(segment)
             layout = self._layout(segment)
             last = layout.first_frame + len(segment.frames)
-            self._add_rows(rows, clips, segment, layout, count)
+            if segment.frames:  # the usual case, in short
+                text, page = self._text_id(segment, last - layout.text), segment.pages[last // PAGE_POSITIONS]
+                rows.append((segment.slot, last, page, text, LAST_FRAME, segment.slot))
+            else:
+                self._add_prompt_rows(rows, clips, segment, layout, count)
             if segment.filled + count > last:
                 choosing[segment] = segment.closed and last >= layout.text + len(segment.tokens)
         choices = self._choices[:, [segment.slot for segment in choosing]]
@@ -95,10 +100,10 @@ class QwenTalker:
         def collect() -> list[Made]:
             end = self._config.talker_config.codec_eos_token_id
             made = {
-                segment: Made([], ended=True) if codes[0] == end else Made([codes], text_fed=text_fed)
+                segment: Made([], ended=True) if codes[0] == end else Made([codes], False, text_fed)
                 for (segment, text_fed), codes in zip(choosing.items(), wait().tolist(), strict=False)
             }
-            return [made.get(segment, Made([])) for segment, _ in steps]
+            return [made.get(segment, NOTHING_YET) for segment, _ in steps]
 
         return collect
 
@@ -111,38 +116,39 @@ class QwenTalker:
         codec = len(prompt.head) if prompt.streamed else text + len(segment.tokens) + 1
         return Layout(text, codec, codec + (self._references[request.clip].frames if request.clip else 0))
 
-    def _add_rows(
+    def _add_prompt_rows(
         self, rows: list[tuple[int, ...]], clips: list[tuple[int, Tensor]], segment: Segment, layout: Layout, count: int
     ) -> None:
         start, end, clip = segment.filled, segment.filled + count, segment.request.clip
-        last = layout.first_frame + len(segment.frames)
         clip_start = max(start, layout.codec + 1)
         for position in range(start, end):
-            text, codec = self._ids(segment, layout, position)
+            text, codec = self._prompt_ids(segment, layout, position)
             if clip and codec == X_VECTOR:
                 clips.append((len(rows), self._references[clip].rows[:1]))
             elif clip and codec == NO_ID and position == clip_start:
                 clips.append((len(rows), self._references[clip].rows[position - layout.codec : end - layout.codec]))
             if codec == X_VECTOR or (codec == NO_ID and position > layout.codec):
                 codec = self._net.first_clip_id + len(rows)
-            keep_in = segment.slot if position == last else self._spare_slot
+            keep_in = segment.slot if position == layout.first_frame else self._spare_slot
             rows.append((segment.slot, position, segment.pages[position // PAGE_POSITIONS], text, codec, keep_in))
 
-    def _ids(self, segment: Segment, layout: Layout, position: int) -> tuple[int, int]:
+    def _prompt_ids(self, segment: Segment, layout: Layout, position: int) -> tuple[int, int]:
         """The text id and the codec id whose embeddings add up to a row. A clip's frames have no id."""
-        config, tokens = self._config, segment.tokens
         prompt: Prompt = segment.request.prompt
         if position < len(prompt.head):
             return prompt.head[position]
-        index = position - layout.text
-        if index < len(tokens):
-            text = tokens[index] if index >= 0 else prompt.transcript[index]
-        else:
-            text = config.tts_eos_token_id if index == len(tokens) else config.tts_pad_token_id
+        text, talker = self._text_id(segment, position - layout.text), self._config.talker_config
         if position > layout.codec:
-            return text, LAST_FRAME if position > layout.first_frame else NO_ID
-        talker = config.talker_config
+            return text, NO_ID
         return text, talker.codec_bos_id if position == layout.codec else talker.codec_pad_id
+
+    def _text_id(self, segment: Segment, index: int) -> int:
+        """`index` counts from the segment's first token, so the transcript's are negative."""
+        if index < 0:
+            return int(segment.request.prompt.transcript[index])
+        if index < len(segment.tokens):
+            return segment.tokens[index]
+        return self._config.tts_eos_token_id if index == len(segment.tokens) else self._config.tts_pad_token_id
 
     def _set_sampling(self, segment: Segment) -> None:
         prompt: Prompt = segment.request.prompt
