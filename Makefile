@@ -11,7 +11,7 @@ run: .venv/has-$(RUN_EXTRA)
 	$(BIN)/talkwire serve $(MODEL) $(ARGS)
 
 test: .venv/has-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ GPU_TESTS = ["tests/test_kernels.py", "tests/test_qwen_reference.py", "tests/tes
 
 def tests(model: str, folder: Path) -> bool:
     """In float32 on tiny checkpoints: kernels equal their twins, and every mode gives the makers' codes."""
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *GPU_TESTS]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", "6", *GPU_TESTS]
     return subprocess.run(command, cwd=Path(__file__).parent.parent).returncode == 0
 
 

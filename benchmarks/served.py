@@ -125,10 +125,12 @@ def capacity(model: str, folder: Path) -> bool:
 
 
 def conversations(model: str, folder: Path) -> bool:
-    """500 WebSocket clients for 45 s, with text at 30 tokens a second."""
+    """500 WebSocket clients for 50 s, with text at 30 tokens a second."""
     with serve(model, folder, "conversations") as server:
         server.time(ClosedLoop(1, 2), server.websocket())
-        return _is_clean(server.report("500 clients", server.time(Conversations(range(500), 45), server.websocket())))
+        steady = server.report("500 clients", server.time(Conversations(range(500), 50), server.websocket()))
+        server.report("all starting within 2 s", server.time(Conversations(range(500), 6, 2), server.websocket()))
+    return _is_clean(steady)
 
 
 def small_card(model: str, folder: Path) -> bool:

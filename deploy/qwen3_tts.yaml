@@ -41,4 +41,5 @@ stages:
     dtype: auto
     enforce_eager: false
     triton_kernels: true
+    gpu_memory_utilization: null # added to stage 0's, since the two share their memory
     decode_batch_frames: 512 # frames in one pass, over all streams

@@ -128,3 +128,24 @@ async def test_data_uris_and_what_is_no_uri():
     for source, message in [("clip.wav", "must be an"), ("data:audio/wav,abc", "base64"), ("http://", "not an http")]:
         with pytest.raises(TurnError, match=message):
             await Sources().read(source)
+
+
+MP3 = encoded("mp3", "libmp3lame", 44_100)
+
+
+@pytest.mark.parametrize(
+    ("data", "seconds"),
+    [
+        (MP3 + bytes(2000), 2),
+        (MP3 + encoded("mp3", "libmp3lame", 22_050, "mono"), 4),
+        (encoded("flac", "flac")[:-500], 1.9),
+        (encoded("wav", "pcm_s16le")[:-2], 2),
+    ],
+    ids=["padded", "joined", "cut short", "half a sample"],
+)
+def test_a_clip_that_a_player_would_play_is_read(data, seconds):
+    assert len(clip_samples(data, 24_000, verbatim=True)) / 24_000 == pytest.approx(seconds, abs=0.15)
+
+
+async def test_a_percent_encoded_data_uri():
+    assert await Sources().read(data_uri(CLIP).replace("+", "%2B").replace("=", "%3D")) == CLIP

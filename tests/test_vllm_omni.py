@@ -138,3 +138,19 @@ async def test_errors_close_the_socket_only_before_a_valid_config(server):
         *_, error, done, _ = await client.utter(f"Well, well {FAIL}")
         assert (error["action"], done["error"]) == ("discard", True)
         assert (await client.utter())[0]["total_sentences"] == 0
+
+
+async def test_markup_that_spans_sentences_is_not_spoken(server):
+    async with session(server, split_granularity="sentence") as client:
+        messages = await client.utter("<think>One idea. Two", " ideas.</think>\n1. First\n2. Second")
+    assert [each["sentence_text"] for each in messages if each["type"] == "audio.start"] == ["1, First.", "2, Second"]
+
+
+async def test_a_client_that_leaves_cancels_its_sentence(server):
+    async with session(server) as client:
+        await client.send("input.text", text="Words, and more words. " * 4000)
+        await client.send("input.done")
+        await client.until("audio.start")
+        [turn] = server.service.turns.values()
+    await server.until_idle()
+    assert turn.usage.frames < 80_000

@@ -45,9 +45,8 @@ class SamplingParams(Strict):
         for key in values.keys() - known.keys():
             raise TurnError(f"{setting}: this model has no {quoted(key)}; it takes {', '.join(known)}", param=setting)
         try:
-            return self.model_validate(
-                self.model_dump() | {key: value for key, value in values.items() if value is not None}
-            )
+            given = {key: value for key, value in values.items() if value is not None}
+            return self.model_validate(self.model_dump() | given, strict=False)
         except ValidationError as error:
             raise TurnError(f"{setting}.{first_problem(error)[1]}", param=setting) from None
 
@@ -184,6 +183,8 @@ def _reshape(tree: Tree, where: str) -> Tree:
         if number is None:
             raise SetupError(f"{where}: each stage needs a stage_id, 0 (the talker) or 1 (code2wav)")
         stage = deep_merge(stage, _mapping(stage.pop("engine_args", None), f"{where}: engine_args"))
+        extras = _mapping(stage.get("engine_extras"), f"{where}: engine_extras")
+        stage = {key: extras[key] for key in STAGE_WIDE_KEYS if key in extras} | stage
         stage = deep_merge(stage, _mapping(stage.pop("runtime", None), f"{where}: runtime"))
         if stage.pop("async_chunk", None) is False:
             tree["async_chunk"] = False
@@ -202,7 +203,8 @@ def _effective(tree: Tree, known: Tree, where: str, ignored: list[str]) -> Tree:
         if isinstance(known.get(key), dict):
             kept[key] = _effective(_mapping(value, f"{where}: {key}"), known[key], where, ignored)
         elif key in known:
-            kept[key] = value
+            if value is not None or known[key] is None:  # an empty value leaves a default alone
+                kept[key] = value
         elif key in FOREIGN_KEYS:
             ignored.append(key)
         else:

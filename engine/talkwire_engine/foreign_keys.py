@@ -11,10 +11,12 @@ _STAGE = """
     async_scheduling block_size compilation_config decode_batch_frames default_pooling_params default_sampling_params
     devices disable_hybrid_kv_cache_manager enforce_eager engine_extras env gpu_memory_utilization input_connectors
     kv_cache_memory_bytes max_model_len max_num_batched_tokens max_num_seqs mm_processor_cache_gb num_replicas
-    output_connectors runtime silence_ban_frames skip_mm_profiling subtalker_sampling_params tensor_parallel_size
+    attention_backend disable_log_stats hf_overrides kv_cache_dtype skip_tokenizer_init tokenizer_mode
+    output_connectors silence_ban_frames skip_mm_profiling subtalker_sampling_params tensor_parallel_size
     max_batch_size max_cached_voices triton_kernels tts_max_instructions_length
 """
 _SAMPLING = """
+    frequency_penalty ignore_eos min_p presence_penalty
     detokenize do_sample max_tokens min_tokens repetition_penalty seed stop_token_ids temperature top_k top_p
 """
 _CONNECTOR = """

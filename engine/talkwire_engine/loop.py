@@ -76,6 +76,7 @@ def _serve(
         if plan.chunks or plan.steps:
             timeout = 0
         else:
+            send([scheduler.load(time.monotonic())])  # what was cancelled has made no event
             timeout = None if plan.wake_at is None else max(plan.wake_at - time.monotonic(), 0)
 
 

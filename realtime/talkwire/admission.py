@@ -3,9 +3,10 @@
 from talkwire_engine.messages import Load
 
 ALWAYS_ADMITTED = 16  # on a machine too slow for these, refusing would help nobody
-MAX_SHARE_OF_REAL_TIME = 0.5  # every turn should be made at least twice as fast as it plays
+MAX_SHARE_OF_REAL_TIME = 0.4  # the rest is the margin against stalls, and lets chunks grow
 MAX_LAG_SECONDS = 0.015  # in reading the engine's messages: past this, the event loop is what is full
 LAG_MEMORY_SECONDS = 0.1
+UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has sent no text yet
 
 
 class Admission:
@@ -13,13 +14,15 @@ class Admission:
         self.max_turns = max_turns
         self._load = Load(segments=0, max_batch=1, real_time_factor=0.0, sent_at=0.0)
         self._admitted_since = 0
-        self._lag = 0.0
+        self._lag = self._counted_from = 0.0
 
     def hear(self, load: Load, now: float) -> None:
         self._lag += 0.1 * (now - load.sent_at - self._lag)  # one late message is not yet a trend
-        self._load, self._admitted_since = load, 0
+        self._load, self._admitted_since, self._counted_from = load, 0, now
 
     def admit(self, open_turns: int, now: float) -> bool:
+        if now > self._counted_from + UNREPORTED_SECONDS:
+            self._admitted_since, self._counted_from = 0, now
         if open_turns >= self.max_turns or (open_turns >= ALWAYS_ADMITTED and self._is_full(open_turns, now)):
             return False
         self._admitted_since += 1

@@ -116,7 +116,8 @@ class LiveTurn:
 
     def _settle(self) -> None:
         """After any change: wake the reader, and keep the timer no later than the turn needs it."""
-        self._changed.set()
+        if self._turn.has_news:
+            self._changed.set()
         if self._timer and (self._turn.outcome or self._turn.wake_at < self._timer_at):
             self._timer.cancel()
             self._timer = None

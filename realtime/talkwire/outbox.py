@@ -34,6 +34,10 @@ class Outbox:
     def segment_seconds(self) -> float:
         return (self._bytes_put - self._segment_start[0]) / 2 / self._sample_rate
 
+    @property
+    def is_readable(self) -> bool:
+        return bool(self._unread) and not (self._holding and self._bytes_read >= self._segment_start[0])
+
     def begin_segment(self, hold: bool) -> None:
         """With `hold`, none of it can be read until `release`, so that it can still be taken back."""
         self._segment_start, self._holding = (self._bytes_put, self._last_word_end), hold
@@ -67,7 +71,7 @@ class Outbox:
             self.put(bytes(2 * min(samples - start, self._sample_rate)), [])
 
     def read(self) -> Speech | None:
-        if not self._unread or (self._holding and self._bytes_read >= self._segment_start[0]):
+        if not self.is_readable:
             return None
         self._bytes_read += len(self._unread[0].pcm)
         return self._unread.popleft()

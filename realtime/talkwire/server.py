@@ -28,6 +28,11 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+def accepting(listener: socket.socket) -> list[socket.socket]:
+    """libuv accepts one connection a socket in each pass of the loop, which under load is too few."""
+    return [listener, *(listener.dup() for _ in range(7))]
+
+
 def build_server(
     service: Service, access: Access, certfile: Path | None = None, keyfile: Path | None = None
 ) -> uvicorn.Server:

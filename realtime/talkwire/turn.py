@@ -26,6 +26,7 @@ Reason = Literal["complete", "cancelled", "length"]
 
 BEGIN_LEAD_SECONDS = 0.5  # how long before the audio runs out the next segment should begin
 SILENT_START_SECONDS = 0.25  # how long a segment that has made no sound yet waits for more text
+UNHURRIED_SECONDS = 0.3
 MAX_TRIMMED_SECONDS = 0.5
 ALLOW_STEP_SECONDS = 2.0  # the engine hears of the reader's progress in steps of this
 SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds share no segment
@@ -118,7 +119,12 @@ class Turn:
             self._segmenter.end()
             self.text_ended = True
         self._active_at = now
-        self.tick(now)
+        # While the listener has audio to spare, pieces are left to gather: handled together they cost far less.
+        patience = min((self._dry_at - now - UNHURRIED_SECONDS) / 2, UNHURRIED_SECONDS)
+        if patience > 0 and not last:
+            self.wake_at = min(self.wake_at, now + patience)
+        else:
+            self.tick(now)
 
     def flush(self, now: float) -> None:
         self._segmenter.flush()
@@ -136,11 +142,18 @@ class Turn:
         if not self.outcome:
             self._stop(error)
 
+    @property
+    def has_news(self) -> bool:
+        return bool(self.outcome) or self._outbox.is_readable
+
     def read(self, now: float) -> Speech | None:
         """The next chunk, if there is one. `outcome` counts only once all have been read."""
         if speech := self._outbox.read():
             self._active_at = now
-            self.tick(now)
+            if self._segment:
+                self._allow_more(self._segment)
+            else:
+                self.tick(now)  # there may now be room for the next
         return speech
 
     def hear(self, event: Event, now: float) -> None:

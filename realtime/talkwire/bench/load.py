@@ -8,10 +8,13 @@ import random
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from multiprocessing.synchronize import Barrier
 from typing import Protocol
 
 from talkwire.bench.requests import Target, Timing, timed
+from talkwire.client import TalkwireError
 from talkwire.event_loop import run_loop
 
 # Each has 18 words.
@@ -23,7 +26,6 @@ SENTENCES = (
 )
 REQUESTS_A_SECOND_PER_PROCESS = 60
 CLIENTS_PER_PROCESS = 100
-PROCESS_START_SECONDS = 2.0
 # A conversation's turns.
 TURN_SECONDS = (2, 40)
 CANCELLED_SHARE = 0.1
@@ -87,25 +89,36 @@ class Conversations:
 
     clients: range
     seconds: float
+    ramp_seconds: float = 0  # within which all begin
     frame_seconds: float = 0.08
 
     async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]:
         words, until = " ".join(texts).split(), time.perf_counter() + self.seconds
 
-        async def client(chance: random.Random) -> list[Timing]:
+        async def converse(chance: random.Random, own: Target) -> list[Timing]:
             timings = []
-            await asyncio.sleep(chance.uniform(0, TURN_SECONDS[0]))  # they do not all begin in the same instant
+            # Unless a ramp is given, each joins as if part-way through a turn, so the load is steady from the start.
+            await asyncio.sleep(
+                chance.random() * (self.ramp_seconds or min(chance.uniform(*TURN_SECONDS), self.seconds / 2))
+            )
             while time.perf_counter() < until:
                 seconds = chance.uniform(*TURN_SECONDS)
                 text = " ".join(itertools.islice(itertools.cycle(words), round(seconds * WORDS_A_SECOND)))
                 length = {"ignore_eos": True, "max_new_tokens": round(seconds / self.frame_seconds)}
                 heard = seconds * chance.random() if chance.random() < CANCELLED_SHARE else None
-                timings.append(timing := await timed(target.with_settings(length), text, done, cancel_after=heard))
+                timings.append(timing := await timed(own.with_settings(length), text, done, cancel_after=heard))
                 ends_at = timing.first_at + (heard or timing.audio_seconds) if timing.first_at else timing.last_at + 1
                 await asyncio.sleep(min(ends_at, until) - time.perf_counter())
             return timings
 
-        return await _all(client(random.Random(number)) for number in self.clients)
+        async def client(number: int) -> list[Timing]:
+            try:
+                return await converse(random.Random(number), await connections.enter_async_context(target.connected()))
+            except TalkwireError as error:
+                return [Timing(0, last_at=time.perf_counter(), error=str(error))]
+
+        async with AsyncExitStack() as connections:
+            return await _all(map(client, self.clients))
 
     def split(self, most: int) -> list[Load]:
         parts = min(-(-len(self.clients) // CLIENTS_PER_PROCESS), most)
@@ -116,14 +129,17 @@ async def measure(load: Load, target: Target, texts: list[str], done: Done) -> l
     parts = load.split(most=max(multiprocessing.cpu_count() - 4, 1))  # a server on this machine needs some cores too
     if len(parts) == 1:
         return await load.run(target, texts, done)
-    loop, start_at = asyncio.get_running_loop(), time.perf_counter() + PROCESS_START_SECONDS
-    with ProcessPoolExecutor(len(parts), multiprocessing.get_context("spawn")) as pool:
-        return await _all(loop.run_in_executor(pool, _run_part, part, target, texts, start_at) for part in parts)
+    loop, context = asyncio.get_running_loop(), multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(len(parts), context, _start_together, (context.Barrier(len(parts)),)) as pool:
+        return await _all(loop.run_in_executor(pool, _run_part, part, target, texts) for part in parts)
 
 
-def _run_part(load: Load, target: Target, texts: list[str], start_at: float) -> list[Timing]:
+def _start_together(barrier: Barrier) -> None:
     gc.freeze()
-    time.sleep(max(start_at - time.perf_counter(), 0))
+    barrier.wait()
+
+
+def _run_part(load: Load, target: Target, texts: list[str]) -> list[Timing]:
     return run_loop(load.run(target, texts, lambda: None))
 
 

@@ -7,6 +7,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -14,7 +15,7 @@ from urllib.parse import urlsplit
 import httptools
 import numpy as np
 
-from talkwire.client import TalkwireError, connect
+from talkwire.client import Client, TalkwireError, connect
 from talkwire_engine.edges import is_sound
 
 REQUEST_TIMEOUT_SECONDS = 300
@@ -60,6 +61,11 @@ class Target(ABC):
     def with_settings(self, more: dict[str, Any]) -> Self:
         return replace(self, settings=self.settings | more)
 
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        """The same, for several requests on one connection where the protocol has that."""
+        yield self
+
     @abstractmethod
     async def speak(self, text: str, timing: Timing) -> None: ...
 
@@ -85,14 +91,22 @@ class WebSocketTarget(Target):
     """Sends text a word at a time, each with the space before it, as an LLM does."""
 
     tokens_per_second: float
+    client: Client | None = None  # a connection to use again
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[Self]:
+        async with connect(self.url, api_key=self.api_key) as client:
+            yield replace(self, client=client)
 
     async def speak(self, text: str, timing: Timing) -> None:
-        async with connect(self.url, api_key=self.api_key) as client:
-            timing.sent_at = time.perf_counter()
-            async for chunk in client.speak(self._paced(text, timing), **self.settings):
-                timing.arrived(chunk.data, time.perf_counter())
-                if timing.audio_seconds >= timing.enough_seconds:
-                    break
+        if not self.client:
+            async with self.connected() as connected:
+                return await connected.speak(text, timing)
+        timing.sent_at = time.perf_counter()
+        async for chunk in self.client.speak(self._paced(text, timing), **self.settings):
+            timing.arrived(chunk.data, time.perf_counter())
+            if timing.audio_seconds >= timing.enough_seconds:
+                break
 
     async def _paced(self, text: str, timing: Timing) -> AsyncIterator[str]:
         began = time.perf_counter()

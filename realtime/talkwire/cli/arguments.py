@@ -16,6 +16,9 @@ FOREIGN_FLAGS = {
     "--omni": False,
     "--trust-remote-code": False,
     "--log-stats": False,
+    "--disable-log-stats": False,
+    "--tensor-parallel-size": True,
+    "--uvicorn-log-level": True,
     "--api-server-count": True,
     "--forced-aligner": True,
     "--forced-aligner-config": True,
@@ -44,7 +47,7 @@ class VllmStyleCommand(TyperCommand):
             elif len(kept) > 1 and kept[-2] in LIST_OPTIONS and not argument.startswith("-"):
                 kept += [kept[-2], argument]
             else:
-                kept.append(argument)
+                kept += [name, value] if equals and name in LIST_OPTIONS else [argument]
         if ignored:
             console.print(f"Not needed here: {', '.join(ignored)}")
         return super().parse_args(ctx, kept)

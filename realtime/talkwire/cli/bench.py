@@ -2,6 +2,7 @@
 
 import gc
 import json
+import math
 import time
 from functools import partial
 from pathlib import Path
@@ -93,9 +94,10 @@ def bench(
     protocol = "ws" if clients else protocol
     common = (url, api_key, settings)
     target = WebSocketTarget(*common, tokens_per_second) if protocol == "ws" else HttpTarget(*common)
+    request_rate = [rate for rate in request_rate or [] if math.isfinite(rate)]  # vLLM's users write inf for none
     counts = max_concurrency or ([] if request_rate or clients else [1, 4, 10])
     loads: list[tuple[Result, Load]] = [({"concurrency": count}, ClosedLoop(count, num_prompts)) for count in counts]
-    loads += [({"request_rate": rate}, Arrivals.poisson(rate, duration)) for rate in request_rate or []]
+    loads += [({"request_rate": rate}, Arrivals.poisson(rate, duration)) for rate in request_rate]
     loads += [({"clients": clients}, Conversations(range(clients), duration))] if clients else []
 
     results = run_loop(_measure(target, text or list(SENTENCES), loads, num_warmups))

@@ -65,7 +65,7 @@ def serve(
 ) -> None:
     """Serve a speech model."""
     from talkwire.access import Access, is_loopback
-    from talkwire.server import bind, build_server
+    from talkwire.server import accepting, bind, build_server
     from talkwire.service import Options, start_service
     from talkwire.text.dictionary import read_dictionary
     from talkwire.voices.library import Library
@@ -105,7 +105,7 @@ def serve(
             url = f"http{'s' * bool(ssl_certfile)}://{f'[{bound}]' if ':' in bound else bound}:{number}"
             console.print(f"{model} is running {service.summary}.\nReady on {url}", style="green")
             calm_collector()
-            await build_server(service, access, ssl_certfile, ssl_keyfile).serve([listener])
+            await build_server(service, access, ssl_certfile, ssl_keyfile).serve(accepting(listener))
 
     try:
         with bind(host, port) as listener:

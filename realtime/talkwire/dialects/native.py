@@ -47,12 +47,12 @@ class _Connection:
 
     async def serve(self) -> None:
         card = self._service.card
-        stored, _ = await asyncio.to_thread(self._service.options.library.scan) if card.clones else ([], [])
+        stored = await asyncio.to_thread(self._service.options.library.names) if card.clones else []
         await self._send(
             type="ready",
             protocol=PROTOCOL_VERSION,
             model=self._service.options.model_names[0],
-            voices=card.voices + [voice.name for voice in stored],
+            voices=card.voices + stored,
             languages=card.languages,
             task_type=card.task_type,
             instructions=card.instructions,

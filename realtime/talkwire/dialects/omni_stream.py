@@ -19,6 +19,7 @@ from talkwire.text.words import Break, has_speech
 from talkwire_engine.errors import TurnError, quoted
 
 CONFIG_SECONDS = 10
+WAITING_MESSAGES = 16
 _SPLITS_AT = {"none": Break.END, "sentence": Break.SENTENCE, "clause": Break.CLAUSE}
 
 
@@ -31,24 +32,36 @@ class _Config(Settings):
 
 async def stream(socket: WebSocket) -> None:
     await socket.accept()
-    with suppress(WebSocketDisconnect, RuntimeError):  # a closed socket raises one or the other
-        await _Session(socket, socket.app.state.service).serve()
-        await socket.close()
+    # It is read while a sentence is being spoken too, so that a client's leaving is noticed.
+    frames: asyncio.Queue[str | None] = asyncio.Queue(WAITING_MESSAGES)
+    session = asyncio.create_task(_Session(socket, frames, socket.app.state.service).serve())
+
+    async def read() -> None:
+        while (frame := await socket.receive())["type"] == "websocket.receive":
+            await frames.put(frame.get("text"))
+        session.cancel()
+
+    reader = asyncio.create_task(read())
+    try:
+        with suppress(WebSocketDisconnect, RuntimeError, asyncio.CancelledError):  # each means that it has closed
+            await session
+            await socket.close()
+    finally:
+        reader.cancel()
 
 
 class _Session:
-    def __init__(self, socket: WebSocket, service: Service) -> None:
-        self._socket, self._service = socket, service
+    def __init__(self, socket: WebSocket, frames: asyncio.Queue[str | None], service: Service) -> None:
+        self._socket, self._frames, self._service = socket, frames, service
         self._config: _Config | None = None
-        self._utterance, self._sent_bytes = -1, 0
+        self._utterance, self._sent_bytes = 0, 0
         self._begin_utterance()
 
     async def serve(self) -> None:
         while True:
             seconds = IDLE_TURN_SECONDS if self._config else CONFIG_SECONDS
             try:
-                frame = await asyncio.wait_for(self._socket.receive(), seconds)
-                if frame["type"] != "websocket.receive" or not await self._handle(_decode(frame.get("text"))):
+                if not await self._handle(_decode(await asyncio.wait_for(self._frames.get(), seconds))):
                     return
             except TimeoutError:
                 await self._send("error", message=f"no message came for {seconds:.0f} s")
@@ -67,7 +80,11 @@ class _Session:
             if config.word_timestamps and not config.stream_audio:
                 raise TurnError("word_timestamps needs stream_audio")
             self._service.check(config)
+            if config.ref_audio:  # fetched once for all sentences
+                clip = await self._service.options.sources.read(config.ref_audio)
+                config = config.model_copy(update={"ref_audio": clip})
             self._config = config
+            self._begin_utterance()
         elif not self._config:
             raise TurnError("the first message must be session.config")
         elif kind == "input.text":
@@ -80,21 +97,24 @@ class _Session:
         elif kind == "input.done":
             await self._add(Break.END, self._config)
             await self._send("session.done", utterance_index=self._utterance, total_sentences=self._sentences)
+            self._utterance += 1
             self._begin_utterance()
         elif kind != "session.close":
             raise TurnError(f"unknown type {quoted(kind)}")
         return bool(kind != "session.close")
 
     def _begin_utterance(self) -> None:
-        self._utterance += 1
         self._sentences = self._characters = 0
-        self._reader = Reader(clean=False)
+        # Markup can span sentences, so it must go before the text is split.
+        config = self._config
+        splits = config is not None and config.split_granularity != "none" and config.clean_text and not config.verbatim
+        self._reader = Reader(clean=splits)
         self._unspoken: list[str] = []
 
     async def _add(self, item: str | Break, config: _Config) -> None:
         self._reader.add(item)
         while word := self._reader.pop():
-            self._unspoken.append(word.text)
+            self._unspoken.append(word.text + f'<break time="{word.pause}s"/>' * bool(word.pause))
             if word.after >= _SPLITS_AT[config.split_granularity]:
                 text, self._unspoken = "".join(self._unspoken).strip(), []
                 if has_speech(text):

@@ -64,6 +64,8 @@ async def batch(request: Request) -> Response:
     if not isinstance(items, list) or not 0 < len(items) <= MAX_BATCH_ITEMS:
         raise TurnError(f"items must be a list of 1 to {MAX_BATCH_ITEMS} requests", param="items")
     service.check_model(shared.get("model"))
+    if service.card.clones and isinstance(shared.get("ref_audio"), str):  # fetched once for all
+        shared["ref_audio"] = await service.options.sources.read(shared["ref_audio"])
     room = asyncio.Semaphore(min(BATCH_ITEMS_AT_ONCE, service.admission.max_turns))
 
     async def speak(index: int, item: object) -> dict[str, Any]:

@@ -41,6 +41,8 @@ _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
 
 
 def visible(text: str) -> str:
+    if text.isascii() and text.isprintable():
+        return text
     text = _STYLED_LETTERS.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), text)
     return _PICTURES.sub(" ", _INVISIBLE.sub("", text))
 
@@ -60,8 +62,8 @@ class Markup:
 
     def feed(self, token: Token) -> list[Word]:
         raw, ends_line = token.text.strip(), token.text.endswith(("\n", "\r", "\u2028", "\u2029"))
-        tag = parse_tag(raw, self._line_is_new) if token.is_tag and not token.is_quoted else Tag(Action.KEEP)
-        if tag.action != Action.KEEP:
+        tag = parse_tag(raw, self._line_is_new) if token.is_tag and not token.is_quoted else None
+        if tag and tag.action != Action.KEEP:
             words = self._obey(tag, token.text[0].isspace())
         else:
             words = self._word(token, raw, ends_line)

@@ -5,6 +5,7 @@ good comes or the listener needs them: if the text then dries up, the segment ca
 """
 
 import math
+import re
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +21,7 @@ DOUBTFUL_SETTLE_SECONDS = 1.0
 WHOLE_WORD_SETTLE_SECONDS = 2.0  # with no mark at all
 WORDS_AT_A_TIME = 200  # read in one call, since long text may have nothing to say
 DIGIT_BYTES = 5  # a digit that is left to the model takes as long as a word
+_DIGIT = re.compile(r"\d")
 
 
 class Piece(NamedTuple):
@@ -149,7 +151,7 @@ class Segmenter:
                 # A segment that must not close can only hint at a pause.
                 self._held.append(word._replace(text="… ", pause=0) if word.pause and not rules.cuts_freely else word)
             word = self._held[self._seen]
-            size = len(word.text.encode()) + DIGIT_BYTES * sum(map(str.isdigit, word.text))
+            size = len(word.text.encode()) + DIGIT_BYTES * len(_DIGIT.findall(word.text))
             if self._size and self._size + size > rules.max_bytes:
                 return self._best_stop(self._seen)[0]
             self._seen += 1

@@ -67,7 +67,7 @@ class Timeline:
 
     def _place(self, word: Word, start: float, end: float) -> None:
         """Words that were read as one, such as "March 3", share their time by length."""
-        parts = _WRITTEN.findall(word.written)
+        parts = word.written.split() if word.written.isascii() else _WRITTEN.findall(word.written)
         step = (end - start) / max(sum(map(len, parts)), 1)
         for part in parts:
             self._waiting.append(TimedWord(part, start, start + step * len(part)))

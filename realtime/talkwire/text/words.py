@@ -49,6 +49,8 @@ _SENTENCE_OPENERS = frozenset(
 def mark_break(text: str) -> Break:
     """What a word's own punctuation says."""
     core = text.strip().rstrip(CLOSERS)
+    if not core or core[-1].isalnum():
+        return Break.WORD
     if core.endswith(_CLAUSE_MARKS):
         return Break.CLAUSE
     if core.endswith(".") and (_stem(core).lower() in _ABBREVIATIONS or _INITIALS.fullmatch(_stem(core))):
@@ -70,6 +72,9 @@ class Breaks:
 
     def feed(self, word: Word) -> list[Word]:
         text, last = word.text.strip(), self._last
+        if text.isalpha() and last.text.rstrip().isalpha():  # the usual case, in short
+            self._last = word
+            return [word]
         found = Break.WORD if word.settled else mark_break(text)
         if text.endswith(('?"', '!"', "?”", "!”")):
             found = Break.CLAUSE  # "Really?" she asked.

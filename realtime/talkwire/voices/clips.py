@@ -1,6 +1,9 @@
 """From a clip's bytes, in whatever format, to samples that a model can clone from."""
 
 import io
+from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 import av
 import numpy as np
@@ -17,6 +20,8 @@ SILENT_PEAK = 0.003
 FADE_SECONDS, CLOSING_SILENCE_SECONDS = 0.02, 0.3
 # Left to itself, FFmpeg takes a playlist for a clip, and opens the files and addresses in it.
 _ONLY_CLIPS = {"format_whitelist": "wav,mp3,mov,matroska,ogg,flac,aac", "protocol_whitelist": "none"}
+MAX_BAD_PACKETS = 10
+_NOT_AUDIO = "is not audio, or is damaged; wav, mp3, m4a, aac, webm, ogg and flac can be read"
 
 Floats = NDArray[np.float32]
 
@@ -41,24 +46,40 @@ def clip_samples(data: bytes, sample_rate: int, verbatim: bool) -> Floats:
 
 
 def _decode(data: bytes) -> tuple[Floats, int]:
-    parts, length = [], 0
+    parts: list[tuple[int, Floats]] = []
+    seconds = 0.0
+    for frame in _frames(data):
+        # A converter for each frame, since files that were joined change their rate or channels on the way.
+        for floats in [frame] if frame.format.name == "fltp" else av.AudioResampler("fltp").resample(frame):
+            parts.append((floats.sample_rate, floats.to_ndarray().mean(0, dtype=np.float32)))
+        # Counted, since a file that was written as a stream states no length. Codecs pad a little.
+        if (seconds := seconds + frame.samples / frame.sample_rate) > MAX_CLIP_SECONDS + 0.2:
+            raise _bad(f"is too long: at most {MAX_CLIP_SECONDS} s can be used")
+    if not parts:
+        raise _bad(_NOT_AUDIO)
+    rate = parts[0][0]
+    runs = [(own, np.concatenate([part for _, part in run])) for own, run in groupby(parts, itemgetter(0))]
+    return np.concatenate([run if own == rate else soxr.resample(run, own, rate) for own, run in runs]), rate
+
+
+def _frames(data: bytes) -> Iterator[av.AudioFrame]:
+    """As a player would, it skips the odd bad packet: tags at the end, or a last one cut short."""
+    packets = bad_packets = 0
     try:
         with av.open(io.BytesIO(data), "r", container_options=_ONLY_CLIPS, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise _bad("has no audio track")
-            to_floats = av.AudioResampler("fltp")
-            for frame in container.decode(audio=0):
-                for converted in to_floats.resample(frame):
-                    rate, channels = converted.sample_rate, converted.to_ndarray()
-                    parts.append(channels.mean(0, dtype=np.float32))
-                    # Counted, since a file that was written as a stream states no length. Codecs pad a little.
-                    if (length := length + converted.samples) > (MAX_CLIP_SECONDS + 0.2) * rate:
-                        raise _bad(f"is too long: at most {MAX_CLIP_SECONDS} s can be used")
+            for packet in container.demux(container.streams.audio[0]):
+                packets += 1
+                try:
+                    yield from packet.decode()
+                except av.FFmpegError:
+                    bad_packets += 1
+                if bad_packets > MAX_BAD_PACKETS:
+                    raise _bad(_NOT_AUDIO)
     except (av.FFmpegError, ValueError):
-        raise _bad("is not audio, or is damaged; wav, mp3, m4a, aac, webm, ogg and flac can be read") from None
-    if not parts:
-        raise _bad("holds no samples")
-    return np.concatenate(parts), rate
+        if packets < 2:
+            raise _bad(_NOT_AUDIO) from None
 
 
 def _bad(problem: str) -> TurnError:

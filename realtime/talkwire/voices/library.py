@@ -35,10 +35,11 @@ class Voice(BaseModel):
 
 
 class Library:
-    """Nothing is kept in memory, so servers that share the folder agree."""
+    """Voices are read from disk each time, so servers that share the folder agree."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._names: tuple[int, list[str]] = (0, [])
 
     def get(self, name: str) -> Voice | None:
         try:
@@ -66,6 +67,14 @@ class Library:
             except TurnError as error:
                 damaged.append(error.message)
         return sorted(voices, key=lambda voice: voice.name.casefold()), damaged
+
+    def names(self) -> list[str]:
+        """Cheap enough for each new connection: they are read again only when the folder has changed."""
+        changed_at = self._folder.stat().st_mtime_ns if self._folder.is_dir() else 0
+        # A file system's clock is coarse, so a second change soon after the first may not show.
+        if changed_at != self._names[0] or time.time_ns() - changed_at < 2e9:
+            self._names = changed_at, [voice.name for voice in self.scan()[0]]
+        return self._names[1]
 
     def put(self, voice: Voice, clip: bytes | None) -> None:
         """Once this returns, the voice survives a crash. Before that, an older one of its name does."""

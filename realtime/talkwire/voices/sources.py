@@ -8,7 +8,7 @@ import ssl
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname
 
 import httpx
@@ -118,7 +118,7 @@ def _from_data_uri(uri: str) -> bytes:
     header, _, encoded = uri.partition(",")
     try:
         if header.lower().endswith(";base64"):
-            return base64.b64decode(encoded + "==", altchars="-_")
+            return base64.b64decode(unquote(encoded) + "==", altchars="-_")
     except ValueError:
         pass
     raise _bad("is a data: URI that does not hold base64")

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from talkwire.voices.sources import Sources
 from talkwire_engine.errors import TurnError
 from talkwire_engine.messages import Clip, Forget, Studied, Study
 
+FETCHES_AT_ONCE = 32
 CLIPS_AT_ONCE = 4  # being decoded or studied; it bounds the memory that they take
 
 
@@ -41,11 +42,22 @@ class Studies:
         self._answers: dict[str, asyncio.Future[int]] = {}
         self._failure: TurnError | None = None
         self._names = map(str, itertools.count())
+        self._fetching = asyncio.Semaphore(FETCHES_AT_ONCE)
         self._room = asyncio.Semaphore(CLIPS_AT_ONCE)
 
     @asynccontextmanager
     async def use(self, reference: Reference) -> AsyncIterator[tuple[str, int]]:
         """The engine's name for the clip, and its length in frames. The engine keeps it for as long as this lasts."""
+        async with AsyncExitStack() as using:
+            # A clip's bytes are in memory from its fetch to the end of its study.
+            async with self._fetching if isinstance(reference.source, str) else nullcontext():
+                entry = await self._entry(reference)
+                entry.users += 1
+                using.callback(self._release, entry)
+                frames = await asyncio.shield(entry.frames)  # others may be waiting for it too
+            yield entry.name, frames
+
+    async def _entry(self, reference: Reference) -> _Entry:
         source = reference.source
         content = await self._sources.read(source) if isinstance(source, str | bytes) else source
         key = (await _digest(content), bool(reference.clone.transcript), reference.verbatim)
@@ -54,13 +66,11 @@ class Studies:
             self._entries[key] = _Entry(name, asyncio.create_task(self._study(name, content, *key[1:])))
             self._entries[key].frames.add_done_callback(lambda _: self._evict())
         self._entries.move_to_end(key)
-        entry = self._entries[key]
-        entry.users += 1
-        try:
-            yield entry.name, await asyncio.shield(entry.frames)  # others may be waiting for it too
-        finally:
-            entry.users -= 1
-            self._evict()
+        return self._entries[key]
+
+    def _release(self, entry: _Entry) -> None:
+        entry.users -= 1
+        self._evict()
 
     def hear(self, event: Studied) -> None:
         answer = self._answers.pop(event.clip)

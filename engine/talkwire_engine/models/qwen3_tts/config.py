@@ -135,13 +135,13 @@ class TorchStage(Strict):
     dtype: Literal["auto", "bfloat16", "float32"]
     enforce_eager: bool
     triton_kernels: bool
+    gpu_memory_utilization: float | None = Field(gt=0, le=1)
 
 
 class TalkerStage(TalkerConfig, TorchStage):
     max_batch_size: PositiveInt
     max_num_batched_tokens: int = Field(ge=2)
     max_model_len: int = Field(ge=64, le=32768)
-    gpu_memory_utilization: float | None = Field(gt=0, le=1)
     default_sampling_params: TalkerSampling
     subtalker_sampling_params: Sampling
 

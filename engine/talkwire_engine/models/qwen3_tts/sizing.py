@@ -25,7 +25,10 @@ class Sizes(NamedTuple):
 
 def fit(config: ModelConfig, deploy: QwenDeploy, page_bytes: int, number_bytes: int, device: torch.device) -> Sizes:
     stage = deploy.talker
-    room = _room(device, stage.gpu_memory_utilization) - FIXED_BYTES * number_bytes // 2
+    share = stage.gpu_memory_utilization and stage.gpu_memory_utilization + (
+        deploy.code2wav.gpu_memory_utilization or 0
+    )
+    room = _room(device, share) - FIXED_BYTES * number_bytes // 2
     room -= CLONING_BYTES * bool(config.encoder)
     turn_bytes, usual_pages = TURN_BYTES * number_bytes // 2, USUAL_POSITIONS // PAGE_POSITIONS
     one_context = -(-stage.max_model_len // PAGE_POSITIONS)
