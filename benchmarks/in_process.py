@@ -4,6 +4,7 @@ import gc
 import itertools
 import statistics
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -58,6 +59,9 @@ class Engine:
 
 def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> bool:
     """At full size: how far bfloat16 is from float32, when all runs are made to choose the same codes."""
+    # A stream is told apart by the seed that the sampler is given. Padding has none, and lands in the first row.
+    seeds = torch.tensor([zlib.crc32(seed.to_bytes(8)) for seed in range(1, streams + 1)], device="cuda")
+    numbers = torch.arange(1, streams + 1, device="cuda")
     chosen = torch.zeros(streams + 1, frames + 1, 16, dtype=torch.int64, device="cuda")
 
     def run(dtype: str, fused: bool) -> dict[str, np.ndarray]:
@@ -65,10 +69,11 @@ def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> b
 
         def watched(real: kernels.Kernels) -> kernels.Kernels:
             def sample(scores: torch.Tensor, draws: kernels.Draws, codebook: int) -> torch.Tensor:
-                seen[:, :, codebook][draws.seed, draws.frame] = scores[:, :2048]
+                stream = ((draws.seed[:, None] == seeds) * numbers).sum(1)
+                seen[:, :, codebook][stream, draws.frame] = scores[:, :2048]
                 if dtype == "float32":
-                    chosen[:, :, codebook][draws.seed, draws.frame] = real.sample(scores, draws, codebook)
-                return chosen[:, :, codebook][draws.seed, draws.frame]
+                    chosen[:, :, codebook][stream, draws.frame] = real.sample(scores, draws, codebook)
+                return chosen[:, :, codebook][stream, draws.frame]
 
             return real._replace(sample=sample)
 

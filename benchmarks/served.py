@@ -24,7 +24,7 @@ from talkwire.cli.arguments import clip_uri
 from talkwire.event_loop import run_loop
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
-RATES = (10, 30, 60, 100, 125, 150, 175, 200, 225, 250, 275, 300, 333)
+RATES = (10, 30, 100, 150, 175, 200, 225, 250, 300)
 MAX_P95_MS = 50
 TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."
 

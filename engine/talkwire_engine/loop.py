@@ -1,6 +1,5 @@
 """The one loop that owns the device: it takes commands, runs the scheduler's plan, and sends back audio."""
 
-import gc
 import logging
 import select
 import socket
@@ -10,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from talkwire_engine.collector import calm_collector
 from talkwire_engine.config import DeployLayers
 from talkwire_engine.errors import SetupError, TurnError
 from talkwire_engine.messages import CannotStart, Forget, Loading, Ready, Studied, Study, Unpacker, pack
@@ -46,12 +46,6 @@ def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers
                 _serve(link, Scheduler(stages, deploy), stages, send, clip_thread)
         except ConnectionError:
             pass  # the server has gone
-
-
-def calm_collector() -> None:
-    """A full collection over all that start-up left would pause speech, and speaking itself makes few cycles."""
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
 
 
 def _serve(

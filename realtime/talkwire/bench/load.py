@@ -1,7 +1,6 @@
 """The kinds of load. Each can be split into parts, so that the load generator is never what is being measured."""
 
 import asyncio
-import gc
 import itertools
 import multiprocessing
 import random
@@ -16,6 +15,7 @@ from typing import Protocol
 from talkwire.bench.requests import Target, Timing, timed
 from talkwire.client import TalkwireError
 from talkwire.event_loop import run_loop
+from talkwire_engine.collector import calm_collector
 
 # Each has 18 words.
 SENTENCES = (
@@ -126,6 +126,7 @@ class Conversations:
 
 
 async def measure(load: Load, target: Target, texts: list[str], done: Done) -> list[Timing]:
+    calm_collector()
     parts = load.split(most=max(multiprocessing.cpu_count() - 4, 1))  # a server on this machine needs some cores too
     if len(parts) == 1:
         return await load.run(target, texts, done)
@@ -135,7 +136,7 @@ async def measure(load: Load, target: Target, texts: list[str], done: Done) -> l
 
 
 def _start_together(barrier: Barrier) -> None:
-    gc.freeze()
+    calm_collector()
     barrier.wait()
 
 

@@ -1,6 +1,5 @@
 """`talkwire bench`"""
 
-import gc
 import json
 import math
 import time
@@ -124,7 +123,6 @@ async def _measure(
         for timing in await ClosedLoop(1, warmups).run(target, texts, partial(bars.advance, bar)):
             if timing.error:
                 stop(f"a warm-up request failed: {timing.error}")
-        gc.freeze()
         for about, load in loads:
             total = len(load.times) if isinstance(load, Arrivals) else getattr(load, "count", None)
             bar = bars.add_task(load_name(about), total=total)

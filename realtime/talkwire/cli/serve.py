@@ -70,9 +70,9 @@ def serve(
     from talkwire.text.dictionary import read_dictionary
     from talkwire.voices.library import Library
     from talkwire.voices.sources import Sources
+    from talkwire_engine.collector import calm_collector
     from talkwire_engine.config import deep_merge, read_deploy, read_stage_overrides
     from talkwire_engine.errors import SetupError
-    from talkwire_engine.loop import calm_collector
     from talkwire_engine.models.registry import find_model
 
     flags = _given(
