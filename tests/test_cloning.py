@@ -1,6 +1,7 @@
 """Cloning with a tiny Base model, and the voice library."""
 
 import asyncio
+import hashlib
 import io
 import itertools
 import json
@@ -293,3 +294,14 @@ async def test_a_server_killed_during_uploads_keeps_every_voice_that_it_acknowle
     assert (listing["damaged"], set(listing["voices"]) >= acknowledged.keys()) == ([], True)
     library = Library(tmp_path)
     assert all(library.clip(library.get(name)) == data for name, data in acknowledged.items())
+
+
+def test_a_voice_stored_in_format_1_opens(tmp_path):
+    """Written out by hand, so that a change to the format or to the file's name cannot pass unseen."""
+    fields = {"format": 1, "name": "Ann Lee", "consent": "By mail", "created_at": 1, "ref_text": "A day."}
+    fields |= {"clip_sha256": hashlib.sha256(CLIP).hexdigest(), "file_size": len(CLIP), "mime_type": "audio/wav"}
+    with zipfile.ZipFile(tmp_path / f"annlee-{hashlib.sha256(b'ann lee').hexdigest()[:16]}.voice", "w") as archive:
+        archive.writestr("voice.json", json.dumps(fields))
+        archive.writestr("clip", CLIP)
+    voice = Library(tmp_path).get("ANN LEE")
+    assert (voice.model_dump(exclude_none=True), Library(tmp_path).clip(voice)) == (fields, CLIP)
