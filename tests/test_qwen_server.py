@@ -14,11 +14,16 @@ import talkwire
 from cases import BY_CHECKPOINT, checkpoint_name, cut_at_random
 from harness import samples
 from servers import data_uri, serve_command, socket_to
+from talkwire.admission import ALWAYS_ADMITTED
 
 
 @pytest.mark.parametrize("checkpoint", BY_CHECKPOINT, ids=checkpoint_name)
 async def test_the_makers_outputs_whole_and_in_pieces_all_at_once(checkpoints, checkpoint):
-    chance = random.Random(0)
+    chance, room = random.Random(0), asyncio.Semaphore(ALWAYS_ADMITTED)  # a slow CPU may refuse more
+
+    async def admitted(work):
+        async with room:
+            await work
 
     async def over_http(case):
         body = {"input": case.text, "response_format": "pcm", **case.settings}
@@ -34,7 +39,9 @@ async def test_the_makers_outputs_whole_and_in_pieces_all_at_once(checkpoints, c
 
     with serve_command(checkpoints.get(checkpoint, checkpoint), "--dtype", "float32") as server:
         async with httpx.AsyncClient(base_url=server.url, timeout=120) as http, talkwire.connect(server.url) as client:
-            await asyncio.gather(*(way(case) for case in BY_CHECKPOINT[checkpoint] for way in (over_http, in_pieces)))
+            await asyncio.gather(
+                *(admitted(way(case)) for case in BY_CHECKPOINT[checkpoint] for way in (over_http, in_pieces))
+            )
 
 
 async def test_audio_comes_before_the_first_sentence_is_finished_and_sigterm_leaves_nothing(checkpoints):
