@@ -30,6 +30,7 @@ CLIENTS_PER_PROCESS = 100
 TURN_SECONDS = (2, 40)
 CANCELLED_SHARE = 0.1
 WORDS_A_SECOND = 3
+FRAME_SECONDS = 0.08  # Qwen3-TTS's
 
 Done = Callable[[], object]
 
@@ -90,21 +91,20 @@ class Conversations:
     clients: range
     seconds: float
     ramp_seconds: float = 0  # within which all begin
-    frame_seconds: float = 0.08
 
     async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]:
         words, until = " ".join(texts).split(), time.perf_counter() + self.seconds
 
         async def converse(chance: random.Random, own: Target) -> list[Timing]:
             timings = []
-            # Unless a ramp is given, each joins as if part-way through a turn, so the load is steady from the start.
+            # Unless a ramp is given, each joins as if part-way through a turn, and all by half-time.
             await asyncio.sleep(
                 chance.random() * (self.ramp_seconds or min(chance.uniform(*TURN_SECONDS), self.seconds / 2))
             )
             while time.perf_counter() < until:
                 seconds = chance.uniform(*TURN_SECONDS)
                 text = " ".join(itertools.islice(itertools.cycle(words), round(seconds * WORDS_A_SECOND)))
-                length = {"ignore_eos": True, "max_new_tokens": round(seconds / self.frame_seconds)}
+                length = {"ignore_eos": True, "max_new_tokens": round(seconds / FRAME_SECONDS)}
                 heard = seconds * chance.random() if chance.random() < CANCELLED_SHARE else None
                 timings.append(timing := await timed(own.with_settings(length), text, done, cancel_after=heard))
                 ends_at = timing.first_at + (heard or timing.audio_seconds) if timing.first_at else timing.last_at + 1
