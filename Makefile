@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The deploy files are copied at install time, so a change to one installs again.
-INSTALLED_FROM := pyproject.toml $(wildcard deploy/*.yaml)
+# The deploy files and the page are copied at install time, so a change to one installs again.
+INSTALLED_FROM := pyproject.toml $(wildcard deploy/*.yaml web/*)
 # Piper voices need no torch; every other model does.
 RUN_EXTRA := $(if $(filter-out piper:% %.onnx,$(MODEL)),torch,base)
 
@@ -12,6 +12,8 @@ run: .venv/has-$(RUN_EXTRA)
 
 test: .venv/has-test
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+include $(wildcard tests/*/targets.mk)
 
 lint: .venv/has-test
 	$(BIN)/ruff check .

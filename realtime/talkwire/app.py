@@ -8,8 +8,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
+from talkwire import page
 from talkwire.access import Access, AccessMiddleware
-from talkwire.dialects import native, omni_stream, openai, voices
+from talkwire.dialects import cartesia, native, omni_stream, openai, voices
 from talkwire.dialects.http import error_response, refusal
 from talkwire.service import Service
 from talkwire_engine.errors import TurnError
@@ -27,6 +28,8 @@ def build_app(service: Service, access: Access) -> Starlette:
             WebSocketRoute("/v1/stream", native.stream),
             Route("/v1/models", openai.models),
             Route("/health", health),
+            *cartesia.ROUTES,
+            *page.ROUTES,
         ],
         exception_handlers=dict.fromkeys([TurnError, HTTPException, ClientDisconnect], _as_error),
         middleware=[

@@ -1,0 +1,5 @@
+"""Serves the demo page."""
+
+from starlette.routing import BaseRoute
+
+ROUTES: list[BaseRoute] = []
