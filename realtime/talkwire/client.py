@@ -5,8 +5,8 @@ import enum
 import itertools
 import os
 import re
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ import msgpack
 from websockets.asyncio.client import ClientConnection
 from websockets.asyncio.client import connect as open_socket
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.protocol import State
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
 
@@ -87,7 +88,17 @@ class Client:
 
     def speak(self, text: Text, **settings: Any) -> "Speech":
         """A turn, which begins when it is iterated. `text` is a string, or any iterable of pieces cut anywhere."""
-        return Speech(self, text, settings)
+        if isinstance(text, str):
+            return Speech(self, {"type": "start", "input": text, **settings})
+        return Speech(self, {"type": "start", **settings}, text)
+
+    def chat(self, messages: Iterable[Mapping[str, Any]], **settings: Any) -> "Speech":
+        """A turn whose text is the server's chat model's answer to `messages`, which are in OpenAI's form."""
+        return Speech(self, {"type": "chat", "messages": [dict(message) for message in messages], **settings})
+
+    @property
+    def is_open(self) -> bool:
+        return self._socket.state is State.OPEN
 
     async def _send(self, **message: Any) -> None:
         frame = msgpack.packb(message)
@@ -115,24 +126,31 @@ class Client:
 class Speech:
     """One turn's chunks of audio. Leaving the loop cancels the turn."""
 
-    def __init__(self, client: Client, text: Text, settings: dict[str, Any]) -> None:
-        self._client, self._text, self._settings = client, text, settings
+    def __init__(self, client: Client, opening: dict[str, Any], pieces: Text | None = None) -> None:
+        self._client, self._opening, self._pieces = client, opening, pieces
         self.reason: str | None = None
         """Why it ended, once it has: `complete`, `cancelled` or `length`."""
         self.words: list[Word] = []
         """The text's own words, each added before the chunk in which it begins."""
+        self.reply = ""
+        """In a chat, the model's answer so far."""
 
     async def __aiter__(self) -> AsyncIterator[Chunk]:
-        client, text = self._client, self._text
+        async with aclosing(self.events()) as events:
+            async for event in events:
+                if isinstance(event, Chunk):
+                    yield event
+
+    async def events(self) -> AsyncGenerator[Chunk | Word | str, None]:
+        """In place of the chunks alone: chunks, words and the pieces of a chat's answer, each as it arrives."""
+        client = self._client
         turn_id = next(client._ids)
         inbox = client._inboxes[turn_id] = asyncio.Queue()
         sender: asyncio.Task[None] | None = None
         try:
-            if isinstance(text, str):
-                await client._send(type="start", id=turn_id, input=text, **self._settings)
-            else:
-                await client._send(type="start", id=turn_id, **self._settings)
-                sender = asyncio.create_task(self._send_text(turn_id, inbox))
+            await client._send(id=turn_id, **self._opening)
+            if self._pieces is not None:
+                sender = asyncio.create_task(self._send_text(self._pieces, turn_id, inbox))
             while self.reason is None:
                 message = await inbox.get()
                 if isinstance(message, Exception):
@@ -141,7 +159,12 @@ class Speech:
                     yield Chunk(message["data"], message["sample_rate"], message["seq"])
                     await asyncio.sleep(0)  # a caller that blocks to play must still let the socket be served
                 elif message["type"] == "words":
-                    self.words += [Word(**word, estimated=message["estimated"]) for word in message["words"]]
+                    for word in message["words"]:
+                        self.words.append(Word(**word, estimated=message["estimated"]))
+                        yield self.words[-1]
+                elif message["type"] == "reply":
+                    self.reply += message["text"]
+                    yield message["text"]
                 elif message["type"] == "error":
                     raise TalkwireError(message["message"], message["code"], message["retryable"])
                 elif message["type"] == "done":
@@ -155,9 +178,9 @@ class Speech:
                 with suppress(TalkwireError):
                     await client._send(type="cancel", id=turn_id)
 
-    async def _send_text(self, turn_id: str, inbox: _Inbox) -> None:
+    async def _send_text(self, text: Text, turn_id: str, inbox: _Inbox) -> None:
         try:
-            async for piece in _pieces(self._text):
+            async for piece in _pieces(text):
                 if piece is FLUSH:
                     await self._client._send(type="flush", id=turn_id)
                 elif not isinstance(piece, str | None):
