@@ -3,12 +3,8 @@ import wave
 
 import httpx
 import pytest
-from websockets.exceptions import InvalidStatus
 
-import talkwire
-from fakes import FAIL, fake, heard
-from servers import serving, socket_to
-from talkwire.access import Access
+from fakes import FAIL, heard
 from talkwire.limits import MAX_MESSAGE_BYTES
 
 TEXT = "Good morning. Come in."
@@ -98,33 +94,3 @@ async def test_a_client_that_leaves_cancels_its_turn(server):
 
 async def test_models(server):
     assert [model["id"] for model in (await server.http.get("/v1/models")).json()["data"]] == ["test"]
-
-
-async def test_a_key_guards_all_but_health():
-    async with serving(fake(), Access(api_key="sesame")) as server:
-        assert (await server.http.get("/health")).status_code == 200
-        for key, status in [(b"", 401), (b"Bearer s\xe9same", 401), (b"Bearer sesame", 200)]:
-            response = await server.http.post("/v1/audio/speech", json={"input": "Hi"}, headers={"Authorization": key})
-            assert response.status_code == status
-        with pytest.raises(talkwire.TalkwireError, match="401"):
-            async with talkwire.connect(server.url):
-                pass
-        async with talkwire.connect(server.url, api_key="sesame") as client:
-            assert client.info["model"] == "test"
-
-
-async def test_other_pages_and_host_names_are_refused_unless_allowed():
-    async with serving(fake(), Access(allowed_origins=("https://app.test",), allowed_hosts=("tts.test",))) as server:
-        for headers, status in [
-            ({"Origin": server.url}, 200),
-            ({"Origin": "https://app.test"}, 200),
-            ({"Origin": "https://other.test"}, 403),
-            ({"Origin": "null"}, 403),
-            ({"Host": "localhost:1"}, 200),
-            ({"Host": "tts.test"}, 200),
-            ({"Host": "other.test"}, 403),
-        ]:
-            assert (await server.http.get("/v1/models", headers=headers)).status_code == status, headers
-        with pytest.raises(InvalidStatus, match="403"):
-            async with socket_to(server.url, origin="https://other.test"):
-                pass

@@ -1,20 +1,29 @@
-"""Who may use the server: holders of the key, and no web page but its own."""
+"""Who may use the server: holders of a key or a token, and no web page but its own."""
 
 import ipaddress
 import secrets
+import time
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from pydantic import Field
 from starlette.datastructures import Headers
-from starlette.responses import Response
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from talkwire.dialects.http import error_response
+from talkwire.caller import CALLER, Caller
+from talkwire.dialects.http import error_response, read_json
+from talkwire.limits import MAX_TOKEN_SECONDS
+from talkwire.settings import parse
+from talkwire.tokens import Grant, make_token, read_token
+from talkwire_engine.config import Strict
 
 
 @dataclass(frozen=True)
 class Access:
-    api_key: str | None = None
+    keys: tuple[str, ...] = ()  # with none, none is asked for
     loopback: bool = True  # whether the server listens there only
     allowed_origins: tuple[str, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
@@ -32,24 +41,64 @@ class AccessMiddleware:
         self._app, self._access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_checked = scope["type"] != "lifespan" and scope["path"] != "/health"
-        refusal = self._refusal(Headers(scope=scope)) if is_checked else None
-        await (refusal or self._app)(scope, receive, send)
+        app = self._app
+        if scope["type"] != "lifespan" and scope["path"] != "/health":
+            connection = HTTPConnection(scope)
+            try:
+                self._check_page(connection.headers)
+                CALLER.set(self._identify(connection))
+            except HTTPException as error:
+                app = error_response(error.status_code, error.detail)
+        await app(scope, receive, send)
 
-    def _refusal(self, headers: Headers) -> Response | None:
+    def _check_page(self, headers: Headers) -> None:
         access = self._access
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         try:
             host_name, origin_host = urlsplit(f"//{host}").hostname or "", urlsplit(origin or "").netloc
         except ValueError:
-            return error_response(400, "the Host or Origin header is malformed")
+            raise HTTPException(400, "the Host or Origin header is malformed") from None
         # A page can reach loopback under its own name by changing what that name resolves to.
         if access.loopback and not is_loopback(host_name) and host_name not in access.allowed_hosts:
-            return error_response(403, "this Host is not allowed; see --allowed-hosts")
+            raise HTTPException(403, "this Host is not allowed; see --allowed-hosts")
         if origin is not None and origin_host != host and not {origin, "*"}.intersection(access.allowed_origins):
-            return error_response(403, "requests from this page are not allowed; see --allowed-origins")
-        if access.api_key:
-            scheme, _, key = headers.get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not secrets.compare_digest(key.encode(), access.api_key.encode()):
-                return error_response(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
-        return None
+            raise HTTPException(403, "requests from this page are not allowed; see --allowed-origins")
+
+    def _identify(self, connection: HTTPConnection) -> Caller:
+        path, method = connection.scope["path"], connection.scope.get("method")
+        is_page = method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
+        if is_page or not self._access.keys:
+            return Caller(path)
+        scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
+        given = bearer if scheme.lower() == "bearer" else connection.headers.get("x-api-key", "")
+        # A browser's WebSocket can set no header. Proxies log addresses, so a key is never taken from one.
+        token = given or ("" if method else connection.query_params.get("access_token", ""))
+        for index, key in enumerate(self._access.keys):
+            if secrets.compare_digest(given.encode("latin-1"), key.encode()):
+                return Caller(path, index)
+            if grant := read_token(key, token):
+                _check_grant(grant, path, method)
+                return Caller(path, index, grant)
+        raise HTTPException(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+
+
+def _check_grant(grant: Grant, path: str, method: str | None) -> None:
+    if time.time() >= grant.expires_at:
+        raise HTTPException(401, "the token has expired")
+    changes_voices = path.startswith("/v1/audio/voices") and method not in ("GET", "HEAD")
+    if path in ("/v1/tokens", "/metrics") or (changes_voices and not grant.voices):
+        raise HTTPException(403, "this token does not allow that; use the key")
+
+
+class _TokenRequest(Strict):
+    seconds: int = Field(600, ge=1, le=MAX_TOKEN_SECONDS)
+    voices: bool = False
+
+
+async def new_token(request: Request) -> Response:
+    asked = parse(_TokenRequest, await read_json(request, optional=True))
+    index = CALLER.get().key
+    # A server with no key accepts anything, so a client's code can be the same with and without one.
+    key = "" if index is None else request.app.state.access.keys[index]
+    token = make_token(key, Grant(time.time() + asked.seconds, asked.voices))
+    return JSONResponse({"token": token, "expires_in": asked.seconds}, headers={"Cache-Control": "no-store"})

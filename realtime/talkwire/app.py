@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 
 from talkwire import page
-from talkwire.access import Access, AccessMiddleware
+from talkwire.access import Access, AccessMiddleware, new_token
 from talkwire.dialects import cartesia, native, omni_stream, openai, voices
 from talkwire.dialects.http import error_response, refusal
 from talkwire.service import Service
@@ -27,6 +27,7 @@ def build_app(service: Service, access: Access) -> Starlette:
             Route("/v1/audio/voices/{name}", voices.remove_voice, methods=["DELETE"]),
             WebSocketRoute("/v1/stream", native.stream),
             Route("/v1/models", openai.models),
+            Route("/v1/tokens", new_token, methods=["POST"]),
             Route("/health", health),
             *cartesia.ROUTES,
             *page.ROUTES,
@@ -37,7 +38,7 @@ def build_app(service: Service, access: Access) -> Starlette:
             Middleware(AccessMiddleware, access),
         ],
     )
-    app.state.service = service
+    app.state.service, app.state.access = service, access
     return app
 
 

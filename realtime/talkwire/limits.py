@@ -6,4 +6,5 @@ MAX_TURN_CHARACTERS = 100_000
 MAX_TURNS_PER_SOCKET = 64
 MAX_UNREAD_SECONDS = 12.0  # of audio made ahead of a turn's reader
 IDLE_TURN_SECONDS = 300.0  # with no text coming in and no audio going out
+MAX_TOKEN_SECONDS = 24 * 3600
 MAX_WHOLE_SECONDS = 3 * 3600  # of audio that is not streamed, and so is held in memory

@@ -91,7 +91,9 @@ def serve(
     if not (api_key or no_auth or is_loopback(host)):
         api_key = secrets.token_urlsafe(24)
         console.print(f"{host} is open to other machines, so clients need this key: {api_key}")
-    access = Access(api_key, is_loopback(host), tuple(allowed_origins or ()), tuple(allowed_hosts or ()))
+    access = Access(
+        (api_key,) if api_key else (), is_loopback(host), tuple(allowed_origins or ()), tuple(allowed_hosts or ())
+    )
     _check_tls(ssl_certfile, ssl_keyfile)
     _allow_many_sockets()
 

@@ -10,17 +10,19 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive
 
 from talkwire.limits import MAX_MESSAGE_BYTES
-from talkwire_engine.errors import Code, TurnError
+from talkwire_engine.errors import TurnError
 
 Result = TypeVar("Result")
 
-_STATUS: dict[Code, int] = {
+_STATUS = {
     "invalid_request": 400,
+    "unauthorized": 401,
     "not_found": 404,
     "timeout": 408,
     "too_large": 413,
     "overloaded": 429,
     "engine_error": 500,
+    "chat_error": 502,
     "unavailable": 503,
 }
 _ERROR_TYPES = {
@@ -57,9 +59,10 @@ def bounded(request: Request) -> Request:
     return Request(request.scope, receive)
 
 
-async def read_json(request: Request) -> dict[str, Any]:
+async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
     try:
-        fields = pydantic_core.from_json((await bounded(request).body()).decode("utf-8-sig"))
+        body = await bounded(request).body()
+        fields = {} if optional and not body else pydantic_core.from_json(body.decode("utf-8-sig"))
     except ValueError as error:
         raise TurnError(f"the body is not valid JSON in UTF-8: {error}") from None
     if not isinstance(fields, dict):
