@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The deploy files and the page are copied at install time, so a change to one installs again.
-INSTALLED_FROM := pyproject.toml $(wildcard deploy/*.yaml web/*)
+INSTALLED_FROM := pyproject.toml $(wildcard deploy/*.yaml web/* web/*/*)
 # Piper voices need no torch; every other model does.
 RUN_EXTRA := $(if $(filter-out piper:% %.onnx,$(MODEL)),torch,base)
 

@@ -14,7 +14,7 @@ import talkwire
 from talkwire.audio.output import FORMATS, Output
 
 RATE, PITCH, SECONDS = 24_000, 440, 2
-CONTAINERS = {"pcm": "s16le", "opus": "ogg"}
+CONTAINERS = {"pcm": "s16le", "f32": "f32le", "opus": "ogg"}
 PADDING_SAMPLES = {"mp3": 1105 + 1152, "aac": 2048}  # the codec's own delay, and its last frame
 
 
@@ -29,7 +29,7 @@ def convert(output, pcm, chunk_bytes=3840):
 
 def decode(data, name, rate):
     """Samples and their rate. Any fault in the stream raises."""
-    headerless = {"sample_rate": str(rate), "ch_layout": "mono"} if name in ("pcm", "mulaw", "alaw") else {}
+    headerless = {"sample_rate": str(rate), "ch_layout": "mono"} if name in ("pcm", "f32", "mulaw", "alaw") else {}
     with av.open(io.BytesIO(data), format=CONTAINERS.get(name, name), options=headerless) as container:
         stream = container.streams.audio[0]
         stream.codec_context.options = {"err_detect": "crccheck+bitstream+buffer+explode"}
@@ -92,6 +92,14 @@ def test_the_stages_keep_back_no_more_than_they_declare(model_rate, rate, speed)
 def test_chunk_sizes_leave_no_trace(name, speed):
     small, large = (convert(Output(RATE, 16_000, name, speed, False), tone(), size) for size in (202, 40_000))
     np.testing.assert_allclose(decode(small, name, 16_000)[0], decode(large, name, 16_000)[0], atol=1)
+
+
+def test_volume_scales_and_never_clips():
+    quiet, loud = (np.frombuffer(convert(Output(RATE, RATE, "pcm", 1, False, v), tone()), "<i2") for v in (0.5, 4))
+    np.testing.assert_allclose(quiet, np.frombuffer(tone(), "<i2") / 2, atol=1)
+    ramp = np.arange(-32768, 32768, dtype="<i2").tobytes()
+    assert (np.diff(np.frombuffer(convert(Output(RATE, RATE, "pcm", 1, False, 4), ramp), "<i2")) >= 0).all()
+    assert 30_000 < loud.max() < 32_000
 
 
 async def test_encoding_is_off_the_event_loop(monkeypatch):

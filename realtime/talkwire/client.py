@@ -54,19 +54,31 @@ class Word:
 
 
 @asynccontextmanager
-async def connect(url: str = DEFAULT_URL, *, api_key: str | None = None) -> AsyncIterator["Client"]:
-    """Open a connection, which can carry many turns at once. The key defaults to TALKWIRE_API_KEY."""
+async def connect(
+    url: str = DEFAULT_URL, *, api_key: str | None = None, ping_timeout: float = IDLE_TURN_SECONDS
+) -> AsyncIterator["Client"]:
+    """Open a connection, which can carry many turns at once. The key defaults to TALKWIRE_API_KEY.
+
+    It counts as lost once a ping goes unanswered for `ping_timeout`. The default suits a caller that blocks to play.
+    """
     address = re.sub("^http", "ws", url).rstrip("/").removesuffix("/v1/stream") + "/v1/stream"
     api_key = api_key or os.environ.get("TALKWIRE_API_KEY")
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
         socket = await open_socket(
-            address, additional_headers=headers, compression=None, max_size=None, ping_timeout=IDLE_TURN_SECONDS
+            address,
+            additional_headers=headers,
+            compression=None,
+            max_size=None,
+            ping_interval=min(ping_timeout, 20),
+            ping_timeout=ping_timeout,
+            close_timeout=min(ping_timeout, 10),
         )
         ready = msgpack.unpackb(await socket.recv())
     except InvalidStatus as error:
         status, body = error.response.status_code, bytes(error.response.body or b"").decode(errors="replace")
-        raise TalkwireError(f"{url} refused the connection with {status}: {body[:300]}", "refused") from None
+        problem = f"{url} refused the connection with {status}: {body[:300]}"
+        raise TalkwireError(problem, "refused", retryable=status == 429 or status >= 500) from None
     except (OSError, ValueError, WebSocketException) as error:
         raise TalkwireError(f"cannot connect to {url}: {error}", "connection", retryable=True) from None
     client = Client(socket, ready)

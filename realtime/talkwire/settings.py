@@ -10,7 +10,7 @@ from talkwire_engine.config import Seed
 from talkwire_engine.errors import TurnError, first_problem, quoted, suggestion
 from talkwire_engine.model import VoiceSettings
 
-AudioFormat = Literal["pcm", "wav", "flac", "mp3", "opus", "aac", "mulaw", "alaw"]
+AudioFormat = Literal["pcm", "f32", "wav", "flac", "mp3", "opus", "aac", "mulaw", "alaw"]
 
 DEFAULT_SAMPLE_RATE = 24_000
 Transcript = Annotated[str, Field(max_length=2000)]
@@ -31,6 +31,7 @@ class Settings(VoiceSettings):
     response_format: AudioFormat = "pcm"
     sample_rate: int = Field(DEFAULT_SAMPLE_RATE, ge=8000, le=48_000)
     speed: float = Field(1.0, ge=0.25, le=4)
+    volume: float = Field(1.0, ge=0.1, le=4)
     seed: Seed | None = None
     max_new_tokens: int | None = Field(None, ge=1, le=4096)
     initial_codec_chunk_frames: int | None = Field(None, ge=0, le=4096)

@@ -26,6 +26,7 @@ _CODECS = {
     "mp3": _Codec("mp3", "libmp3lame", 64_000, stream_options={"reservoir": "0"}),
     "opus": _Codec("ogg", "libopus", 48_000, container_stream_options={"page_duration": "20000"}),
     "aac": _Codec("adts", "aac", 64_000),
+    "f32": _Codec("f32le", "pcm_f32le"),
     "mulaw": _Codec("mulaw", "pcm_mulaw"),
     "alaw": _Codec("alaw", "pcm_alaw"),
 }

@@ -12,6 +12,7 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 # The most input that a stage keeps back.
 RESAMPLER_SECONDS = 0.05
 CODEC_SECONDS = 0.1
+KNEE = 0.8  # of full scale; louder samples are bent under it, since clipping crackles
 
 
 class Format(NamedTuple):
@@ -23,6 +24,7 @@ class Format(NamedTuple):
 _MPEG_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
 FORMATS = {
     "pcm": Format("audio/pcm"),
+    "f32": Format("application/octet-stream"),
     "wav": Format("audio/wav"),
     "flac": Format("audio/flac", has_delay=True),
     "mp3": Format("audio/mpeg", _MPEG_RATES, has_delay=True),
@@ -31,6 +33,7 @@ FORMATS = {
     "mulaw": Format("audio/PCMU"),
     "alaw": Format("audio/PCMA"),
 }
+_WAV_SAMPLES = {"pcm": (1, 2), "f32": (3, 4), "alaw": (6, 1), "mulaw": (7, 1)}  # WAV's tag for each, and its bytes
 
 
 class Stage(Protocol):
@@ -38,10 +41,13 @@ class Stage(Protocol):
 
 
 class Output:
-    def __init__(self, model_rate: int, sample_rate: int, audio_format: str, speed: float, whole: bool) -> None:
+    def __init__(
+        self, model_rate: int, sample_rate: int, audio_format: str, speed: float, whole: bool, volume: float = 1.0
+    ) -> None:
         """A `whole` output is a file that states its true length, and comes all at once with the last push."""
         self.sample_rate, self.media_type = sample_rate, FORMATS[audio_format].media_type
         self._model_rate, self._format, self._speed, self._whole = model_rate, audio_format, speed, whole
+        self._volume = volume
         self._uses_ffmpeg = speed != 1 or audio_format not in ("pcm", "wav")
         self._stages: list[Stage] = []
         self._samples = 0
@@ -77,6 +83,8 @@ class Output:
             stages.append(ffmpeg.Stretcher(self._model_rate, self._speed))
         if self._model_rate != self.sample_rate:
             stages.append(_Resampler(self._model_rate, self.sample_rate))
+        if self._volume != 1:
+            stages.append(_Volume(self._volume))
         if self._format in ("pcm", "wav"):
             return [*stages, _Samples(self.sample_rate, self._format == "wav", self._whole)]
         return [*stages, ffmpeg.Encoder(self._format, self.sample_rate, self._whole)]
@@ -90,6 +98,17 @@ class _Resampler:
         # In floats, because soxr adds random dither to integers.
         samples = self._stream.resample_chunk(np.frombuffer(pcm, "<i2").astype(np.float32), last)
         return bytes(np.rint(samples).clip(-32768, 32767).astype("<i2"))
+
+
+class _Volume:
+    def __init__(self, volume: float) -> None:
+        self._gain = volume / 32768
+
+    def push(self, pcm: bytes, last: bool) -> bytes:
+        samples = np.frombuffer(pcm, "<i2") * self._gain
+        below = samples.clip(-KNEE, KNEE)
+        bent = below + (1 - KNEE) * np.tanh((samples - below) / (1 - KNEE))
+        return bytes(np.rint(bent * 32767).astype("<i2"))
 
 
 class _Samples:
@@ -106,11 +125,12 @@ class _Samples:
         parts, self._parts = self._parts, []
         if self._needs_header:
             self._needs_header = False
-            parts.insert(0, _wav_header(self._sample_rate, sum(map(len, parts)) if last else UNKNOWN_SIZE))
+            parts.insert(0, wav_header(self._sample_rate, sum(map(len, parts)) if last else UNKNOWN_SIZE))
         return b"".join(parts)
 
 
-def _wav_header(sample_rate: int, data_bytes: int) -> bytes:
+def wav_header(sample_rate: int, data_bytes: int, samples: str = "pcm") -> bytes:
     riff_bytes = min(data_bytes + WAV_HEADER_BYTES - 8, UNKNOWN_SIZE)
-    mono_16_bit = struct.pack("<IHHIIHH", 16, 1, 1, sample_rate, 2 * sample_rate, 2, 16)
-    return b"RIFF%bWAVEfmt %bdata%b" % (struct.pack("<I", riff_bytes), mono_16_bit, struct.pack("<I", data_bytes))
+    tag, width = _WAV_SAMPLES[samples]
+    mono = struct.pack("<IHHIIHH", 16, tag, 1, sample_rate, width * sample_rate, width, 8 * width)
+    return b"RIFF%bWAVEfmt %bdata%b" % (struct.pack("<I", riff_bytes), mono, struct.pack("<I", data_bytes))
