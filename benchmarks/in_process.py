@@ -42,9 +42,10 @@ class Engine:
     def open(self, streams: int, frames: int) -> Scheduler:
         """Stream n has the seed n + 1."""
         scheduler = Scheduler(self.stages, self.deploy)
-        prompt = self.frontend.prepare(VoiceSettings(), True).prompt
+        script = self.frontend.prepare(VoiceSettings(), True)
+        prompt = script.prompt
         for number in range(streams):
-            tokens = self.frontend.encoder(False).push(SENTENCES[number % len(SENTENCES)], True)
+            tokens = self.frontend.encoder(script).push(SENTENCES[number % len(SENTENCES)], True)
             fixed_length = {"max_frames": frames, "guarded": False, "ignore_eos": True}
             scheduler.apply(Open(number, prompt, number + 1, tokens, True, frames, **fixed_length))  # type: ignore[arg-type]
         return scheduler

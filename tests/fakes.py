@@ -31,7 +31,7 @@ class Frontend:
         language = choose("language", settings.language, CARD.languages, unset="auto")
         return Script(None, None, 40, 120, 4000, language=language, grows=not text_is_complete)
 
-    def encoder(self, verbatim):
+    def encoder(self, script):
         return self
 
     def push(self, text, closed):
@@ -80,6 +80,9 @@ class Code2Wav:
     max_frames: int = 128
     lookahead_frames: int = 0
     chunk_multiple: int = 1
+
+    def shortest_chunk(self, segment):
+        return self.chunk_multiple
 
     def decode(self, chunks):
         return lambda: [np.int16(each.frames[start : start + count]).repeat(1920) for each, start, count in chunks]

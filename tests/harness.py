@@ -97,7 +97,8 @@ class Rig:
         delivery = Delivery(async_chunk=self.deploy.async_chunk, waits_for_clip=bool(reference), **dict(delivery))
         turn = Turn(number, settings, script, self.frontend, delivery, self._commands.append, self.now)
         if reference:
-            clip = Clip(clip_samples(reference.source, 24_000, settings.verbatim), bool(reference.clone.transcript))
+            values = clip_samples(reference.source, self.frontend.card.clip_rate, settings.verbatim)
+            clip = Clip(values, bool(reference.clone.transcript))
             turn.use_clip(f"clip {number}", self.stages.cloner.study(f"clip {number}", clip), self.now)
         if text is not None:
             turn.add_text(text, self.now, last=True)

@@ -20,6 +20,7 @@ from servers import TALKWIRE, audio_of, socket_to
 from servers import talkwire as run_talkwire
 from talkwire.cli.serve import DEFAULT_MODEL
 from talkwire_engine.errors import TurnError
+from talkwire_engine.model import VoiceSettings
 from talkwire_engine.models.registry import find_model
 
 TEXT = "The morning train is late again. Please wait near the blue door."
@@ -57,7 +58,7 @@ def test_a_seed_repeats_the_speech(piper):
 
 
 def test_brackets_and_control_characters_are_not_commands(piper):
-    encode = piper[0].encoder(True).push
+    encode = piper[0].encoder(piper[0].prepare(VoiceSettings(), True)).push
     assert encode("a [[big]] \x00dog\x01", True) == encode("a big dog", True)
 
 

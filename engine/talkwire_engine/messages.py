@@ -5,6 +5,7 @@ Times are those of `time.monotonic`, which processes on one machine share.
 """
 
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +37,8 @@ class Open:
     speed: float = 1.0  # at which the listener uses up the model's audio
     held_seconds: float = 0.0  # of that audio, which the server's filters keep back
     trim_seconds: float = 0.0  # the most leading silence to drop, if these are the turn's first samples
+    inherited: Sequence[Any] = ()  # frames from the turn's earlier segments
+    wanted_frames: int = 0  # how many of its own first frames come back in `Finished`
 
 
 @dataclass(slots=True)
@@ -58,7 +61,7 @@ class Cancel:
 
 @dataclass(slots=True)
 class Clip:
-    values: NDArray[np.float32]  # samples at the model's rate, or a speaker embedding
+    values: NDArray[np.float32]  # samples at `Card.clip_rate`, or a speaker embedding
     in_context: bool = False  # whether speech will go on from it, after its transcript
     is_embedding: bool = False
 
@@ -102,6 +105,7 @@ class Aligned:
 class Finished:
     turn: int
     ending: Ending
+    frames: Sequence[Any] = ()
 
 
 @dataclass(slots=True)
@@ -118,6 +122,8 @@ class Load:
     max_batch: int
     real_time_factor: float  # of late, for a segment that is in every batch
     sent_at: float
+    batch: int = 0  # segments in the talker's step, if there has been one since the last report
+    step_seconds: float = 0.0
 
 
 @dataclass(slots=True)

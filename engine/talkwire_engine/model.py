@@ -18,6 +18,7 @@ from talkwire_engine.messages import Clip, Ending, Open
 
 PAGE_POSITIONS = 16  # context positions in one page of a KV cache
 MAX_CLIP_SECONDS = 30
+NOT_A_NUMBER = -32768  # as a sample, which otherwise stops at -32767
 
 Samples = NDArray[np.int16]
 Report = Callable[[str, int, int], None]  # start-up progress: a task, how much is done, and of how much
@@ -50,17 +51,28 @@ class Card:
     growing_text: bool
     exact_word_times: bool = False
     clones: bool = False
-    embedding_size: int = 0  # of a speaker embedding
+    needs_clip: bool = False  # it has no voice of its own
+    needs_transcript: bool = False  # of a clip, unless the client asks for the clip's sound alone
+    clip_rate: int = 24_000  # samples a second, at which it studies clips
+    embedding_size: int = 0  # of a speaker embedding, if it takes one
 
     @property
     def frame_seconds(self) -> float:
         return self.frame_samples / self.sample_rate
+
+    @property
+    def needs_instructions(self) -> bool:
+        return self.task_type == "VoiceDesign"
 
 
 class Clone(NamedTuple):
     """That a turn's voice comes from a clip. With no transcript, only the clip's sound is used."""
 
     transcript: str | None
+
+
+def frame_a_token(tokens: int, clip_frames: int) -> int:
+    return tokens
 
 
 @dataclass(frozen=True)
@@ -77,8 +89,12 @@ class Script:
     language: str | None = None  # only if the request or the voice fixes it
     short_start: bool = False  # the first audio waits on the first segment's whole text, so that should be short
     sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
-    grows: bool = False  # it can begin on one token, and each further token buys a frame
+    grows: bool = False  # a segment can begin before its text has ended
+    frames_for: Callable[[int, int], int] = frame_a_token  # that can be heard while the text is still open
     keeps_voice: bool = True  # false if each generation invents a new voice
+    inherited_frames: int = 0  # so many of the turn's first frames are handed to its later segments
+    verbatim: bool = False  # unless it is, the white space around a segment's text is dropped
+    preface: str = ""  # text that is tokenised with each segment's, in front of it
 
 
 class TextEncoder(ABC):
@@ -97,8 +113,8 @@ class Frontend(Protocol):
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
         """Raises `TurnError` for a setting that is wrong or cannot take effect."""
 
-    def encoder(self, verbatim: bool) -> TextEncoder:
-        """For one segment. Unless `verbatim`, the white space around its text is dropped."""
+    def encoder(self, script: Script) -> TextEncoder:
+        """For one segment."""
 
 
 @dataclass(slots=True, eq=False)
@@ -130,6 +146,11 @@ class Made(NamedTuple):
     ended: bool = False
     text_fed: bool = False
     token_frames: Sequence[int] = ()  # how long each token lasts, if the model knows
+    broken: bool = False  # its numbers turned to NaN
+
+
+NOTHING_YET = Made(())
+BROKEN = Made((), broken=True)
 
 
 class Chunk(NamedTuple):
@@ -159,7 +180,10 @@ class Code2Wav(Protocol):
     max_batch: int
     max_frames: int  # in one pass, over all chunks
     lookahead_frames: int  # must exist after a chunk, unless the segment has ended
-    chunk_multiple: int  # of every chunk but a segment's last
+    chunk_multiple: int
+
+    def shortest_chunk(self, segment: Segment) -> int:
+        """That may come next, unless it is the segment's last. Longer ones add multiples of `chunk_multiple`."""
 
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         """Start a pass, and return the function that waits for its result. A segment's chunks come in order."""

@@ -11,14 +11,16 @@ from talkwire_engine.config import Deploy
 from talkwire_engine.edges import Onset, faded_out, is_sound
 from talkwire_engine.errors import TurnError
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Load, Open
-from talkwire_engine.model import PAGE_POSITIONS, Chunk, Made, Samples, Segment, Stages, Step
+from talkwire_engine.model import NOT_A_NUMBER, PAGE_POSITIONS, Chunk, Made, Samples, Segment, Stages, Step
 
 DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
 SILENCE_SECONDS = 3.0
 FIRST_AUDIO_SECONDS = 0.08  # the least that a listener is given to start on
+FIRST_SHARE_OF_CHUNK = 0.2  # more, where the next chunk is long and so takes a while to make
 LOAD_MEMORY_SECONDS = 0.3
 RESERVED_PAGES = 0.1  # the share of the KV cache that is kept for turns already playing
 OUT_OF_PAGES = TurnError("the server's memory for speech is full; try again shortly", "overloaded")
+NOT_FINITE = TurnError("the model's numbers turned to NaN in this turn", "engine_error")
 
 
 class Plan(NamedTuple):
@@ -32,9 +34,11 @@ class Scheduler:
         self._talker, self._code2wav = stages.talker, stages.code2wav
         self._async_chunk = deploy.async_chunk
         self._first_chunk = deploy.connectors.initial_codec_chunk_frames
-        self._max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
+        max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
+        self._max_chunk = max(max_chunk, self._code2wav.chunk_multiple)
         self._events: list[Event] = []
         self._step_seconds = 0.0  # about the longest of late
+        self._unreported_step = 0, 0.0  # its batch and seconds
         self._busy_seconds = self._made_seconds = 0.0  # of late; the audio is that of one segment of each batch
         self._onsets: dict[int, Onset] = {}  # by slot, for segments that begin a turn
         self.segments: dict[int, Segment] = {}
@@ -84,12 +88,16 @@ class Scheduler:
 
     def load(self, now: float) -> Load:
         factor = self._busy_seconds / self._made_seconds if self._made_seconds else 0.0
-        return Load(len(self.segments), self._talker.max_batch, factor, now)
+        step, self._unreported_step = self._unreported_step, (0, 0.0)
+        return Load(len(self.segments), self._talker.max_batch, factor, now, *step)
 
     def stepped(self, steps: Sequence[Step], results: Sequence[Made], began: float, now: float) -> None:
         self._step_seconds = max(now - began, 0.9 * self._step_seconds)
+        self._unreported_step = len(steps), now - began
         self._made_seconds += max(len(made.frames) for made in results) * self._code2wav.frame_seconds
         for (segment, positions), made in zip(steps, results, strict=True):
+            if made.broken:
+                self.fail([segment], NOT_FINITE)
             if not self._is_live(segment):
                 continue
             segment.filled += positions
@@ -112,7 +120,9 @@ class Scheduler:
 
     def decoded(self, chunks: Sequence[Chunk], audio: Sequence[Samples], now: float) -> None:
         for (segment, _, frames), samples in zip(chunks, audio, strict=True):
-            if not self._is_live(segment):  # it lost its pages to another
+            if samples.min() == NOT_A_NUMBER:
+                self.fail([segment], NOT_FINITE)
+            if not self._is_live(segment):  # it may also have lost its pages to another
                 continue
             by_frame = samples.reshape(frames, -1)
             kept = self._frames_before_long_silence(segment, by_frame)
@@ -134,7 +144,8 @@ class Scheduler:
             request, slot, list(request.tokens), request.closed, request.allowed_frames, request.dry_at
         )
         if not request.dry_at:
-            enough = FIRST_AUDIO_SECONDS * request.speed + request.held_seconds
+            next_chunk = self._code2wav.chunk_multiple * self._code2wav.frame_seconds
+            enough = max(FIRST_AUDIO_SECONDS, FIRST_SHARE_OF_CHUNK * next_chunk) * request.speed + request.held_seconds
             self._onsets[slot] = Onset(self._code2wav.sample_rate, request.trim_seconds, enough)
 
     def _frame_plays(self, segment: Segment) -> float:
@@ -214,13 +225,12 @@ class Scheduler:
         first = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
         buffered = int((segment.dry_at - now) / frame_plays)
         size = max(first, segment.decoded, buffered) if segment.dry_at else first
-        size = max(min(size, self._max_chunk), code2wav.chunk_multiple)
-        if segment.ending and waiting <= size:
-            return waiting, now
-        ready = waiting if segment.ending else max(waiting - code2wav.lookahead_frames, 0)
-        frames = min(ready, size) // code2wav.chunk_multiple * code2wav.chunk_multiple
-        if ready >= size:
-            return frames, now
+        shortest, multiple = code2wav.shortest_chunk(segment), code2wav.chunk_multiple
+        size = shortest + max(min(size, self._max_chunk) - shortest, 0) // multiple * multiple
+        ready = waiting if segment.ending else waiting - code2wav.lookahead_frames
+        if segment.ending or ready >= size:
+            return min(ready, size), now
+        frames = ready - (ready - shortest) % multiple if ready >= shortest else 0
         if not segment.dry_at and self._talker.context(segment) is not None:
             return 0, now  # the first chunk is still filling
         # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
@@ -257,7 +267,7 @@ class Scheduler:
             self._events.append(Audio(request.turn, frames, samples.tobytes(), segment.dry_at, dropped, is_last))
         if ending:
             self._release(segment)
-            self._events.append(Finished(request.turn, ending))
+            self._events.append(Finished(request.turn, ending, segment.frames[: request.wanted_frames]))
 
     def _is_live(self, segment: Segment) -> bool:
         return self.segments.get(segment.request.turn) is segment

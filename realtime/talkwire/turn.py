@@ -6,7 +6,7 @@ import secrets
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS, MAX_UNREAD_SECONDS, MAX_WHOLE_SECONDS
 from talkwire.outbox import Outbox, Speech
@@ -53,7 +53,7 @@ class Usage(NamedTuple):
 class _Segment:
     encoder: TextEncoder
     timeline: Timeline
-    opened_at: float
+    opened_at: float  # or, if it had to wait for more text, when it had enough
     tokens: list[int] = field(default_factory=list)
     request: Open | None = None  # the engine knows of the segment from its first token on
     closed: bool = False
@@ -96,6 +96,7 @@ class Turn:
         self._segment: _Segment | None = None
         self._characters = 0
         self._clip: str | None = None
+        self._inherited: list[Any] = []
         self.usage = Usage(script.prompt_tokens)
         self._dry_at = 0.0  # when a player that began at the first chunk runs out
         self._latency: float | None = None  # of the first chunk
@@ -206,20 +207,26 @@ class Turn:
         if not segment or not segment.tokens:
             return self._dry_at - BEGIN_LEAD_SECONDS
         frame_plays = self._frame_seconds / self._settings.speed
-        in_hand = (len(segment.tokens) - segment.frames) * frame_plays
+        bought = self._frames_bought(segment)
+        in_hand = (bought - segment.frames) * frame_plays
         if self._latency is None or not self._dry_at:
             # Nobody is listening yet, so only a segment that is stuck before its first sound needs anything.
             stuck_at = self._segmenter.last_text_at + SILENT_START_SECONDS
             return math.inf if in_hand > 0 else now if self._segmenter.is_holding else stuck_at
         # One token leaves no time to spare. Later ones buy a margin against jitter.
-        margin = min(0.2 * (len(segment.tokens) - 1) * frame_plays, 0.25)
+        margin = min(0.2 * max(bought - 1, 0) * frame_plays, 0.25)
         lead = 1.25 * self._latency + 0.005 + margin
         hungry_at = self._dry_at + in_hand - lead
         # With text in hand, a listener who is short is waiting for the engine, and ending the segment would not help.
         return hungry_at if hungry_at > now or in_hand <= lead else math.inf
 
+    def _frames_bought(self, segment: _Segment) -> int:
+        return self._script.frames_for(len(segment.tokens), self.usage.clip_frames)
+
     def _speak(self, piece: Piece, now: float) -> None:
-        segment = self._segment or _Segment(self._frontend.encoder(self._settings.verbatim), Timeline(self._pace), now)
+        segment = self._segment or _Segment(self._frontend.encoder(self._script), Timeline(self._pace), now)
+        if not self._frames_bought(segment):
+            segment.opened_at = now
         self._segment, segment.closed = segment, piece.closes
         is_flush = any(word.after == Break.FLUSH for word in piece.words)
         tokens = segment.encoder.push(piece.text, piece.closes or is_flush)
@@ -269,6 +276,8 @@ class Turn:
             speed=settings.speed,
             held_seconds=self._delivery.held_seconds,
             trim_seconds=0 if settings.as_is else MAX_TRIMMED_SECONDS,
+            inherited=tuple(self._inherited),
+            wanted_frames=self._script.inherited_frames - len(self._inherited),
         )
         self._send(segment.request)
         self._seed += SEGMENT_SEED_STEP
@@ -299,6 +308,7 @@ class Turn:
             self._pace = segment.timeline.true_pace(seconds)
             if left_over := segment.timeline.due(seconds, seconds, 0, is_last=True):
                 self._outbox.put(b"", left_over)
+        self._inherited += event.frames
         self._close(segment, now)
         if event.ending == "limit" or self._settings.as_is:
             self._stop("complete" if event.ending == "complete" else "length")

@@ -65,7 +65,7 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
     async with started() as service:
         console.print(f"{model} is running {service.summary}.")
         settings["language"] = "english"
-        if service.card.task_type == "VoiceDesign":
+        if service.card.needs_instructions:
             settings["instructions"] = settings["instructions"] or DESIGNED_VOICE
         spoken = {
             mode: [

@@ -6,6 +6,7 @@ from talkwire.settings import Settings
 from talkwire.voices.library import Library, Voice
 from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.model import Card, Clone
+from talkwire_engine.models.choices import refuse
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,21 @@ def find_reference(settings: Settings, card: Card, library: Library) -> Referenc
     if not source:
         if name.lower() != "default":
             raise TurnError(f"unknown voice {quoted(name)}; GET /v1/audio/voices lists the stored ones", param="voice")
-        raise TurnError("this model only clones: give ref_audio and ref_text, or a stored voice", param="ref_audio")
+        if card.needs_clip:
+            raise TurnError("this model only clones: give ref_audio and ref_text, or a stored voice", param="ref_audio")
+        refuse(settings, "ref_text", "x_vector_only_mode", because="there is no ref_audio or stored voice")
+        return None
     if isinstance(source, list):
         check_embedding(source, card)
-    elif settings.ref_audio and not (transcript or settings.x_vector_only_mode):
+    elif card.needs_transcript and settings.ref_audio and not (transcript or settings.x_vector_only_mode):
         raise TurnError("ref_audio needs its transcript in ref_text, or x_vector_only_mode", param="ref_text")
     uses_transcript = transcript and not settings.x_vector_only_mode and not isinstance(source, list)
     return Reference(source, Clone(transcript if uses_transcript else None), settings.verbatim)
 
 
 def check_embedding(values: list[float], card: Card) -> None:
+    if not card.embedding_size:
+        raise TurnError("speaker_embedding cannot take effect: this model clones from clips", param="speaker_embedding")
     if len(values) != card.embedding_size:
         problem = f"speaker_embedding has {len(values)} numbers, and this model takes {card.embedding_size}"
         raise TurnError(problem, param="speaker_embedding")

@@ -67,7 +67,7 @@ class PiperFrontend:
             sentence_gap=SENTENCE_GAP_SECONDS,
         )
 
-    def encoder(self, verbatim: bool) -> Phonemes:
+    def encoder(self, script: Script) -> Phonemes:
         return Phonemes(self._voice)
 
 

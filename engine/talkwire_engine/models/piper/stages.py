@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import Card, Chunk, Made, Report, Samples, Segment, Stages, Step, VoiceSettings
+from talkwire_engine.model import NOT_A_NUMBER, Card, Chunk, Made, Report, Samples, Segment, Stages, Step, VoiceSettings
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.frontend import PiperFrontend
 from talkwire_engine.models.piper.split import DURATION_NOISE, FRAMES, LATENT_NOISE, MASK, split
@@ -114,12 +114,16 @@ class PiperVocoder:
         self.sample_rate, self.frame_seconds = card.sample_rate, card.frame_seconds
         self.gain = 1.0
 
+    def shortest_chunk(self, segment: Segment) -> int:
+        return 1
+
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         return lambda: [self._decode(*chunk) for chunk in chunks]
 
     def _decode(self, segment: Segment, start: int, frames: int) -> Samples:
         samples = self._network(segment.frames, start, frames, segment.request.prompt.speaker)
-        return np.asarray(np.rint(np.clip(samples * self.gain, -1, 1) * 32767), np.int16)
+        levels = np.rint(np.clip(samples * self.gain, -1, 1) * 32767)
+        return np.asarray(np.nan_to_num(levels, nan=NOT_A_NUMBER), np.int16)
 
 
 def load(path: Path, deploy: PiperDeploy, report: Report) -> Stages:
@@ -136,8 +140,9 @@ def load(path: Path, deploy: PiperDeploy, report: Report) -> Stages:
     talker = PiperTalker(Network(parts.prior), flow, parts.channels, first_block)
     vocoder = PiperVocoder(waveform, frontend.card)
     report("Loading the voice", 2, 3)
-    prompt = frontend.prepare(VoiceSettings(), True).prompt
-    prior, _ = talker.draw_prior(frontend.encoder(True).push(LEVEL_TEXT, True) or [0], prompt, seed=0)
+    script = frontend.prepare(VoiceSettings(), True)
+    prompt = script.prompt
+    prior, _ = talker.draw_prior(frontend.encoder(script).push(LEVEL_TEXT, True) or [0], prompt, seed=0)
     samples = waveform(flow(prior, 0, len(prior), prompt.speaker), 0, len(prior), prompt.speaker)
     vocoder.gain = float(np.clip(LEVEL_PEAK / np.abs(samples).max(), 1, 2))
     report("Loading the voice", 3, 3)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from talkwire_engine.graphs import Lane, Replay, ladder
 from talkwire_engine.layers.builder import Builder
-from talkwire_engine.model import Chunk, Samples
+from talkwire_engine.model import Chunk, Samples, Segment
 from talkwire_engine.models.qwen3_tts.cloner import References
 from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
 from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
@@ -35,6 +35,9 @@ class QwenCode2Wav:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         return self._decode.warm_ups()
+
+    def shortest_chunk(self, segment: Segment) -> int:
+        return 1
 
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         columns, resumed = [], []

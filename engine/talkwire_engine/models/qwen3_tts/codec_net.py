@@ -7,6 +7,7 @@ from torch.nn import functional
 from talkwire_engine.kernels.operands import Frames, Rows
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.convolution import CausalConv, DepthwiseConv, load_snake
+from talkwire_engine.layers.pcm import to_pcm
 from talkwire_engine.layers.transformer import Transformer
 from talkwire_engine.models.qwen3_tts.config import CodecShape
 
@@ -79,8 +80,7 @@ class CodecNet:
         x = self._first_conv(x, frames)
         for stage in self._stages:
             x = stage(x, frames)
-        samples = self._last_conv(x, frames).view(len(frames.slots), -1)
-        return samples.clamp_(-1, 1).mul_(32767).round_().to(torch.int16)
+        return to_pcm(self._last_conv(x, frames).view(len(frames.slots), -1))
 
 
 def _codebooks(build: Builder, shape: CodecShape, count: int) -> list[Tensor]:

@@ -32,6 +32,9 @@ class QwenFrontend:
             instructions=config.tts_model_size != "0b6" and not config.encoder,
             growing_text=True,
             clones=bool(config.encoder),
+            needs_clip=bool(config.encoder),
+            needs_transcript=True,
+            clip_rate=config.sample_rate,
             embedding_size=talker.hidden_size,
         )
 
@@ -72,10 +75,11 @@ class QwenFrontend:
             short_start=bool(transcript) and not text_is_complete,
             grows=not whole and not transcript,
             keeps_voice=not self._designs,
+            verbatim=settings.verbatim,
         )
 
-    def encoder(self, verbatim: bool) -> GrowingText:
-        return GrowingText(self._tokenizer, verbatim)
+    def encoder(self, script: Script) -> GrowingText:
+        return GrowingText(self._tokenizer, script.verbatim)
 
     def _head(self, voice: str | None, language: str | None, instructions: str | None) -> list[tuple[int, int]]:
         config, talker, encode = self._config, self._config.talker_config, self._tokenizer.encode

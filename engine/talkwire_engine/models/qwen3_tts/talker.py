@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from talkwire_engine.graphs import Lane, Replay, ladder
-from talkwire_engine.model import PAGE_POSITIONS, Made, Segment, Step
+from talkwire_engine.model import BROKEN, NOTHING_YET, PAGE_POSITIONS, Made, Segment, Step
 from talkwire_engine.models.qwen3_tts.cloner import References
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
 from talkwire_engine.models.qwen3_tts.sizing import Sizes
@@ -18,7 +18,6 @@ from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
 MIN_BUDGET_FRAMES = 192
 BUDGET_FRAMES_PER_TOKEN = 12
 CHOICE_COLUMNS = 11
-NOTHING_YET = Made(())
 
 
 class Layout(NamedTuple):
@@ -98,9 +97,9 @@ class QwenTalker:
         wait = self._lane.submit(work)
 
         def collect() -> list[Made]:
-            end = self._config.talker_config.codec_eos_token_id
+            endings = {self._config.talker_config.codec_eos_token_id: Made([], ended=True), NO_ID: BROKEN}
             made = {
-                segment: Made([], ended=True) if codes[0] == end else Made([codes], False, text_fed)
+                segment: endings.get(codes[0]) or Made([codes], False, text_fed)
                 for (segment, text_fed), codes in zip(choosing.items(), wait().tolist(), strict=False)
             }
             return [made.get(segment, NOTHING_YET) for segment, _ in steps]

@@ -75,7 +75,10 @@ class TalkerNet:
         return table[0]  # nothing is wanted back; this is only something to wait for
 
     def choose(self, table: Tensor) -> Tensor:
-        """Sample a frame for each slot from its kept output: [batch, codes]. A first code may be the end token."""
+        """Sample a frame for each slot from its kept output: [batch, codes]. A first code may be the end token.
+
+        They are all `NO_ID` where that output is NaN.
+        """
         slots, frame, may_end, seed, top_k, sub_top_k = table[:6]
         temperature, top_p, sub_temperature, sub_top_p, penalty = table[6:].int().view(torch.float32)
         kernels, hidden = self._build.kernels, self._hidden[slots]
@@ -90,7 +93,7 @@ class TalkerNet:
 
         codes = self._predict(hidden, first, slots, Draws(sub_temperature, sub_top_k, sub_top_p, seed, frame))
         self._last_frame[slots] = self.embed_frames(codes)
-        return codes
+        return codes.masked_fill_(hidden[:, :1].isnan(), NO_ID)  # a norm has spread any NaN over its row
 
     def embed_frames(self, codes: Tensor) -> Tensor:
         return self._codec_embedding[codes + self._offsets].sum(1)

@@ -1,0 +1,11 @@
+"""The last step of every code2wav."""
+
+import torch
+from torch import Tensor
+
+from talkwire_engine.model import NOT_A_NUMBER
+
+
+def to_pcm(samples: Tensor) -> Tensor:
+    """Overwrites `samples`."""
+    return samples.clamp_(-1, 1).mul_(32767).round_().nan_to_num_(NOT_A_NUMBER).to(torch.int16)
