@@ -1,0 +1,97 @@
+"""Chromium on the real server's page, with a fake microphone and a record of its console."""
+
+import os
+import shutil
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import numpy as np
+from playwright.async_api import async_playwright, expect
+
+from servers import PATIENCE_SECONDS
+
+HERE = Path(__file__).parent
+PLAIN_HOST = "speech.test"  # it leads to loopback, but a browser does not count it as secure
+FLAGS = [
+    *"--disable-gpu --disable-quic --no-first-run --disable-background-networking".split(),
+    *"--disable-component-update --disable-sync --no-proxy-server --use-fake-device-for-media-stream".split(),
+    f"--host-resolver-rules=MAP {PLAIN_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+
+
+@asynccontextmanager
+async def chromium():
+    path = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    assert path, "install chromium, or set CHROMIUM to its path"
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=path, args=FLAGS)
+
+
+@asynccontextmanager
+async def new_page(browser, expected_errors=(), **options):
+    """Fails on any error in the console but those that hold one of `expected_errors`."""
+    errors = []
+    async with await browser.new_context(**options) as context:
+        context.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page = await context.new_page()
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error.stack or error.message))
+        try:
+            yield page
+        finally:
+            assert not [error for error in errors if not any(part in error for part in expected_errors)]
+
+
+async def visit(page, url):
+    await page.goto(url)
+    await expect(page.locator("#connection.up")).to_be_visible()
+
+
+async def press(page, name):
+    await page.get_by_role("button", name=name, exact=True).click()
+
+
+async def open_tab(page, name):
+    await page.get_by_role("tab", name=name).click()
+
+
+async def begin_speaking(page, text, mode="All at once"):
+    await page.get_by_label(mode).check()
+    await page.get_by_label("Text to speak").fill(text)
+    await press(page, "Speak")
+
+
+async def until_finished(page):
+    await expect(page.locator("#summary")).to_contain_text("Finished")
+
+
+async def speak(page, text, mode="All at once"):
+    await begin_speaking(page, text, mode)
+    await until_finished(page)
+
+
+async def downloaded(page):
+    async with page.expect_download() as download:
+        await press(page, "Download WAV")
+    return Path(await (await download.value).path())
+
+
+async def serious_faults(page):
+    await page.evaluate((HERE / "node_modules/axe-core/axe.min.js").read_text())
+    violations = (await page.evaluate("axe.run()"))["violations"]
+    return [(each["id"], [node["html"] for node in each["nodes"]]) for each in violations]
+
+
+@asynccontextmanager
+async def tapped_page(browser, rate=None):
+    """A page whose worklets' samples are kept. The tap is a script of the test's own, which the policy would refuse."""
+    async with new_page(browser, bypass_csp=True) as page:
+        await page.add_init_script(f"globalThis.deviceRate = {rate or 0};\n" + (HERE / "tap.js").read_text())
+        yield page
+
+
+async def tapped(page):
+    """All that has been put out so far, up to a later block of silence."""
+    return np.round(np.array(await page.evaluate("tap.samples()")) * 32768).astype("<i2")
