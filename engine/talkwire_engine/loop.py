@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from talkwire_engine.collector import calm_collector
 from talkwire_engine.config import DeployLayers
 from talkwire_engine.errors import SetupError, TurnError
-from talkwire_engine.messages import CannotStart, Forget, Loading, Ready, Studied, Study, Unpacker, pack
-from talkwire_engine.model import Checkpoint, Chunk, Cloner, Stages, Step
+from talkwire_engine.messages import CannotStart, Forget, Loading, Ping, Ready, Studied, Study, Unpacker, pack
+from talkwire_engine.model import Checkpoint, Chunk, Cloner, Made, Stages, Step
 from talkwire_engine.scheduler import Plan, Scheduler
 
 logger = logging.getLogger("talkwire.engine")
@@ -62,7 +62,9 @@ def _serve(
             if not (data := link.recv(1 << 20)):
                 return
             for command in unpacker.feed(data):
-                if not isinstance(command, Study | Forget):
+                if isinstance(command, Ping):
+                    send([scheduler.load(time.monotonic())])
+                elif not isinstance(command, Study | Forget):
                     scheduler.apply(command)
                 elif stages.cloner:
                     clip_thread.submit(_work_on_clip, command, stages.cloner, send)
@@ -85,7 +87,7 @@ def _work_on_clip(command: Study | Forget, cloner: Cloner, send: Callable[[list[
 
 
 def _failure(error: Exception) -> TurnError:
-    logger.exception("the model failed")
+    logger.error("the model failed", exc_info=error)
     return TurnError(f"the model failed with {type(error).__name__}; see the server's log", "engine_error")
 
 
@@ -99,14 +101,25 @@ def run_round(
             send([*events, scheduler.load(clock())])
 
     def start_decoding(chunks: list[Chunk]) -> Callable[[], None]:
-        wait = _start(stages.code2wav.decode, chunks, scheduler)
+        wait = _start(stages.code2wav.decode, chunks)
 
         def finish() -> None:
-            if audio := wait():
+            if isinstance(audio := wait(), Exception):
+                scheduler.fail([chunk.segment for chunk in chunks], _failure(audio))
+            elif audio:
                 scheduler.decoded(chunks, audio, clock())
                 report()
 
         return finish
+
+    def finish_step(steps: list[Step], made: list[Made] | Exception) -> None:
+        if not isinstance(made, Exception):
+            scheduler.stepped(steps, made, began, clock())
+        elif len(steps) == 1:
+            scheduler.fail([steps[0].segment], _failure(made))
+        else:  # find the segment at fault, so that its neighbours go on
+            for half in steps[: len(steps) // 2], steps[len(steps) // 2 :]:
+                finish_step(half, _start(stages.talker.step, half)())
 
     began = clock()
     if stages.overlap:
@@ -118,25 +131,25 @@ def run_round(
     else:
         plan = scheduler.plan(began)
         finish_decoding = start_decoding(plan.chunks)
-    wait_for_frames = _start(stages.talker.step, plan.steps, scheduler)
+    wait_for_frames = _start(stages.talker.step, plan.steps)
     finish_decoding()  # so audio leaves while the talker is still working
-    if made := wait_for_frames():
-        scheduler.stepped(plan.steps, made, began, clock())
+    if plan.steps:
+        finish_step(plan.steps, wait_for_frames())
     scheduler.worked(clock() - began)
     report()
     return plan
 
 
 def _start(
-    stage: Callable[[Sequence[Work]], Callable[[], list[Result]]], work: list[Work], scheduler: Scheduler
-) -> Callable[[], list[Result] | None]:
-    """Start a stage. If it raises, now or when awaited, only the segments in its batch fail."""
+    stage: Callable[[Sequence[Work]], Callable[[], list[Result]]], work: list[Work]
+) -> Callable[[], list[Result] | Exception]:
+    """Start a stage. Whatever it raises, now or when awaited, is given in place of its result."""
 
     def attempt(action: Callable[[], Any]) -> Any:
         try:
             return action()
         except Exception as error:
-            scheduler.fail([item.segment for item in work], _failure(error))
+            return error
 
-    wait = attempt(lambda: stage(work)) if work else None
-    return lambda: attempt(wait) if wait else None
+    wait = attempt(lambda: stage(work)) if work else list
+    return lambda: wait if isinstance(wait, Exception) else attempt(wait)

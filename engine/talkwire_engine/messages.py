@@ -60,6 +60,11 @@ class Cancel:
 
 
 @dataclass(slots=True)
+class Ping:
+    """Asks for a `Load`, which shows that the loop still turns."""
+
+
+@dataclass(slots=True)
 class Clip:
     values: NDArray[np.float32]  # samples at `Card.clip_rate`, or a speaker embedding
     in_context: bool = False  # whether speech will go on from it, after its transcript

@@ -46,7 +46,7 @@ class AccessMiddleware:
             connection = HTTPConnection(scope)
             try:
                 self._check_page(connection.headers)
-                CALLER.set(self._identify(connection))
+                self._identify(connection, CALLER.get())
             except HTTPException as error:
                 app = error_response(error.status_code, error.detail)
         await app(scope, receive, send)
@@ -64,21 +64,21 @@ class AccessMiddleware:
         if origin is not None and origin_host != host and not {origin, "*"}.intersection(access.allowed_origins):
             raise HTTPException(403, "requests from this page are not allowed; see --allowed-origins")
 
-    def _identify(self, connection: HTTPConnection) -> Caller:
+    def _identify(self, connection: HTTPConnection, caller: Caller) -> None:
         path, method = connection.scope["path"], connection.scope.get("method")
         is_page = method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
         if is_page or not self._access.keys:
-            return Caller(path)
+            return
         scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
         given = bearer if scheme.lower() == "bearer" else connection.headers.get("x-api-key", "")
         # A browser's WebSocket can set no header. Proxies log addresses, so a key is never taken from one.
         token = given or ("" if method else connection.query_params.get("access_token", ""))
         for index, key in enumerate(self._access.keys):
+            caller.key, caller.grant = index, read_token(key, token)
+            if caller.grant:
+                return _check_grant(caller.grant, path, method)
             if secrets.compare_digest(given.encode("latin-1"), key.encode()):
-                return Caller(path, index)
-            if grant := read_token(key, token):
-                _check_grant(grant, path, method)
-                return Caller(path, index, grant)
+                return
         raise HTTPException(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
 
 

@@ -12,13 +12,13 @@ UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has
 class Admission:
     def __init__(self, max_turns: int) -> None:
         self.max_turns = max_turns
-        self._load = Load(segments=0, max_batch=1, real_time_factor=0.0, sent_at=0.0)
+        self.load = Load(segments=0, max_batch=1, real_time_factor=0.0, sent_at=0.0)
         self._admitted_since = 0
         self._lag = self._counted_from = 0.0
 
     def hear(self, load: Load, now: float) -> None:
         self._lag += 0.1 * (now - load.sent_at - self._lag)  # one late message is not yet a trend
-        self._load, self._admitted_since, self._counted_from = load, 0, now
+        self.load, self._admitted_since, self._counted_from = load, 0, now
 
     def admit(self, open_turns: int, now: float) -> bool:
         if now > self._counted_from + UNREPORTED_SECONDS:
@@ -29,7 +29,7 @@ class Admission:
         return True
 
     def _is_full(self, open_turns: int, now: float) -> bool:
-        load = self._load
+        load = self.load
         if self._lag > MAX_LAG_SECONDS and now - load.sent_at < LAG_MEMORY_SECONDS + self._lag:
             return True
         # Turns that wait for text cost nothing. The rest share batches, and past a full one they take turns.

@@ -1,5 +1,6 @@
 """The routes."""
 
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -7,16 +8,20 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
+from starlette.types import Lifespan
 
 from talkwire import page
 from talkwire.access import Access, AccessMiddleware, new_token
+from talkwire.bounds import BoundsMiddleware
+from talkwire.caller import Totals
 from talkwire.dialects import cartesia, native, omni_stream, openai, voices
 from talkwire.dialects.http import error_response, refusal
 from talkwire.service import Service
 from talkwire_engine.errors import TurnError
 
 
-def build_app(service: Service, access: Access) -> Starlette:
+def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starlette] | None = None) -> Starlette:
+    """With no `service`, `lifespan` must put one in the app's state."""
     app = Starlette(
         routes=[
             Route("/v1/audio/speech", openai.speech, methods=["POST"]),
@@ -29,14 +34,17 @@ def build_app(service: Service, access: Access) -> Starlette:
             Route("/v1/models", openai.models),
             Route("/v1/tokens", new_token, methods=["POST"]),
             Route("/health", health),
+            Route("/metrics", metrics),
             *cartesia.ROUTES,
             *page.ROUTES,
         ],
         exception_handlers=dict.fromkeys([TurnError, HTTPException, ClientDisconnect], _as_error),
         middleware=[
             Middleware(CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"]),
+            Middleware(BoundsMiddleware, Totals()),
             Middleware(AccessMiddleware, access),
         ],
+        lifespan=lifespan,
     )
     app.state.service, app.state.access = service, access
     return app
@@ -52,3 +60,7 @@ async def health(request: Request) -> Response:
     if request.app.state.service.healthy:
         return JSONResponse({"status": "healthy"})
     return JSONResponse({"status": "unhealthy"}, 503)
+
+
+async def metrics(request: Request) -> Response:
+    return Response(generate_latest(request.app.state.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -1,16 +1,44 @@
-"""Who is on the other end of a request or a socket."""
+"""Who is on the other end of a request or a socket, and what they make the server hold."""
 
+import time
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from talkwire.limits import MAX_HELD_BYTES
 from talkwire.tokens import Grant
+from talkwire_engine.errors import TurnError
+
+
+@dataclass
+class Totals:
+    """Of the whole server."""
+
+    connections: int = 0
+    held_bytes: int = 0
 
 
 @dataclass(eq=False)
 class Caller:
-    route: str
+    route: str = ""
+    totals: Totals = field(default_factory=Totals)
     key: int | None = None  # which of the server's keys it holds, or holds a token from
     grant: Grant | None = None  # if it holds a token
+    held_bytes: int = 0
+
+    @property
+    def has_expired(self) -> bool:
+        return self.grant is not None and time.time() >= self.grant.expires_at
+
+    def hold(self, size: int) -> None:
+        """Count bytes that stay in memory until `release`."""
+        if self.totals.held_bytes + size > MAX_HELD_BYTES:
+            raise TurnError("the server holds too many uploads and whole files; stream, or try again", "overloaded")
+        self.totals.held_bytes += size
+        self.held_bytes += size
+
+    def release(self) -> None:
+        self.totals.held_bytes -= self.held_bytes
+        self.held_bytes = 0
 
 
 # Set for each request and socket, and inherited by their tasks, so that no dialect can leave a turn uncounted.

@@ -12,6 +12,7 @@ from talkwire_engine.messages import (
     Forget,
     Load,
     Loading,
+    Ping,
     Ready,
     Studied,
     Study,
@@ -25,28 +26,32 @@ class EngineLink(asyncio.Protocol):
     def __init__(self, report: Report) -> None:
         self._report = report
         self._unpacker = Unpacker()
-        self._outbox: list[Command | Study | Forget] = []
+        self._transport: asyncio.Transport | None = None
+        self._outbox: list[Command | Study | Forget | Ping] = []
         self.ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
+        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.on_event: Callable[[Event | Studied | Load], None] | None = None
-        self.on_lost: Callable[[], None] | None = None
+        self.has_answered = False
 
     @property
     def alive(self) -> bool:
-        return not self._transport.is_closing()
+        return self._transport is not None and not self._transport.is_closing()
 
-    def send(self, command: Command | Study | Forget) -> None:
+    def send(self, command: Command | Study | Forget | Ping) -> None:
         """Commands from one pass of the event loop travel together."""
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self._flush)
         self._outbox.append(command)
 
     def close(self) -> None:
-        self._transport.abort()
+        if self._transport:
+            self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self.has_answered = True
         for message in self._unpacker.feed(data):
             match message:
                 case Loading():
@@ -61,10 +66,9 @@ class EngineLink(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.ready.done():
             self.ready.set_exception(SetupError("the engine stopped while it was loading the model"))
-        if self.on_lost:
-            self.on_lost()
+        self.lost.set_result(None)
 
     def _flush(self) -> None:
         commands, self._outbox = self._outbox, []
-        if self.alive:
+        if self._transport and self.alive:
             self._transport.write(pack(commands))

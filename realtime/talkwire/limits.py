@@ -2,9 +2,15 @@
 
 MAX_CLIP_BYTES = 20 << 20
 MAX_MESSAGE_BYTES = 28 << 20  # such a clip in base64
+MAX_MESSAGE_VALUES = 200_000  # a value of one byte can take 70 once it is parsed
+MAX_CONNECTIONS = 16_384  # sockets and requests
+MAX_HELD_BYTES = 2 << 30  # of request bodies and of audio that is not streamed, over all clients
 MAX_TURN_CHARACTERS = 100_000
 MAX_TURNS_PER_SOCKET = 64
+MAX_CHAT_CHARACTERS = 1_000_000
+MAX_CHAT_MESSAGES = 2000
 MAX_UNREAD_SECONDS = 12.0  # of audio made ahead of a turn's reader
 IDLE_TURN_SECONDS = 300.0  # with no text coming in and no audio going out
+MAX_QUIET_SECONDS = 60.0  # the same on a full server, added up over a connection's turns
 MAX_TOKEN_SECONDS = 24 * 3600
 MAX_WHOLE_SECONDS = 3 * 3600  # of audio that is not streamed, and so is held in memory

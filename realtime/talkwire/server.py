@@ -1,9 +1,11 @@
 """Puts the app on a port."""
 
 import socket
+import sys
 from pathlib import Path
 
 import uvicorn
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from talkwire.access import Access
 from talkwire.app import build_app
@@ -11,8 +13,9 @@ from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
 from talkwire.service import Service
 from talkwire_engine.errors import SetupError
 
-SHUTDOWN_SECONDS = 5
+CLOSING_SECONDS = 3  # for sockets to send what they hold, once every turn has ended
 BACKLOG = 2048
+MAX_UNSENT_BYTES = 4 << 20
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -21,6 +24,8 @@ def bind(host: str, port: int) -> socket.socket:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if sys.platform == "linux":  # else a client that never reads keeps its connection, and what waits to be sent
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * IDLE_TURN_SECONDS))
         listener.bind(address)
         listener.listen(BACKLOG)
     except OSError as error:
@@ -33,12 +38,29 @@ def accepting(listener: socket.socket) -> list[socket.socket]:
     return [listener, *(listener.dup() for _ in range(7))]
 
 
+class _WebSocket(WebSocketsSansIOProtocol):
+    def handle_ping(self) -> None:
+        """Answers to a client that pings and never reads would pile up without end."""
+        if self.transport.get_write_buffer_size() < MAX_UNSENT_BYTES:
+            super().handle_ping()
+        else:
+            self.conn.data_to_send()
+
+
+class _Server(uvicorn.Server):
+    service: Service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self.service.drain(hurry=lambda: self.force_exit)  # first, since uvicorn closes WebSockets at once
+        await super().shutdown(sockets)
+
+
 def build_server(
     service: Service, access: Access, certfile: Path | None = None, keyfile: Path | None = None
 ) -> uvicorn.Server:
     config = uvicorn.Config(
         build_app(service, access),
-        ws="websockets-sansio",
+        ws=_WebSocket,
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # audio does not compress, and trying takes time
         ws_ping_timeout=IDLE_TURN_SECONDS,  # a client that is busy playing answers pings late
@@ -47,8 +69,11 @@ def build_server(
         backlog=BACKLOG,
         proxy_headers=False,
         lifespan="off",
+        log_config=None,
         log_level="warning",
         access_log=False,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=CLOSING_SECONDS,
     )
-    return uvicorn.Server(config)
+    server = _Server(config)
+    server.service = service
+    return server

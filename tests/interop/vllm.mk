@@ -2,6 +2,7 @@
 # is a volunteer's CPU build of one release: pinned, and for tests alone.
 VLLM_ENV := .venv/vllm
 VLLM_VERSION := 0.32.0
+INTEROP_ENVS += $(VLLM_ENV)/installed
 
 .PHONY: test-vllm
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from talkwire.cli import bench, check, say, serve, voices
+from talkwire.cli import bench, chat, check, say, serve, voices
 from talkwire.cli.arguments import VllmStyleCommand
 
 app = typer.Typer(
@@ -13,6 +13,7 @@ app = typer.Typer(
 )
 app.command(cls=VllmStyleCommand)(serve.serve)
 app.command()(say.say)
+app.command()(chat.chat)
 app.command()(check.check)
 app.command(cls=VllmStyleCommand)(bench.bench)
 app.add_typer(voices.app, name="voices")

@@ -1,19 +1,21 @@
-"""What the HTTP routes share: bounded bodies, vLLM-Omni's error shape, and noticing that a client has left."""
+"""What the HTTP routes share: vLLM-Omni's error shape, and responses that notice when a client has left."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import suppress
 from typing import Any, TypeVar
 
-import pydantic_core
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import Message, Receive
+from starlette.types import Receive, Scope, Send
 
-from talkwire.limits import MAX_MESSAGE_BYTES
+from talkwire.dialects.decoding import decode_json
+from talkwire.live_turn import LiveTurn
 from talkwire_engine.errors import TurnError
 
 Result = TypeVar("Result")
 
+PART_BYTES = 1 << 20
 _STATUS = {
     "invalid_request": 400,
     "unauthorized": 401,
@@ -22,7 +24,6 @@ _STATUS = {
     "too_large": 413,
     "overloaded": 429,
     "engine_error": 500,
-    "chat_error": 502,
     "unavailable": 503,
 }
 _ERROR_TYPES = {
@@ -44,30 +45,12 @@ def refusal(error: TurnError) -> Response:
     return error_response(_STATUS[error.code], error.message, error.param)
 
 
-def bounded(request: Request) -> Request:
-    """The same request, which raises `TurnError` as soon as its body passes the limit."""
-    size = 0
-
-    async def receive() -> Message:
-        nonlocal size
-        message = await request.receive()
-        size += len(message.get("body", b""))
-        if size > MAX_MESSAGE_BYTES:
-            raise TurnError(f"the body is over {MAX_MESSAGE_BYTES >> 20} MiB", "too_large")
-        return message
-
-    return Request(request.scope, receive)
-
-
 async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
     try:
-        body = await bounded(request).body()
-        fields = {} if optional and not body else pydantic_core.from_json(body.decode("utf-8-sig"))
-    except ValueError as error:
-        raise TurnError(f"the body is not valid JSON in UTF-8: {error}") from None
-    if not isinstance(fields, dict):
-        raise TurnError("the body must be a JSON object")
-    return fields
+        text = (await request.body()).decode("utf-8-sig")
+    except UnicodeError as error:
+        raise TurnError(f"the body is not UTF-8: {error}") from None
+    return {} if optional and not text else decode_json(text)
 
 
 async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result | None:
@@ -87,3 +70,39 @@ async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result |
         return None
     finally:
         watcher.cancel()
+
+
+class Stream(Response):
+    status_code = 200
+
+    def __init__(self, turn: LiveTurn, body: AsyncIterator[bytes], headers: dict[str, str]) -> None:
+        self._turn, self._body = turn, body
+        self.init_headers(headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await while_connected(receive, self._send_all(send))
+        except TurnError as error:
+            await refusal(error)(scope, receive, send)
+        finally:
+            self._turn.cancel()
+
+    async def _send_all(self, send: Send) -> None:
+        first = await anext(self._body, b"")  # the status waits for it, so that an early failure gets a proper error
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": first, "more_body": True})
+        # Left unfinished, the response is aborted, so a failure never looks like a short success.
+        with suppress(TurnError):
+            async for data in self._body:
+                await send({"type": "http.response.body", "body": data, "more_body": True})
+            await send({"type": "http.response.body"})
+
+
+class Whole(Response):
+    """Sent by parts, so that the request lasts, and its memory counts, until the client has read it."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        for start in range(0, len(self.body), PART_BYTES):
+            await send({"type": "http.response.body", "body": self.body[start : start + PART_BYTES], "more_body": True})
+        await send({"type": "http.response.body"})

@@ -2,17 +2,19 @@
 
 import asyncio
 from collections import OrderedDict
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Annotated, Any
 
 import msgpack
-import pydantic_core
 from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from talkwire.audio.output import FORMATS
+from talkwire.chat.model import Chat, ChatModel
+from talkwire.dialects.decoding import decode_json, decode_msgpack
 from talkwire.limits import MAX_TURNS_PER_SOCKET
 from talkwire.live_turn import LiveTurn
+from talkwire.logs import as_turn_error
 from talkwire.service import Service
 from talkwire.settings import Settings, parse
 from talkwire_engine.config import Strict
@@ -43,6 +45,7 @@ class _Connection:
     def __init__(self, socket: WebSocket, service: Service) -> None:
         self._socket, self._service = socket, service
         self._turns: dict[str, tuple[LiveTurn, asyncio.Task[None]]] = {}
+        self._replies: dict[str, asyncio.Task[None]] = {}  # for the turns whose text comes from the chat model
         self._ended: OrderedDict[str, None] = OrderedDict()
 
     async def serve(self) -> None:
@@ -58,17 +61,23 @@ class _Connection:
             instructions=card.instructions,
             growing_text=card.growing_text,
             clones=card.clones,
+            needs_clip=card.needs_clip,
+            needs_instructions=card.needs_instructions,
+            chat=self._service.options.chat is not None,
             formats=list(FORMATS),
         )
         try:
             while (frame := await self._socket.receive())["type"] == "websocket.receive":
                 try:
-                    await self._handle(_decode(frame.get("bytes"), frame.get("text")))
+                    text = frame.get("text")
+                    await self._handle(decode_msgpack(frame["bytes"]) if text is None else decode_json(text))
                 except TurnError as error:
                     await self._send_error(error)
         finally:
             for turn, task in self._turns.values():
                 turn.cancel()
+                task.cancel()
+            for task in self._replies.values():
                 task.cancel()
 
     async def _handle(self, message: dict[str, Any]) -> None:
@@ -78,7 +87,7 @@ class _Connection:
             await self._start(turn_id, message, is_chat=kind == "chat")
             return
         if kind not in ("text", "flush", "end", "cancel"):
-            raise TurnError(f"unknown type {quoted(kind)}; a client sends start, text, flush, end or cancel")
+            raise TurnError(f"unknown type {quoted(kind)}; a client sends start, text, flush, end, cancel or chat")
         parsed = parse(_Text if kind == "text" else _AboutTurn, message)
         if parsed.id not in self._turns:
             if parsed.id in self._ended:
@@ -87,6 +96,9 @@ class _Connection:
         turn, _ = self._turns[parsed.id]
         if kind == "cancel":
             turn.cancel()
+            self._stop_reply(parsed.id)
+        elif parsed.id in self._replies:
+            raise TurnError(f"{kind}: the text of turn {quoted(parsed.id)} comes from the chat model")
         elif turn.text_ended:
             if kind == "text":
                 raise TurnError(f"text: the text of turn {quoted(parsed.id)} has already ended")
@@ -101,36 +113,66 @@ class _Connection:
             if not earlier.cancelled:
                 raise TurnError(f"start: the id {quoted(turn_id)} belongs to a turn that has not ended")
             await task  # its `done` goes first
+        model = self._service.options.chat if is_chat else None
         try:
-            if is_chat:
-                raise TurnError("this server has no chat model")
+            if is_chat and not model:
+                raise TurnError("this server has no chat model; start it with --llm or --llm-url")
             if len(self._turns) >= MAX_TURNS_PER_SOCKET:
                 raise TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} turns at once", "overloaded")
-            settings = parse(_Start, fields)
-            turn = self._service.open(settings, settings.input)
+            if model:
+                chat = parse(Chat, {name: fields.pop(name) for name in Chat.model_fields.keys() & fields.keys()})
+                turn = self._service.open(parse(Settings, fields))
+                self._replies[turn_id] = asyncio.create_task(self._relay(turn_id, turn, model, chat))
+            else:
+                settings = parse(_Start, fields)
+                turn = self._service.open(settings, settings.input)
         except TurnError as error:
             self._remember_ending(turn_id)
             await self._send_error(error, id=turn_id)
         else:
             self._turns[turn_id] = turn, asyncio.create_task(self._deliver(turn_id, turn))
 
+    async def _relay(self, turn_id: str, turn: LiveTurn, model: ChatModel, chat: Chat) -> None:
+        """The chat model's reply, to the client and to the turn."""
+        try:
+            async with aclosing(model.reply(chat)) as pieces:
+                async for text, finish_reason in pieces:
+                    if text:
+                        await self._send(type="reply", id=turn_id, text=text)
+                        turn.add_text(text)
+                    turn.text_was_cut |= finish_reason == "length"
+            turn.add_text("", last=True)
+        except Exception as error:
+            turn.fail(as_turn_error(error))
+
+    def _stop_reply(self, turn_id: str) -> None:
+        if reply := self._replies.get(turn_id):
+            reply.cancel()
+
     async def _deliver(self, turn_id: str, turn: LiveTurn) -> None:
         try:
-            seq = 0
-            async for item in turn.speech():
-                if isinstance(item, list):
-                    words, estimated = [word._asdict() for word in item], not self._service.card.exact_word_times
-                    await self._send(type="words", id=turn_id, words=words, estimated=estimated)
-                elif turn.output.seconds:  # a file's header alone is no audio
-                    await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=item)
-                    seq += 1
+            try:
+                await self._send_speech(turn_id, turn)
+            finally:
+                self._stop_reply(turn_id)  # so that nothing follows the ending
             cut = {"runaways": turn.runaways} if turn.runaways else {}
             await self._send(type="done", id=turn_id, reason=turn.reason, audio_seconds=turn.output.seconds, **cut)
         except TurnError as error:
             await self._send_error(error, id=turn_id)
         finally:
             del self._turns[turn_id]
+            self._replies.pop(turn_id, None)
             self._remember_ending(turn_id)
+
+    async def _send_speech(self, turn_id: str, turn: LiveTurn) -> None:
+        seq = 0
+        async for item in turn.speech():
+            if isinstance(item, list):
+                words, estimated = [word._asdict() for word in item], not self._service.card.exact_word_times
+                await self._send(type="words", id=turn_id, words=words, estimated=estimated)
+            elif turn.output.seconds:  # a file's header alone is no audio
+                await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=item)
+                seq += 1
 
     def _remember_ending(self, turn_id: str) -> None:
         self._ended[turn_id] = None
@@ -144,14 +186,3 @@ class _Connection:
         # A closed socket raises one or the other. `serve` hears of it too, and cleans up.
         with suppress(WebSocketDisconnect, RuntimeError):
             await self._socket.send_bytes(msgpack.packb(message))
-
-
-def _decode(binary: bytes | None, text: str | None) -> dict[str, Any]:
-    try:
-        message = msgpack.unpackb(binary) if text is None else pydantic_core.from_json(text)
-    except (ValueError, TypeError, OverflowError) as error:
-        encoding = "msgpack" if text is None else "JSON"
-        raise TurnError(f"the frame is not valid {encoding}: {str(error)[:200] or type(error).__name__}") from None
-    if not isinstance(message, dict) or not all(isinstance(key, str) for key in message):
-        raise TurnError("a message must be a map with string keys")
-    return message

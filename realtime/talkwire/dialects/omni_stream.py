@@ -2,12 +2,13 @@
 
 import asyncio
 import base64
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Literal
 
-import pydantic_core
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from talkwire.caller import CALLER
+from talkwire.dialects.decoding import decode_json
 from talkwire.dialects.openai import in_milliseconds
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS
 from talkwire.live_turn import LiveTurn
@@ -20,6 +21,7 @@ from talkwire_engine.errors import TurnError, quoted
 
 CONFIG_SECONDS = 10
 WAITING_MESSAGES = 16
+LARGE_MESSAGE = 1 << 20  # characters; nothing waits behind one of these
 _SPLITS_AT = {"none": Break.END, "sentence": Break.SENTENCE, "clause": Break.CLAUSE}
 
 
@@ -38,7 +40,9 @@ async def stream(socket: WebSocket) -> None:
 
     async def read() -> None:
         while (frame := await socket.receive())["type"] == "websocket.receive":
-            await frames.put(frame.get("text"))
+            await frames.put(text := frame.get("text"))
+            if len(text or "") > LARGE_MESSAGE:
+                await frames.join()
         session.cancel()
 
     reader = asyncio.create_task(read())
@@ -48,6 +52,7 @@ async def stream(socket: WebSocket) -> None:
             await socket.close()
     finally:
         reader.cancel()
+        session.cancel()
 
 
 class _Session:
@@ -55,13 +60,22 @@ class _Session:
         self._socket, self._frames, self._service = socket, frames, service
         self._config: _Config | None = None
         self._utterance, self._sent_bytes = 0, 0
+        self._job = ExitStack()  # from an utterance's first text to its end
         self._begin_utterance()
 
     async def serve(self) -> None:
+        with self._job:
+            await self._handle_all()
+
+    async def _handle_all(self) -> None:
         while True:
             seconds = IDLE_TURN_SECONDS if self._config else CONFIG_SECONDS
             try:
-                if not await self._handle(_decode(await asyncio.wait_for(self._frames.get(), seconds))):
+                text = await asyncio.wait_for(self._frames.get(), seconds)
+                self._frames.task_done()
+                if text is None:
+                    raise TurnError("a message must be JSON in a text frame")
+                if not await self._handle(decode_json(text)):
                     return
             except TimeoutError:
                 await self._send("error", message=f"no message came for {seconds:.0f} s")
@@ -92,6 +106,8 @@ class _Session:
                 raise TurnError("input.text needs text, as a string")
             if self._characters + len(text) > MAX_TURN_CHARACTERS:
                 raise TurnError(f"an utterance takes at most {MAX_TURN_CHARACTERS:,} characters")
+            if text and not self._characters:
+                self._job.enter_context(self._service.job())
             self._characters += len(text)
             await self._add(text, self._config)
         elif kind == "input.done":
@@ -104,6 +120,7 @@ class _Session:
         return bool(kind != "session.close")
 
     def _begin_utterance(self) -> None:
+        self._job.close()
         self._sentences = self._characters = 0
         # Markup can span sentences, so it must go before the text is split.
         config = self._config
@@ -139,6 +156,7 @@ class _Session:
             await self._send("error", message=error.message, **partial)
             failed = True
         await self._send("audio.done", **where, total_bytes=self._sent_bytes, error=failed)
+        CALLER.get().release()
 
     async def _deliver(self, turn: LiveTurn, where: dict[str, int], timed: bool) -> None:
         words: list[TimedWord] = []
@@ -163,13 +181,3 @@ class _Session:
 
     async def _send(self, kind: str, **fields: object) -> None:
         await self._socket.send_json({"type": kind, **fields})
-
-
-def _decode(text: str | None) -> dict[str, Any]:
-    try:
-        message = pydantic_core.from_json(text or "")
-    except ValueError as error:
-        raise TurnError(f"a message must be JSON in a text frame: {error}") from None
-    if not isinstance(message, dict):
-        raise TurnError("a message must be a JSON object")
-    return message

@@ -3,17 +3,17 @@
 import asyncio
 import base64
 import json
+import re
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Any, Literal
 from urllib.parse import quote
 
+from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import Receive, Scope, Send
 
-from talkwire.dialects.http import read_json, refusal, while_connected
+from talkwire.dialects.http import Stream, Whole, read_json, while_connected
 from talkwire.live_turn import LiveTurn
 from talkwire.service import Service
 from talkwire.settings import AudioFormat, Settings, parse_known
@@ -23,6 +23,8 @@ from talkwire_engine.errors import TurnError
 MAX_WORD_HEADER_BYTES = 4096
 MAX_BATCH_ITEMS = 32
 BATCH_ITEMS_AT_ONCE = 8
+OPENAI_MODEL = re.compile(r"(tts-1(-hd)?|gpt-4o-mini-tts)(-[0-9-]+)?")
+OPENAI_VOICES = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse".split()
 
 
 class _SpeechRequest(Settings):
@@ -36,7 +38,7 @@ class _SpeechRequest(Settings):
 async def speech(request: Request) -> Response:
     service: Service = request.app.state.service
     fields = await read_json(request)
-    settings = _parse(fields)
+    settings = _parse(_with_openai_defaults(fields, service), service)
     streamed = settings.stream or settings.stream_format is not None
     if streamed and settings.word_timestamps:
         raise TurnError("word_timestamps come in a header, so not with a stream; use /v1/stream", param="stream")
@@ -48,13 +50,11 @@ async def speech(request: Request) -> Response:
         headers["X-Ignored-Fields"] = ", ".join(quote(name[:40]) for name in sorted(ignored)[:20])
     if as_events:
         headers |= {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
-        return _Stream(turn, _events(turn, settings.response_format), headers)
+        return Stream(turn, _events(turn, settings.response_format), headers)
     if streamed:
-        return _Stream(turn, turn.audio(), headers)
+        return Stream(turn, turn.audio(), headers)
     body, words = await while_connected(request.receive, turn.whole()) or (b"", [])
-    return Response(
-        body, headers=headers | {"X-Finish-Reason": turn.reason} | _word_header(words) | _usage_headers(turn)
-    )
+    return Whole(body, headers=headers | {"X-Finish-Reason": turn.reason} | _word_header(words) | _usage_headers(turn))
 
 
 async def batch(request: Request) -> Response:
@@ -66,13 +66,14 @@ async def batch(request: Request) -> Response:
     service.check_model(shared.get("model"))
     if service.card.clones and isinstance(shared.get("ref_audio"), str):  # fetched once for all
         shared["ref_audio"] = await service.options.sources.read(shared["ref_audio"])
-    room = asyncio.Semaphore(min(BATCH_ITEMS_AT_ONCE, service.admission.max_turns))
+    most = min(service.admission.max_turns, service.options.max_turns_per_key or BATCH_ITEMS_AT_ONCE)
+    room = asyncio.Semaphore(min(BATCH_ITEMS_AT_ONCE, most))
 
     async def speak(index: int, item: object) -> dict[str, Any]:
         try:
             if not isinstance(item, dict):
                 raise TurnError("an item must be a JSON object")
-            settings = _parse(shared | {name: value for name, value in item.items() if value is not None})
+            settings = _parse(shared | {name: value for name, value in item.items() if value is not None}, service)
             async with room:
                 turn = service.open(settings, settings.input, whole=True)
                 audio, _ = await turn.whole()
@@ -81,10 +82,13 @@ async def batch(request: Request) -> Response:
         made = {"audio_data": base64.b64encode(audio).decode(), "media_type": turn.output.media_type}
         return {"index": index, "status": "success", **made, "usage": _usage(turn), "finish_reason": turn.reason}
 
-    results = await while_connected(request.receive, asyncio.gather(*(speak(*each) for each in enumerate(items)))) or []
+    with service.job():
+        speaking = asyncio.gather(*(speak(*each) for each in enumerate(items)))
+        results = await while_connected(request.receive, speaking) or []
     succeeded = sum(result["status"] == "success" for result in results)
     counts = {"total": len(results), "succeeded": succeeded, "failed": len(results) - succeeded}
-    return JSONResponse({"id": f"speech-batch-{secrets.token_hex(8)}", **counts, "results": results})
+    body = to_json({"id": f"speech-batch-{secrets.token_hex(8)}", **counts, "results": results})
+    return Whole(body, media_type="application/json")
 
 
 async def models(request: Request) -> Response:
@@ -93,37 +97,23 @@ async def models(request: Request) -> Response:
     return JSONResponse({"object": "list", "data": [{"id": name, **common} for name in names]})
 
 
-def _parse(fields: dict[str, Any]) -> _SpeechRequest:
+def _with_openai_defaults(fields: dict[str, Any], service: Service) -> dict[str, Any]:
+    """One of OpenAI's model names means ours, and a client that expects what OpenAI would send."""
+    model = fields.get("model")
+    if not isinstance(model, str) or not OPENAI_MODEL.fullmatch(model) or model in service.options.model_names:
+        return fields
+    given = {name: value for name, value in fields.items() if value is not None and name != "model"}
+    streams = "stream" not in given and not given.get("word_timestamps")
+    return {"response_format": "mp3", "stream_format": "audio" if streams else None} | given
+
+
+def _parse(fields: dict[str, Any], service: Service) -> _SpeechRequest:
     settings = parse_known(_SpeechRequest, fields)
     if not settings.input.strip():
         raise TurnError("input is blank", param="input")
+    if (settings.voice or "").lower() in OPENAI_VOICES:
+        return settings.model_copy(update={"voice": service.stand_in_voice(settings.voice)})
     return settings
-
-
-class _Stream(Response):
-    status_code = 200
-
-    def __init__(self, turn: LiveTurn, body: AsyncIterator[bytes], headers: dict[str, str]) -> None:
-        self._turn, self._body = turn, body
-        self.init_headers(headers)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await while_connected(receive, self._send_all(send))
-        except TurnError as error:
-            await refusal(error)(scope, receive, send)
-        finally:
-            self._turn.cancel()
-
-    async def _send_all(self, send: Send) -> None:
-        first = await anext(self._body, b"")  # the status waits for it, so that an early failure gets a proper error
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": first, "more_body": True})
-        # Left unfinished, the response is aborted, so a failure never looks like a short success.
-        with suppress(TurnError):
-            async for data in self._body:
-                await send({"type": "http.response.body", "body": data, "more_body": True})
-            await send({"type": "http.response.body"})
 
 
 async def _events(turn: LiveTurn, audio_format: str) -> AsyncIterator[bytes]:

@@ -10,7 +10,6 @@ from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from talkwire.dialects.http import bounded
 from talkwire.service import Service
 from talkwire.settings import Embedding, Transcript, parse
 from talkwire.voices.library import Voice
@@ -37,7 +36,7 @@ async def list_voices(request: Request) -> Response:
 
 async def add_voice(request: Request) -> Response:
     service: Service = request.app.state.service
-    async with bounded(request).form(max_files=1, max_fields=20) as form:
+    async with request.form(max_files=1, max_fields=20) as form:
         upload = parse(_Upload, {name: value for name, value in form.items() if isinstance(value, str) and value})
         file = form.get("audio_sample")
         clip, mime_type = (await file.read(), file.content_type) if isinstance(file, UploadFile) else (None, None)

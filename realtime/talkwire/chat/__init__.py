@@ -1,0 +1,1 @@
+"""The chat model in front of the voice."""

@@ -1,0 +1,69 @@
+"""Everything that `talkwire serve` can be told, under its flags' names. docs/configuration.md describes them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import typer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, DirectoryPath, Field, HttpUrl, ValidationError
+
+from talkwire_engine.errors import SetupError, first_problem, suggestion
+
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model: str = "piper:en_US-ljspeech-medium"
+    host: str = "127.0.0.1"
+    served_model_name: Names = ()
+    task_type: str | None = None
+    pronunciations: Path | None = None
+    voices_dir: Path = Path(typer.get_app_dir("talkwire")) / "voices"
+    voice_alias: Names = ()
+    tts_max_instructions_length: int = Field(500, ge=0, le=4000)
+    stream_as_sse: bool = False
+    pace_audio: bool = False
+    shutdown_timeout: float = Field(25, ge=0)
+    log_turns: bool = True
+
+    deploy_config: Path | None = None
+    stage_overrides: str = "{}"
+    device: str | None = None
+    dtype: str | None = None
+    enforce_eager: bool | None = None
+    async_chunk: bool | None = None
+    load_format: Literal["auto", "dummy"] | None = None
+    distributed_executor_backend: Literal["uni", "mp"] | None = None
+    max_num_seqs: int | None = None
+    max_model_len: int | None = None
+    gpu_memory_utilization: float | None = None
+
+    llm: str | None = None
+    llm_url: HttpUrl | None = None
+    llm_api_key: str | None = Field(None, pattern=r"^[ -~]*$", repr=False)
+    llm_args: str = ""
+
+    api_key: Names = Field((), repr=False)
+    api_key_file: Path | None = None
+    no_auth: bool = False
+    max_turns_per_key: int | None = Field(None, ge=1)
+    allowed_origins: Names = ()
+    allowed_hosts: Names = ()
+    allowed_media_domains: Names = ()
+    allowed_local_media_path: DirectoryPath | None = None
+
+    @classmethod
+    def checked(cls, given: dict[str, Any]) -> Self:
+        """None means "not given". Raises `SetupError`."""
+        for name in given.keys() - cls.model_fields.keys():
+            raise SetupError(f"unknown option {name!r}{suggestion(name, cls.model_fields)}")
+        try:
+            return cls.model_validate({name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            raise SetupError(first_problem(error)[1]) from None
+
+    def deploy_flags(self) -> dict[str, Any]:
+        top = {"device", "dtype", "enforce_eager", "async_chunk", "load_format", "distributed_executor_backend"}
+        talker = self.model_dump(include={"max_num_seqs", "max_model_len", "gpu_memory_utilization"}, exclude_none=True)
+        return self.model_dump(include=top, exclude_none=True) | {"talker": talker}

@@ -1,0 +1,135 @@
+"""From a `Config` to a running service: for `talkwire serve`, and for any other ASGI server."""
+
+import os
+import shlex
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from starlette.applications import Starlette
+
+from talkwire.access import Access, is_loopback
+from talkwire.app import build_app
+from talkwire.chat.model import ChatModel, connect_chat
+from talkwire.chat.vllm import Vllm
+from talkwire.config import Config
+from talkwire.logs import logger, logging_to_stderr
+from talkwire.service import Options, Service, start_service
+from talkwire.supervisor import supervised
+from talkwire.text.dictionary import read_dictionary
+from talkwire.voices.library import Library
+from talkwire.voices.sources import Sources
+from talkwire_engine.collector import calm_collector
+from talkwire_engine.config import DeployLayers, deep_merge, read_deploy, read_stage_overrides
+from talkwire_engine.errors import SetupError
+from talkwire_engine.model import Checkpoint, Report
+from talkwire_engine.models.registry import find_model
+
+
+def create_app(**options: Any) -> Starlette:
+    """An app that loads its model in its lifespan. `options` are those of `Config`; `host` is where it is served."""
+    config = Config.checked(options)
+    access = read_access(config)
+    if not (access.keys or access.loopback or config.no_auth):
+        raise SetupError(f"{config.host} is open to other machines: set TALKWIRE_API_KEY, api_key_file or no_auth")
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        with logging_to_stderr(config.log_turns):
+            async with launch(config, *find_checkpoint(config, logger.info), lambda *progress: None) as service:
+                logger.info("%s is running %s.", config.model, service.summary)
+                app.state.service = service
+                yield
+                await service.drain()
+
+    return build_app(None, access, lifespan)
+
+
+def read_access(config: Config) -> Access:
+    keys = [*(config.api_key or [os.environ.get("TALKWIRE_API_KEY", "")])]
+    if path := config.api_key_file:
+        try:
+            lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+        except (OSError, UnicodeError) as error:
+            raise SetupError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
+        if not (listed := [line for line in lines if line and not line.startswith("#")]):
+            raise SetupError(f"{path} holds no key")
+        keys += listed
+    if config.no_auth and any(keys):
+        raise SetupError("--no-auth contradicts the key in --api-key, --api-key-file or TALKWIRE_API_KEY")
+    return Access(tuple(filter(None, keys)), is_loopback(config.host), config.allowed_origins, config.allowed_hosts)
+
+
+def find_checkpoint(config: Config, tell: Callable[[str], object]) -> tuple[Checkpoint, DeployLayers]:
+    """This may download the model."""
+    flags = deep_merge(config.deploy_flags(), read_stage_overrides(config.stage_overrides))
+    checkpoint = find_model(config.model, with_weights=config.load_format != "dummy")
+    layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, config.deploy_config, flags)
+    if layers.ignored:
+        tell(f"No effect on this model: {', '.join(layers.ignored)}")
+    return checkpoint, layers
+
+
+@asynccontextmanager
+async def launch(
+    config: Config, checkpoint: Checkpoint, layers: DeployLayers, report: Report
+) -> AsyncIterator[Service]:
+    dictionary = read_dictionary(config.pronunciations) if config.pronunciations else None
+    aliases = _read_aliases(config.voice_alias)
+    uses_gpu = layers.resolve().model_dump().get("device", "cpu") != "cpu"
+    # vLLM goes first, since it takes a fixed share of the GPU and the speech engine fits itself into the rest.
+    async with _chat_model(config, uses_gpu, report) as chat:
+        options = Options(
+            model_names=config.served_model_name or (config.model,),
+            library=Library(config.voices_dir),
+            sources=Sources(config.allowed_local_media_path, config.allowed_media_domains),
+            dictionary=dictionary,
+            max_instructions=config.tts_max_instructions_length,
+            stream_as_sse=config.stream_as_sse,
+            voice_aliases=aliases,
+            chat=chat,
+            max_turns_per_key=config.max_turns_per_key,
+            shutdown_seconds=config.shutdown_timeout,
+            paced=config.pace_audio,
+        )
+        async with start_service(options, checkpoint, layers, report) as service:
+            _check_card(config, service)
+            calm_collector()
+            yield service
+
+
+@asynccontextmanager
+async def _chat_model(config: Config, shares_gpu: bool, report: Report) -> AsyncIterator[ChatModel | None]:
+    if config.llm_args and (config.llm_url or not config.llm):
+        raise SetupError("--llm-args is for the vLLM that --llm starts, with no --llm-url")
+    if url := config.llm_url:
+        key = config.llm_api_key or os.environ.get("TALKWIRE_LLM_API_KEY")
+        async with connect_chat(str(url), config.llm, key, direct=is_loopback((url.host or "").strip("[]"))) as chat:
+            yield chat
+    elif config.llm:
+        try:
+            vllm = Vllm(config.llm, shlex.split(config.llm_args), shares_gpu)
+        except ValueError as error:
+            raise SetupError(f"--llm-args: {error}") from None
+        report("Starting vLLM", 0, 1)
+        async with supervised(vllm), connect_chat(vllm.url, config.llm, vllm.api_key, direct=True) as chat:
+            report("Starting vLLM", 1, 1)
+            yield chat
+    else:
+        yield None
+
+
+def _read_aliases(given: tuple[str, ...]) -> dict[str, str]:
+    pairs = [each.partition("=") for each in given]
+    if not all(name and voice for name, _, voice in pairs):
+        raise SetupError("--voice-alias takes NAME=VOICE, such as alloy=ryan")
+    return {name.lower(): voice for name, _, voice in pairs}
+
+
+def _check_card(config: Config, service: Service) -> None:
+    card = service.card
+    if config.task_type not in (None, card.task_type):
+        raise SetupError(f"--task-type is {config.task_type}, but this is a {card.task_type} model")
+    for voice in service.options.voice_aliases.values():
+        if not card.clones and voice.lower() not in ("default", *card.voices):  # a clone may be stored later
+            raise SetupError(f"--voice-alias: this model has no voice {voice!r}")
