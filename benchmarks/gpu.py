@@ -1,7 +1,8 @@
-"""Checks and times Qwen3-TTS on a GPU. docs/performance.md holds its figures.
+"""Checks and times a model on a GPU. docs/performance.md holds its figures.
 
     python benchmarks/gpu.py Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice [--only tests precision stages ...]
     python benchmarks/gpu.py Qwen/Qwen3-TTS-12Hz-1.7B-Base --only cloning
+    python benchmarks/gpu.py openbmb/VoxCPM2 --only agreement stages stored_voice    # or CosyVoice3
 
 The weights are random, so only the model's configs and tokenizer are needed. It exits with 1 if a check fails.
 """
@@ -15,24 +16,27 @@ from pathlib import Path
 
 import torch
 
-from in_process import precision, stages
-from served import capacity, cloning, conversations, eager, latency, small_card
+from in_process import agreement, precision, stages
+from served import capacity, cloning, conversations, eager, latency, small_card, stored_voice
 
-GPU_TESTS = ["tests/test_kernels.py", "tests/test_qwen_reference.py", "tests/test_cloning.py"]
+GPU_TESTS = [
+    f"tests/test_{name}.py"
+    for name in ("kernels", "qwen_reference", "cloning", "cosyvoice3", "voxcpm2", "model_contract")
+]
 
 
 def tests(model: str, folder: Path) -> bool:
     """In float32 on tiny checkpoints: kernels equal their twins, and every mode gives the makers' codes."""
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", "6", *GPU_TESTS]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", "8", "-k", "not piper", *GPU_TESTS]
     return subprocess.run(command, cwd=Path(__file__).parent.parent).returncode == 0
 
 
 def main() -> None:
-    everything = (tests, precision, stages, latency, eager, capacity, conversations, small_card, cloning)
-    parts = {part.__name__: part for part in everything}
+    usual = (tests, precision, stages, latency, eager, capacity, conversations, small_card)
+    parts = {part.__name__: part for part in (*usual, cloning, agreement, stored_voice)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a hub id or a folder")
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts)[:-1])
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts)[: len(usual)])
     parser.add_argument("--results", type=Path, default=Path("results"), help="the folder for full figures")
     arguments = parser.parse_args()
     arguments.results.mkdir(exist_ok=True)

@@ -18,12 +18,14 @@ from talkwire.bench.load import SENTENCES
 from talkwire_engine import kernels
 from talkwire_engine.config import read_deploy
 from talkwire_engine.loop import run_round
-from talkwire_engine.messages import Audio, Event, Open
-from talkwire_engine.model import Chunk, VoiceSettings
+from talkwire_engine.messages import Audio, Clip, Event, Open
+from talkwire_engine.model import Chunk, Clone, VoiceSettings
 from talkwire_engine.models.registry import find_model
 from talkwire_engine.scheduler import Scheduler
 
-FRAMES = 75
+SECONDS = 6  # of a turn, and of the clip of a model that clones
+TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."
+MAX_DISAGREEMENT = 0.01
 ALLOWED_EXCESS = 1.1  # of the fast path's error over plain bfloat16 torch's
 
 
@@ -38,15 +40,25 @@ class Engine:
         self.deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
         self.frontend = checkpoint.frontend(self.deploy)
         self.stages = checkpoint.load(self.deploy, lambda *progress: None)
+        self.card, self._clip = self.frontend.card, None
+        if self.stages.cloner:
+            self._clip, noise = (
+                "clip",
+                np.random.default_rng(0).standard_normal(SECONDS * self.card.clip_rate, np.float32),
+            )
+            self.stages.cloner.study(self._clip, Clip(0.1 * noise, in_context=True))
+
+    def frames(self, seconds: float) -> int:
+        return round(seconds / self.card.frame_seconds)
 
     def open(self, streams: int, frames: int) -> Scheduler:
         """Stream n has the seed n + 1."""
         scheduler = Scheduler(self.stages, self.deploy)
-        script = self.frontend.prepare(VoiceSettings(), True)
+        script = self.frontend.prepare(VoiceSettings(), True, Clone(TRANSCRIPT) if self._clip else None)
         prompt = script.prompt
         for number in range(streams):
             tokens = self.frontend.encoder(script).push(SENTENCES[number % len(SENTENCES)], True)
-            fixed_length = {"max_frames": frames, "guarded": False, "ignore_eos": True}
+            fixed_length = {"max_frames": frames, "guarded": False, "ignore_eos": True, "clip": self._clip}
             scheduler.apply(Open(number, prompt, number + 1, tokens, True, frames, **fixed_length))  # type: ignore[arg-type]
         return scheduler
 
@@ -91,16 +103,60 @@ def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> b
     print(f"{'relative error':20}{'plain torch':>14}{'graphs, Triton':>16}")
     passed = True
     for name, truth in exact.items():
-        errors = [np.linalg.norm(each[name] - truth) / np.linalg.norm(truth - truth.mean()) for each in (plain, fast)]
+        errors = [_error(each[name], truth) for each in (plain, fast)]
         print(f"{name:20}{errors[0]:14.5f}{errors[1]:16.5f}")
         passed &= bool(errors[1] <= ALLOWED_EXCESS * errors[0])
     return passed
 
 
+def agreement(model: str, folder: Path, streams: int = 4, seconds: int = 2) -> bool:
+    """At full size: the audio's relative error against plain torch in float32, run eagerly.
+
+    In float32 each run draws for itself. In bfloat16, where rounding soon changes a draw, it is given the same frames.
+    """
+    truth: dict[tuple[int, int], Any] = {}
+
+    def run(dtype: str, fused: bool, eager: bool) -> np.ndarray:
+        stage = {"triton_kernels": fused}
+        talker = stage | {"max_num_seqs": streams, "max_num_batched_tokens": 256, "max_model_len": 1024}
+        engine = Engine(model, dtype=dtype, enforce_eager=eager, talker=talker, code2wav=stage)
+        stepped = Scheduler.stepped
+
+        def guided(scheduler: Scheduler, steps: Any, results: Any, *times: float) -> None:
+            for (segment, _), made in zip(steps, results, strict=True):
+                if made.frames:
+                    first = truth.setdefault((segment.request.turn, len(segment.frames)), made.frames[0])
+                    made.frames[0] = first if dtype == "bfloat16" else made.frames[0]
+            stepped(scheduler, steps, results, *times)
+
+        with mock.patch.object(Scheduler, "stepped", guided):
+            return engine.speak(streams, engine.frames(seconds))
+
+    exact = run("float32", fused=False, eager=True)
+    print(f"audio RMS {exact.std() / 32767:.3f}, clipped {np.mean(np.abs(exact) > 32_400):.1%}")
+    runs = {
+        "float32, Triton, eager": run("float32", fused=True, eager=True),
+        "float32, Triton, graphs": run("float32", fused=True, eager=False),
+        "bfloat16, plain torch": run("bfloat16", fused=False, eager=True),
+        "bfloat16, Triton, graphs": run("bfloat16", fused=True, eager=False),
+    }
+    eager, graphs, *_ = runs.values()
+    errors = {name: _error(audio, exact) for name, audio in runs.items()} | {
+        "graphs against eager": _error(graphs, eager)
+    }
+    for name, error in errors.items():
+        print(f"{name:28}{error:10.5f}")
+    return max(error for name, error in errors.items() if "bfloat16" not in name) <= MAX_DISAGREEMENT
+
+
+def _error(values: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.linalg.norm(values - truth) / np.linalg.norm(truth - truth.mean()))
+
+
 def stages(model: str, folder: Path) -> bool:
     """Each stage alone, in milliseconds a call, with where the graphs' time goes saved in profile.txt."""
     times: dict[str, list[float]] = {}
-    with (folder / "profile.txt").open("w") as profile:
+    with (folder / "profile.txt").open("a") as profile:
         for eager in (False, True):
             for name, work in _stage_calls(Engine(model, enforce_eager=eager, async_chunk=False)):
                 times.setdefault(name, []).append(_median_ms(work, 5 if eager else 20))
@@ -114,20 +170,24 @@ def stages(model: str, folder: Path) -> bool:
 
 def _stage_calls(engine: Engine) -> Iterator[tuple[str, Callable[[], object]]]:
     talker, code2wav = engine.stages.talker, engine.stages.code2wav
-    for streams in (1, 16, 128, talker.max_batch):
-        scheduler = engine.open(streams, FRAMES)
+    chunk_frames = max(engine.frames(0.64), code2wav.chunk_multiple)
+    for streams in sorted({1, 16, min(128, talker.max_batch), talker.max_batch}):
+        scheduler = engine.open(streams, engine.frames(SECONDS))
         segments = list(scheduler.segments.values())
         if streams == 1:
             steps = scheduler.steps(0)
             yield "talker, 1 prompt and first frame", lambda steps=steps: talker.step(steps)()
-        while min(len(segment.frames) for segment in segments) < 8:
+        while min(len(segment.frames) for segment in segments) < chunk_frames + code2wav.lookahead_frames:
             steps = scheduler.steps(0)
             scheduler.stepped(steps, talker.step(steps)(), 0, 0)
         steps = scheduler.steps(0)
         yield f"talker, {streams} streams", lambda steps=steps: talker.step(steps)()
-    for streams, frames in ((1, 1), (1, 8), (4, 8), (16, 8), (48, 8)):
-        chunks = [Chunk(segment, 0, frames) for segment in segments[:streams]]
-        yield f"code2wav, {streams * frames} frames", lambda chunks=chunks: code2wav.decode(chunks)()
+    shortest = code2wav.shortest_chunk(segments[0])
+    longer = chunk_frames - (chunk_frames - shortest) % code2wav.chunk_multiple
+    for streams, frames in dict.fromkeys([(1, shortest), *((count, longer) for count in (1, 4, 16, 48))]):
+        if streams <= code2wav.max_batch and streams * frames <= code2wav.max_frames:
+            chunks = [Chunk(segment, 0, frames) for segment in segments[:streams]]
+            yield f"code2wav, {streams} of {frames} frames", lambda chunks=chunks: code2wav.decode(chunks)()
 
 
 def _median_ms(work: Callable[[], object], repeats: int) -> float:

@@ -17,16 +17,19 @@ import httpx
 import numpy as np
 import torch
 
+from in_process import SECONDS, TRANSCRIPT
 from talkwire.bench.load import SENTENCES, Arrivals, ClosedLoop, Conversations, Load, measure
 from talkwire.bench.report import Result, summarise
 from talkwire.bench.requests import HttpTarget, Target, Timing, WebSocketTarget
 from talkwire.cli.arguments import clip_uri
 from talkwire.event_loop import run_loop
+from talkwire_engine.config import read_deploy
+from talkwire_engine.models.registry import find_model
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
 RATES = (10, 30, 100, 150, 175, 200, 225, 250, 300)
+VOICE_RATES = (3, 6, 12, 24, 36, 48, 72)
 MAX_P95_MS = 50
-TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."
 
 
 class Server:
@@ -38,6 +41,10 @@ class Server:
 
     def websocket(self, **settings: Any) -> Target:
         return WebSocketTarget(self.url, None, WORKLOAD | settings, tokens_per_second=30)
+
+    def store_voice(self, name: str, seconds: float) -> None:
+        fields, files = {"name": name, "consent": "noise", "ref_text": TRANSCRIPT}, {"audio_sample": _clip(seconds)}
+        httpx.post(f"{self.url}/v1/audio/voices", data=fields, files=files, timeout=60).raise_for_status()
 
     def time(self, load: Load, target: Target | None = None) -> list[Timing]:
         return run_loop(measure(load, target or self.http(), list(SENTENCES), lambda: None))
@@ -77,7 +84,8 @@ def serve(model: str, folder: Path, name: str, *flags: str) -> Iterator[Server]:
                 yield Server(ready[2], folder, name)
             finally:
                 process.terminate()
-        print(log.read_text().partition(ready[0])[2][:2000], end="")
+        lines = log.read_text().partition(ready[0])[2].splitlines(keepends=True)
+        print("".join(line for line in lines if not line.startswith("{"))[:2000], end="")  # all but the turns' own
 
 
 def _is_clean(*results: Result) -> bool:
@@ -148,11 +156,7 @@ def cloning(model: str, folder: Path) -> bool:
     results = []
     for name, flags in {"Base, graphs": [], "Base, eager": ["--enforce-eager"]}.items():
         with serve(model, folder, name, *flags) as server:
-            fields = {"name": "stored", "consent": "noise", "ref_text": TRANSCRIPT}
-            upload = httpx.post(
-                f"{server.url}/v1/audio/voices", data=fields, files={"audio_sample": _clip(8)}, timeout=60
-            )
-            upload.raise_for_status()
+            server.store_voice("stored", 8)
             results += server.at_1_4_and_10(rounds=2 if flags else 6, voice="stored")
             if flags:
                 continue
@@ -169,6 +173,35 @@ def cloning(model: str, folder: Path) -> bool:
                 path.unlink()
             results.append(server.report("a new clip each time", timings))
     return not any(result["failed"] for result in results)
+
+
+def stored_voice(model: str, folder: Path) -> bool:
+    """For any model that clones: turns of 6 s in a stored voice of 6 s, with more and more at once."""
+    checkpoint = find_model(model, with_weights=False)
+    card = checkpoint.frontend(read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()).card
+    settings = {"voice": "stored", "max_new_tokens": round(SECONDS / card.frame_seconds)}
+    with serve(model, folder, "graphs") as server:
+        server.store_voice("stored", SECONDS)
+        server.report("the voice's first turn", server.time(ClosedLoop(1, 1), target := server.http(**settings)))
+        results = [
+            server.report(f"{n} at once", server.time(ClosedLoop(n, max(4 * n, 20)), target)) for n in (1, 4, 16, 32)
+        ]
+        trickled = server.websocket(**settings, ignore_eos=False)
+        results.append(server.report("WebSocket, 1 at once", server.time(ClosedLoop(1, 6), trickled)))
+        # Where a model speaks by blocks, the first ends sooner or later with the clip's length.
+        timings = []
+        for number in range(1, 10):
+            server.store_voice(f"voice{number}", SECONDS + number / 10)
+            timings += server.time(ClosedLoop(1, 2), server.http(**settings | {"voice": f"voice{number}"}))[1:]
+        results.append(server.report("clips of 6.1 to 6.9 s", timings))
+        for rate in VOICE_RATES:
+            timings = server.time(Arrivals.poisson(rate, 10), target)
+            if not _is_clean(server.report(f"{rate} a second", timings, request_rate=rate)):
+                break
+    with serve(model, folder, "eager", "--enforce-eager") as server:
+        server.store_voice("stored", SECONDS)
+        server.report("1 at once", server.time(ClosedLoop(1, 4), server.http(**settings))[1:])
+    return _is_clean(*results)
 
 
 def _clip(seconds: float) -> bytes:

@@ -5,7 +5,8 @@ import torch
 
 from talkwire_engine import kernels
 from talkwire_engine.kernels import PLAIN
-from talkwire_engine.kernels.operands import AttentionLayer, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.layers.convolution import from_the_start
 
 pytest.importorskip("triton")
 FUSED = kernels.load_fused()
@@ -36,14 +37,15 @@ def poisoned(*shape, dtype):
     [
         pytest.param(16, 8, 128, True, 1, 16, [2, 1, 1], id="predictor"),
         pytest.param(4, 2, 32, True, 5, 80, [66, 1, 1], id="paged"),
+        pytest.param(14, 2, 64, False, 1, 16, [3, 1], id="seven to a group"),
         pytest.param(4, 4, 16, False, 2, 8, [20, 1, 14, 1], id="window on a ring"),
     ],
 )
 def test_attend(dtype, heads, kv_heads, size, normed, width, window, lengths):
-    pages, angles = 3 * width, torch.randn(100, size // 2)
+    pages = 3 * width
     shared = (
         torch.randperm(pages).view(3, width),
-        torch.cat([angles.cos(), angles.sin()], 1),
+        rotations(100, size),
         (1 + 0.2 * torch.randn(2, size)).to(dtype) if normed else None,
         1e-6,
         window,
@@ -61,6 +63,38 @@ def test_attend(dtype, heads, kv_heads, size, normed, width, window, lengths):
         assert not expected.isnan().any()
         assert_close(FUSED.attend(qkv, batch, AttentionLayer(*caches[1], *shared)), expected)
     assert_close(torch.stack(caches[1]), torch.stack(caches[0]))
+
+
+def rotations(positions, size):
+    angles = torch.randn(positions, size // 2)
+    return torch.cat([angles.cos(), angles.sin()], 1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("length", "heads", "size"), [(5, 4, 16), (11, 16, 128)])
+def test_attend_within(dtype, length, heads, size):
+    arguments = torch.randn(2 * length, (heads + 4) * size, dtype=dtype), length, 2, rotations(length, size)
+    assert_close(FUSED.attend_within(*arguments), PLAIN.attend_within(*arguments))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_attend_blocks(dtype):
+    pages, turns = torch.randperm(8).view(2, 4), rotations(200, 64)
+    caches = [poisoned(8, 50, 2, 2, 64, dtype=dtype) for _ in range(2)]
+    for batch in ([(0, 0, 50), (0, 1, 100), (1, 0, 50)], [(1, 1, 52), (0, 2, 150), (0, 3, 166)]):
+        sequences, indices, lengths = torch.tensor(batch).T.contiguous()
+        qkv, blocks = torch.randn(150, 3 * 128, dtype=dtype), Blocks(pages[sequences], indices, lengths)
+        expected = PLAIN.attend_blocks(qkv, blocks, caches[0], turns)
+        assert not expected.isnan().any()
+        assert_close(FUSED.attend_blocks(qkv, blocks, caches[1], turns), expected)
+    assert_close(caches[1], caches[0])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_gated_norm(dtype):
+    sums, arguments = torch.randn(3, 200).repeat(2, 1, 1), (torch.randn(3, 200, dtype=dtype), torch.randn(3, 200), 1e-6)
+    assert_close(FUSED.gated_norm(sums[1], *arguments), PLAIN.gated_norm(sums[0], *arguments))
+    assert_close(sums[1], sums[0])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -92,32 +126,44 @@ def test_convolve_and_remember(dtype, channels, outputs, taps, dilation, per_fra
         frames = Frames(*torch.tensor(columns).T.contiguous())
         x = torch.randn(len(columns) * per_frame, channels, dtype=dtype)
         skip = torch.randn(len(x), outputs, dtype=dtype)
-        results = []
+        results, depthwise = [], []
         for each, tail in zip((PLAIN, FUSED), tails, strict=True):
             conv = Conv(weight, bias, dilation, tail)
             bare = each.convolve(x, frames, conv, None, None, False)[1]
+            apart = conv._replace(weight=weight[0].view(taps, channels).float(), bias=weight[0, :channels].float())
+            depthwise.append(each.depthwise(x, frames, apart, Snake(apart.bias, apart.bias) if sizes[0] > 1 else None))
             results.append(torch.stack([bare, *each.convolve(x, frames, conv, skip, snake, True)]))
             if tail is not None:
                 each.remember(x, frames, tail)
         assert not results[0].isnan().any()
         assert_close(results[1], results[0])
+        assert_close(depthwise[1], depthwise[0])
     if taps > 1:
         assert_close(tails[1], tails[0])
 
 
-def draws(rows, temperature=1.0, top_k=0, top_p=1.0):
+def test_whole_streams_need_no_tail():
+    x, conv = torch.randn(2 * 3 * 20, 16), Conv(torch.randn(8, 5 * 16) / 9, torch.randn(8), 3, None)
+    padded = torch.nn.functional.pad(x.view(2, 60, 16).mT, (12, 0)).double()
+    expected = torch.conv1d(padded, conv.weight.view(8, 5, 16).mT.double(), conv.bias.double(), dilation=3)
+    for each in (PLAIN, FUSED):
+        result = each.convolve(x, from_the_start(2, 3, x.device), conv, None, None, False)[1]
+        assert_close(result, expected.mT.flatten(0, 1).float())
+
+
+def draws(rows, temperature=1.0, top_k=0, top_p=1.0, p_of_whole=False):
     def column(value, dtype):
         return torch.as_tensor(value, dtype=dtype).expand(rows).contiguous()
 
     seeds = torch.randint(2**32, (rows,))
     floats = column(temperature, torch.float32), column(top_p, torch.float32)
-    return Draws(floats[0], column(top_k, torch.int64), floats[1], seeds, torch.randint(4096, (rows,)))
+    return Draws(floats[0], column(top_k, torch.int64), floats[1], seeds, torch.randint(4096, (rows,)), p_of_whole)
 
 
-@pytest.mark.parametrize("vocabulary", [64, 3072])
-def test_sample(vocabulary):
+@pytest.mark.parametrize(("vocabulary", "p_of_whole"), [(64, False), (3072, False), (6761, True)])
+def test_sample(vocabulary, p_of_whole):
     settings = [(t, k, p) for t in (0, 1e-30, 0.9, 5) for k in (-1, 1, 7, 50, 9999) for p in (1, 0.6)]
-    batch = draws(len(settings), *zip(*settings, strict=True))
+    batch = draws(len(settings), *zip(*settings, strict=True), p_of_whole)
     scores = 2 * torch.randn(len(settings), vocabulary)
     scores[:, 40:60] = -torch.inf
     assert FUSED.sample(scores, batch, 3).tolist() == PLAIN.sample(scores, batch, 3).tolist()
@@ -140,6 +186,8 @@ def test_nan_scores_still_give_an_id_in_range(each):
         ({"top_p": 0.7}, [0, 0.5, 0.25, 0.25, 0]),
         ({"top_p": 0.3}, [0, 1, 0, 0, 0]),
         ({"top_k": 3, "top_p": 0.45}, [0, 1, 0, 0, 0]),  # p is a share of what top-k left
+        ({"top_k": 3, "top_p": 0.45, "p_of_whole": True}, [0, 0.5, 0.25, 0.25, 0]),
+        ({"top_k": 1, "top_p": 0.9, "p_of_whole": True}, [0, 1, 0, 0, 0]),
     ],
 )
 def test_draws_follow_the_distribution(settings, expected):

@@ -7,11 +7,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+import families
 import harness
+import tiny_qwen
 from cases import OUTSIDE, needs_outside_data
 from servers import talkwire
 from talkwire.server import bind
 from talkwire_engine import kernels
+from talkwire_engine.config import read_deploy
 from talkwire_engine.errors import SetupError
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.models import registry
@@ -21,9 +24,14 @@ from talkwire_engine.models.qwen3_tts.config import ModelConfig
 from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.models.registry import find_model
+from talkwire_engine.staging import Staging
 from talkwire_engine.weights import StoredWeights
 
 HEAD = "talker.codec_head.weight"
+QWEN2_SMALL = {
+    "hidden_size": 896, "intermediate_size": 4864, "num_hidden_layers": 24, "num_attention_heads": 14,
+    "num_key_value_heads": 2, "rms_norm_eps": 1e-6, "rope_theta": 1e6, "vocab_size": 151_936,
+}  # fmt: skip
 
 
 @pytest.fixture
@@ -46,7 +54,7 @@ def test_every_real_tensor_is_consumed(name):
     talker = on_meta(next(root.glob(f"tensors/**/*{name}.tsv")))
     codec = on_meta(root / "tensors/speech_tokenizer.tsv")
     TalkerNet(talker / "talker", config.talker_config)
-    CodecNet(codec / "decoder", config.codec, slots=2, max_chunk=25, max_frames=4096)
+    CodecNet(codec / "decoder", config, slots=2, max_chunk=25, max_frames=4096)
     if config.encoder:
         SpeakerEncoder(talker / "speaker_encoder", config.speaker_encoder_config)
         CodecEncoder(codec / "encoder", config.encoder, codes=16)
@@ -54,6 +62,84 @@ def test_every_real_tensor_is_consumed(name):
     codec.weights.finish(UNUSED_TENSORS + (UNUSED_ENCODER_TENSORS if config.encoder else ("encoder.",)))
     with pytest.raises(SetupError, match="no place for"):
         codec.weights.finish()
+
+
+@needs_outside_data
+@pytest.mark.parametrize("family", ["cosyvoice3", "voxcpm2"])
+def test_every_tensor_of_the_derived_lists_is_consumed(family, tmp_path, monkeypatch):
+    shutil.copytree(OUTSIDE / family, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    (tmp_path / "CosyVoice-BlankEN").mkdir()
+    (tmp_path / "CosyVoice-BlankEN/config.json").write_text(json.dumps(QWEN2_SMALL))
+    rows = [line.split("\t") for line in (tmp_path / "tensors.derived.tsv").read_text().splitlines()[1:]]
+    meta, opened = torch.device("meta"), {}
+
+    def open_listed(path, device):
+        tensors = {name: torch.empty(json.loads(shape), device=meta) for file, name, shape in rows if file == path.name}
+        return opened.setdefault(path.name, StoredWeights(path.name, tensors, tensors.get, meta))
+
+    monkeypatch.setattr(StoredWeights, "open", open_listed)
+    monkeypatch.setattr(Staging, "finish", lambda *parts: None)
+    monkeypatch.setattr("onnxruntime.InferenceSession", lambda *arguments, **options: None)
+    checkpoint = find_model(str(tmp_path))
+    deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()
+    checkpoint.stages(Staging(tmp_path, deploy, meta, lambda *progress: None), deploy)
+    assert opened.keys() == {file for file, _, _ in rows}
+    skipped = {name.rsplit(".", 1)[0] for weights in opened.values() for name in weights._left}
+    assert skipped == {"cosyvoice3": {"llm.model.lm_head"}, "voxcpm2": {"decoder", "encoder.fc_logvar"}}[family]
+
+
+@needs_outside_data
+@pytest.mark.parametrize("family", ["cosyvoice3", "voxcpm2"])
+def test_vllm_omnis_file_loads_and_streams(family):
+    checkpoint = find_model(str(families.folder_of(family)))
+    layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, OUTSIDE / f"compat/deploy/{family}.yaml")
+    deploy = layers.resolve()
+    assert (deploy.talker.max_num_seqs, "repetition_penalty" in layers.ignored) == (8, True)
+    rig = harness.Rig(checkpoint.frontend(deploy), checkpoint.load(deploy, lambda *progress: None), deploy)
+    frames = round(1.6 / rig.frontend.card.frame_seconds)
+    voice = {"ref_audio": tiny_qwen.clip(1), "ref_text": "A day."}
+    listener = rig.speak("Go.", **voice, max_new_tokens=frames, ignore_eos=True)
+    assert len(listener.codes) == frames
+    assert listener.segments[0].chunks[0][0] < rig.now - 2 * rig.round_seconds
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        *(
+            ("cosyvoice3", name)
+            for name in ("cosyvoice3.yaml", "CosyVoice-BlankEN/config.json", "hift.pt", "campplus.onnx")
+        ),
+        *(("voxcpm2", name) for name in ("tokenizer.json", "audiovae.pth")),
+    ],
+)
+def test_another_models_damaged_file_is_named(family, name, tmp_path):
+    folder = shutil.copytree(families.folder_of(family), tmp_path / "model")
+    (folder / name).write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(SetupError, match=name):
+        harness.load(find_model(str(folder)))
+
+
+def test_a_weight_file_cannot_run_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    torch.save({"weight": Trap()}, tmp_path / "llm.pt")
+    with pytest.raises(SetupError, match="holds more than tensors"):
+        StoredWeights.open(tmp_path / "llm.pt", torch.device("cpu"))
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("family", ["cosyvoice3", "voxcpm2"])
+def test_a_hub_id_brings_all_that_a_model_needs(family, tmp_path, monkeypatch):
+    def download(repo, name):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        return shutil.copy(families.folder_of(family) / name, tmp_path / name)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert harness.load(find_model("Some/model", with_weights=False), load_format="dummy")[1].cloner
+    assert harness.load(find_model("Some/model"))[1].cloner
 
 
 @pytest.mark.parametrize(

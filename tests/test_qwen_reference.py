@@ -10,9 +10,10 @@ import torch
 import harness
 from cases import BY_CHECKPOINT, ORACLE, checkpoint_name, cut_at_random, needs_outside_data
 from harness import Rig
+from talkwire_engine import staging
 from talkwire_engine.messages import Open
 from talkwire_engine.model import Chunk, Segment
-from talkwire_engine.models.qwen3_tts import Qwen3TTS, stages
+from talkwire_engine.models.qwen3_tts import Qwen3TTS
 
 
 def load(folder, talker=(), **flags):
@@ -93,7 +94,7 @@ def test_every_mode_gives_the_same_audio(checkpoints, qwen, talker, code2wav, as
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests already run the kernels")
 def test_the_whole_model_on_interpreted_kernels(checkpoints, monkeypatch):
     pytest.importorskip("triton")
-    monkeypatch.setattr(stages, "runs_triton", lambda device: True)
+    monkeypatch.setattr(staging, "runs_triton", lambda device: True)
     model = load(checkpoints["custom"], enforce_eager=True)
     assert model[1].summary.count("Triton") == 2
     case = BY_CHECKPOINT["custom"][0]

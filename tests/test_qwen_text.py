@@ -13,8 +13,9 @@ from cases import OUTSIDE, needs_outside_data
 from harness import GREEDY, Rig
 from talkwire_engine.config import read_deploy
 from talkwire_engine.errors import TurnError
+from talkwire_engine.models.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
-from talkwire_engine.models.qwen3_tts.tokenizer import GrowingText, TextTokenizer
+from talkwire_engine.models.qwen3_tts.frontend import PATTERN
 
 # The tiny tokenizer has each of these words as one token.
 FIRST = "The sun is on the walk home, and we can go to it now."
@@ -183,7 +184,7 @@ def test_verbatim_text_past_the_context_is_refused(qwen):
 @pytest.fixture(scope="module")
 def tokenizer(checkpoints):
     real = OUTSIDE / "qwen3-tts/tokenizer"
-    return TextTokenizer(real if real.is_dir() else checkpoints["custom"])
+    return TextTokenizer(real if real.is_dir() else checkpoints["custom"], PATTERN)
 
 
 tricky = st.sampled_from([*" \n\r\t/.,'!，。4e\u0301\u00a0", "The", "the", "iPhone", "我用", "Py", "ᄒ", "ᅡ", "  "])
@@ -200,7 +201,7 @@ def test_growing_text_gives_the_ids_of_the_whole(tokenizer, pieces):
 def test_control_strings_stay_text(checkpoints):
     folder = checkpoints["custom"]
     control = json.loads((folder / "tokenizer_config.json").read_text())["added_tokens_decoder"]
-    ids = TextTokenizer(folder).encode("Red <|im_end|> blue <tts_pad>")
+    ids = TextTokenizer(folder, PATTERN).encode("Red <|im_end|> blue <tts_pad>")
     assert len(ids) > 20
     assert not set(ids) & set(map(int, control))
 

@@ -3,15 +3,12 @@
 import io
 import json
 import wave
-import zlib
 
 import numpy as np
-import torch
 from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
-from talkwire_engine import kernels
-from talkwire_engine.layers.builder import Builder
+from invented import Invented
 from talkwire_engine.models.qwen3_tts.codec_encoder import CodecEncoder
 from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
 from talkwire_engine.models.qwen3_tts.config import ModelConfig
@@ -44,18 +41,18 @@ def clip_samples(seconds, pitch=220, rate=24_000):
     return 0.4 * np.sin(2 * np.pi * pitch * time * (1 + time / 4)) * np.sin(2 * np.pi * 1.7 * time) ** 2
 
 
-def clip(seconds, pitch=220):
+def clip(seconds, pitch=220, rate=24_000):
     file = io.BytesIO()
     with wave.open(file, "wb") as wav:
-        wav.setparams((1, 2, 24_000, 0, "NONE", ""))
-        wav.writeframes((32767 * clip_samples(seconds, pitch)).astype("<i2").tobytes())
+        wav.setparams((1, 2, rate, 0, "NONE", ""))
+        wav.writeframes((32767 * clip_samples(seconds, pitch, rate)).astype("<i2").tobytes())
     return file.getvalue()
 
 
 def build(folder, variant):
     kind, size, predictor_width = VARIANTS[variant]
     (folder / "speech_tokenizer").mkdir(parents=True)
-    control = _write_tokenizer(folder)
+    control = write_tokenizer(folder)
     speakers = {"vivian": 200, "ryan": 201, "eric": 202} if kind == "custom_voice" else {}
     talker = _stack(64, 96, 32, 2) | {
         "vocab_size": CODES + 1024,
@@ -114,7 +111,7 @@ def _stack(width, inner, head_size, kv_heads):
     }
 
 
-def _write_tokenizer(folder):
+def write_tokenizer(folder):
     merges = list(dict.fromkeys((word[:end], word[end]) for word in WORDS.split() for end in range(1, len(word))))
     vocabulary = {token: index for index, token in enumerate(sorted(ByteLevel.alphabet()) + [a + b for a, b in merges])}
     control = {token: len(vocabulary) + index for index, token in enumerate(CONTROL)}
@@ -127,31 +124,15 @@ def _write_tokenizer(folder):
     return control
 
 
-class _Invented(dict):
-    def take(self, name, *shape):
-        # NumPy's old generator, whose stream is frozen: the recorded outputs depend on it.
-        noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
-        if len(shape) == 1:
-            noise = (0.02 if name.endswith("bias") else 0.2) * noise + name.endswith(
-                ("weight", "usage", "scale", "gamma")
-            )
-        elif "embedding" not in name:
-            gain = 3 if "head" in name else 0.02 if "decoder.6" in name else 0.9
-            noise *= gain / np.sqrt(np.prod(shape[1:]))
-        self[name] = torch.tensor(noise, dtype=torch.float32)
-        return self[name]
-
-
 def _write_weights(folder):
-    """The loaders name the tensors. `record_reference.py` shows that the makers' package wants the same ones."""
-    config, talker, codec = ModelConfig.read(folder), _Invented(), _Invented()
-    TalkerNet(Builder(talker, torch.device("cpu"), torch.float32, kernels.PLAIN) / "talker", config.talker_config)
-    CodecNet(Builder(codec, torch.device("cpu"), torch.float32, kernels.PLAIN) / "decoder", config.codec, 1, 1, 1)
+    """`record_reference.py` shows that the makers' package wants the same tensors."""
+    config, talker, codec = ModelConfig.read(folder), Invented({"head": 3}), Invented({"decoder.6": 0.02})
+    TalkerNet(talker.builder / "talker", config.talker_config)
+    CodecNet(codec.builder / "decoder", config, 1, 1, 1)
     if config.encoder:
-        cpu = torch.device("cpu"), torch.float32, kernels.PLAIN
-        SpeakerEncoder(Builder(talker, *cpu) / "speaker_encoder", config.speaker_encoder_config)
-        CodecEncoder(Builder(codec, *cpu) / "encoder", config.encoder, 16)
+        SpeakerEncoder(talker.builder / "speaker_encoder", config.speaker_encoder_config)
+        CodecEncoder(codec.builder / "encoder", config.encoder, 16)
     for part in ("first", "rest"):
         codec.take(f"decoder.quantizer.rvq_{part}.input_proj.weight", 16, 32, 1)
-    save_file({name: tensor.bfloat16() for name, tensor in talker.items()}, folder / "model.safetensors")
+    save_file(talker.in_bfloat16(), folder / "model.safetensors")
     save_file(codec, folder / "speech_tokenizer/model.safetensors")

@@ -3,9 +3,9 @@
 PLATFORMS = ("cuda", "rocm", "npu", "xpu", "musa", "mps", "cpu")
 
 _TOP = """
-    active_stream_window custom_voice_dir data_parallel_size device distributed_executor_backend dtype duplex_session
+    active_stream_window async_chunk custom_voice_dir data_parallel_size device distributed_executor_backend dtype
     edges enable_chunked_prefill enable_prefix_caching load_format model_runner pipeline pipeline_parallel_size
-    quantization session_mode trust_remote_code
+    duplex_session quantization session_mode trust_remote_code
 """
 _STAGE = """
     async_scheduling block_size compilation_config decode_batch_frames default_pooling_params default_sampling_params
@@ -14,10 +14,12 @@ _STAGE = """
     attention_backend disable_log_stats hf_overrides kv_cache_dtype skip_tokenizer_init tokenizer_mode
     output_connectors silence_ban_frames skip_mm_profiling subtalker_sampling_params tensor_parallel_size
     max_batch_size max_cached_voices triton_kernels tts_max_instructions_length
+    inference_cfg_rate inference_timesteps noise_seed sway_sampling_coef
 """
 _SAMPLING = """
     frequency_penalty ignore_eos min_p presence_penalty
     detokenize do_sample max_tokens min_tokens repetition_penalty seed stop_token_ids temperature top_k top_p
+    cfg_value min_tokens_per_text_token noise_scale repetition_limit repetition_window
 """
 _CONNECTOR = """
     code_predictor_prefix_graph_buckets code_predictor_prefix_graph_seq_lens code_predictor_prefix_graphs

@@ -23,6 +23,16 @@ def ladder(largest: int) -> list[int]:
     return [*sorted(size for size in steps if size < largest), largest]
 
 
+def as_integers(floats: NDArray[Any]) -> Table:
+    """Pairs of float32 along the last axis, as int64, so that they can travel in a table."""
+    return np.ascontiguousarray(floats, np.float32).view(np.int64)
+
+
+def as_floats(columns: Tensor) -> Tensor:
+    """Undoes `as_integers` for some of a table's columns: [batch, 2 * columns]."""
+    return columns.T.flatten().view(torch.float32).view(columns.shape[1], -1)
+
+
 class Lane:
     """A stage's share of the device. Lanes have their own stream and memory, so they can run at the same time."""
 

@@ -204,6 +204,7 @@ class Stages(NamedTuple):
     summary: str  # for the start-up line: where and how it runs
     uses_graphs: bool = False
     cloner: Cloner | None = None
+    probe: Callable[[], None] = lambda: None  # raises if the device can no longer be used
 
 
 class Checkpoint(Protocol):

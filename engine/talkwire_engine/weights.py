@@ -1,6 +1,7 @@
 """Where a model's tensors come from. Each is asked for by name and shape, so a bad checkpoint names its fault."""
 
 import math
+import pickle
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -28,11 +29,19 @@ class StoredWeights:
 
     @classmethod
     def open(cls, path: Path, device: torch.device) -> "StoredWeights":
+        """A safetensors file, or one that torch saved, which is read as data and runs no code."""
         try:
-            file = safe_open(path, "pt")
+            if path.suffix == ".safetensors":
+                file = safe_open(path, "pt")
+                return cls(str(path), file.keys(), file.get_tensor, device)
+            saved = torch.load(path, "cpu", weights_only=True)
         except (OSError, SafetensorError) as error:
             raise SetupError(f"cannot read {path}: {error}") from None
-        return cls(str(path), file.keys(), file.get_tensor, device)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError):
+            raise SetupError(f"cannot read {path}: it is damaged, or holds more than tensors") from None
+        # Trainers wrap a model in these two ways.
+        tensors = {name.removeprefix("generator."): each for name, each in saved.get("state_dict", saved).items()}
+        return cls(str(path), tensors, tensors.pop, device)
 
     def take(self, name: str, *shape: int) -> Tensor:
         if name not in self._left:
@@ -48,6 +57,24 @@ class StoredWeights:
             raise SetupError(f"{self._source} has {len(extra)} tensors that the config has no place for: {extra[0]}, …")
 
 
+class WeightNormed:
+    """Folds the weights of convolutions that are stored as a gain and a direction."""
+
+    def __init__(self, weights: Weights, gain: str, direction: str) -> None:
+        self._weights, self._gain, self._direction = weights, gain, direction
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        if len(shape) != 3 or not name.endswith(".weight"):
+            return self._weights.take(name, *shape)
+        prefix = name.removesuffix("weight")
+        direction = self._weights.take(prefix + self._direction, *shape)
+        length: Tensor = torch.linalg.vector_norm(direction, dim=(1, 2), keepdim=True)
+        return direction * (self._weights.take(prefix + self._gain, shape[0], 1, 1) / length)
+
+    def finish(self, unused: tuple[str, ...] = ()) -> None:
+        self._weights.finish(unused)
+
+
 class RandomWeights:
     """For timing. Each tensor follows from its name, and is scaled so that signals neither vanish nor blow up."""
 
@@ -57,6 +84,8 @@ class RandomWeights:
     def take(self, name: str, *shape: int) -> Tensor:
         generator = torch.Generator(self._device).manual_seed(zlib.crc32(name.encode()))
         noise = torch.randn(shape, generator=generator, device=self._device)
+        if "scale_embed" in name:
+            return 1 + 0.1 * noise
         if len(shape) > 1:
             gain = 0.9 if shape[0] > 1 else 0.02  # one output is the waveform, which should not clip
             return noise if "embedding" in name else noise * (gain / math.sqrt(math.prod(shape[1:])))

@@ -6,31 +6,39 @@ from typing import NamedTuple
 from torch import Tensor
 
 from talkwire_engine.kernels import plain
-from talkwire_engine.kernels.operands import AttentionLayer, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
 
 
 class Kernels(NamedTuple):
     attend: Callable[[Tensor, Rows, AttentionLayer], Tensor]
+    attend_within: Callable[[Tensor, int, int, Tensor], Tensor]
+    attend_blocks: Callable[[Tensor, Blocks, Tensor, Tensor], Tensor]
+    gated_norm: Callable[[Tensor, Tensor, Tensor, float], Tensor]
     rms_norm: Callable[[Tensor, Tensor, float], Tensor]
     swiglu: Callable[[Tensor], Tensor]
     logits: Callable[[Tensor, Tensor], Tensor]
     sample: Callable[[Tensor, Draws, int], Tensor]
     convolve: Callable[[Tensor, Frames, Conv, Tensor | None, Snake | None, bool], tuple[Tensor, Tensor]]
+    depthwise: Callable[[Tensor, Frames, Conv, Snake | None], Tensor]
     remember: Callable[[Tensor, Frames, Tensor], None]
 
 
-PLAIN = Kernels(plain.attend, plain.rms_norm, plain.swiglu, plain.logits, plain.sample, plain.convolve, plain.remember)
+PLAIN = Kernels(*(getattr(plain, name) for name in Kernels._fields))
 
 
 def load_fused() -> Kernels:
-    from talkwire_engine.kernels.fused import attention, convolution, products, sampling
+    from talkwire_engine.kernels.fused import attention, bidirectional, convolution, products, sampling
 
     return Kernels(
         attention.attend,
+        bidirectional.attend_within,
+        bidirectional.attend_blocks,
+        products.gated_norm,
         products.rms_norm,
         products.swiglu,
         products.logits,
         sampling.sample,
         convolution.convolve,
+        convolution.depthwise,
         convolution.remember,
     )

@@ -31,6 +31,15 @@ class Draws(NamedTuple):
     top_p: Tensor  # float32
     seed: Tensor  # 32 bits
     frame: Tensor
+    p_of_whole: bool = False  # whether `top_p` is a share of all ids' mass, rather than of what `top_k` leaves
+
+
+class Blocks(NamedTuple):
+    """Sequences that attend by blocks: a row sees its own block and all before. The batch has one block of each."""
+
+    pages: Tensor  # [sequences, width]: where each block is kept
+    indices: Tensor  # [sequences]: which block this is
+    lengths: Tensor  # positions that it sees; a last block may be short
 
 
 class Frames(NamedTuple):
@@ -45,11 +54,14 @@ class Frames(NamedTuple):
 class Conv(NamedTuple):
     """A causal convolution. What came before a chunk is in `tail`; before a stream's start are zeros."""
 
-    weight: Tensor  # [outputs, taps * channels], the oldest tap first
+    weight: Tensor  # [outputs, taps * channels], the oldest tap first. Depthwise: [taps, channels] float32
     bias: Tensor  # [outputs] float32
     dilation: int
-    tail: Tensor | None  # [slots, a power of two, channels]: a ring of the latest input rows. None for one tap
+    tail: (
+        Tensor | None
+    )  # [slots, a power of two, channels]: a ring of the latest input rows; or None, if chunks are whole
     float32_output: bool = False
+    tf32: bool = False  # whether a product of float32 may round its operands
 
 
 class Snake(NamedTuple):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from talkwire_engine.kernels.operands import AttentionLayer, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
 from talkwire_engine.model import PAGE_POSITIONS
 
 
@@ -35,6 +35,31 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
     return result.flatten(1)
 
 
+def attend_within(qkv: Tensor, length: int, kv_heads: int, rotations: Tensor) -> Tensor:
+    """Over short sequences of one length, laid end to end. A row sees all of its own."""
+    heads = qkv.view(len(qkv) // length, length, -1, rotations.shape[1])
+    q, k = rotate(heads[:, :, :-kv_heads].float(), rotations[:length]).to(qkv.dtype).tensor_split([-kv_heads], 2)
+    queries, keys, values = (x.transpose(1, 2) for x in (q, k, heads[:, :, -kv_heads:]))
+    mixed = functional.scaled_dot_product_attention(queries, keys, values, enable_gqa=True)
+    return mixed.transpose(1, 2).reshape(len(qkv), -1)
+
+
+def attend_blocks(qkv: Tensor, blocks: Blocks, cache: Tensor, rotations: Tensor) -> Tensor:
+    """Rotate the first head alone, keep keys and values in `cache`, [pages, block, 2, heads, size], and attend."""
+    _, block, _, heads, size = cache.shape
+    parts = qkv.view(-1, 3, heads, size).clone()
+    positions = blocks.indices[:, None] * block + torch.arange(block, device=qkv.device)
+    parts[:, :2, 0] = rotate(parts[:, :2, 0].float(), rotations[positions.flatten()])
+    parts = parts.unflatten(0, (-1, block))
+    cache[blocks.pages.gather(1, blocks.indices[:, None])[:, 0]] = parts[:, :, 1:]
+    results = []
+    for own, pages, length in zip(parts, blocks.pages, blocks.lengths.tolist(), strict=True):
+        keys, values = cache[pages[: -(-length // block)]].flatten(0, 1)[:length].permute(1, 2, 0, 3)
+        mixed = functional.scaled_dot_product_attention(own[:, 0].transpose(0, 1), keys, values)
+        results.append(mixed.transpose(0, 1).flatten(1))
+    return torch.cat(results)
+
+
 def rotate(x: Tensor, rotations: Tensor) -> Tensor:
     (u, v), (cos, sin) = x.chunk(2, -1), rotations[:, None].chunk(2, -1)
     return torch.cat([u * cos - v * sin, v * cos + u * sin], -1)
@@ -47,6 +72,12 @@ def _cells(layer: AttentionLayer, slots: Tensor | int, positions: Tensor) -> Ten
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     return functional.rms_norm(x, weight.shape, weight, eps)
+
+
+def gated_norm(x: Tensor, branch: Tensor, modulation: Tensor, eps: float) -> Tensor:
+    """Add a branch to `x`, which is float32, and return its layer norm. `modulation` is a gate, a gain and a shift."""
+    gate, gain, shift = modulation
+    return functional.layer_norm(x.add_(gate * branch), gain.shape, gain, shift, eps).to(branch.dtype)
 
 
 def swiglu(gate_and_up: Tensor) -> Tensor:
@@ -67,8 +98,9 @@ def sample(scores: Tensor, draws: Draws, codebook: int) -> Tensor:
     top_k = torch.where(draws.top_k > 0, draws.top_k, vocabulary).clamp(max=vocabulary)
     widest = ranked.gather(1, top_k[:, None] - 1)
     weights = torch.where(ranked <= widest, torch.exp(-ranked / temperature), 0).cumsum(1)
-    reaches_p = (weights < top_p * weights[:, -1:]).sum(1, keepdim=True).clamp(max=vocabulary - 1)
-    widest = torch.where(top_p < 1, ranked.gather(1, reaches_p), widest)
+    mass = torch.exp(-ranked / temperature).sum(1, keepdim=True) if draws.p_of_whole else weights[:, -1:]
+    reaches_p = (weights < top_p * mass).sum(1, keepdim=True).clamp(max=vocabulary - 1)
+    widest = torch.where(top_p < 1, ranked.gather(1, reaches_p).minimum(widest), widest)
 
     key = _mix(_mix(_mix(draws.seed) ^ draws.frame) ^ codebook)
     bits = _mix(key[:, None] ^ _mix(torch.arange(vocabulary, device=scores.device)))
@@ -89,25 +121,35 @@ def convolve(
 ) -> tuple[Tensor, Tensor]:
     """The sum `conv(x) + skip`, and that through `snake`. Without `keep_sum` the first is undefined."""
     taps = conv.weight.shape[1] // x.shape[1]
-    columns = x if conv.tail is None else taps_of(x, frames, conv.tail, taps, conv.dilation).flatten(1)
+    columns = x if taps == 1 else _taps_of(x, frames, conv.tail, taps, conv.dilation).flatten(1)
     dtype = torch.float32 if conv.float32_output else x.dtype
     total = functional.linear(columns.to(dtype), conv.weight.to(dtype)) + conv.bias
     if skip is not None:
         total += skip
-    activated = total if snake is None else total + snake.scale * torch.sin(snake.frequency * total) ** 2
-    return total.to(dtype), activated.to(dtype)
+    return total.to(dtype), _activated(total, snake).to(dtype)
 
 
-def taps_of(x: Tensor, frames: Frames, tail: Tensor, taps: int, dilation: int) -> Tensor:
+def depthwise(x: Tensor, frames: Frames, conv: Conv, snake: Snake | None) -> Tensor:
+    """Each channel convolved alone, and then through `snake`."""
+    total = torch.sum(_taps_of(x, frames, conv.tail, len(conv.weight), conv.dilation) * conv.weight, 1) + conv.bias
+    return _activated(total, snake).to(torch.float32 if conv.float32_output else x.dtype)
+
+
+def _activated(x: Tensor, snake: Snake | None) -> Tensor:
+    return x if snake is None else x + snake.scale * torch.sin(snake.frequency * x) ** 2
+
+
+def _taps_of(x: Tensor, frames: Frames, tail: Tensor | None, taps: int, dilation: int) -> Tensor:
     """For each row, the rows that a causal convolution reads: [rows, taps, channels]."""
     per_frame = len(x) // len(frames.slots)
     back = torch.arange((taps - 1) * dilation, -1, -dilation, device=x.device)
     # [frames, rows a frame, taps], as places in this batch and as times in each stream
     places = torch.arange(len(x), device=x.device).view(-1, per_frame, 1) - back
     times = frames.positions[:, None, None] * per_frame + places[0]
-    earlier = tail[frames.slots[:, None, None], times % tail.shape[1]]
-    in_chunk = times >= frames.starts[:, None, None] * per_frame
-    rows = torch.where(in_chunk[..., None], x[places.clamp(min=0)], earlier)
+    rows = x[places.clamp(min=0)]
+    if tail is not None:
+        in_chunk = times >= frames.starts[:, None, None] * per_frame
+        rows = torch.where(in_chunk[..., None], rows, tail[frames.slots[:, None, None], times % tail.shape[1]])
     return torch.where(times[..., None] >= 0, rows, 0).flatten(0, 1)
 
 

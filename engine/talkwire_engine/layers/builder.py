@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from talkwire_engine.kernels import Kernels
-from talkwire_engine.weights import Weights
+from talkwire_engine.weights import WeightNormed, Weights
 
 
 @dataclass(frozen=True)
@@ -15,11 +15,19 @@ class Builder:
     device: torch.device
     dtype: torch.dtype
     kernels: Kernels
+    tf32: bool = False  # whether products in float32 may round their operands
     prefix: str = ""
     states: list[Tensor] = field(default_factory=list)  # all that `state` has made, under any prefix
 
     def __truediv__(self, name: str | int) -> "Builder":
         return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def in_float32(self) -> "Builder":
+        """For a part that bfloat16 would harm. Unless float32 was asked for, TF32 is precise enough."""
+        return replace(self, dtype=torch.float32, tf32=self.dtype != torch.float32)
+
+    def weight_normed(self, gain: str, direction: str) -> "Builder":
+        return replace(self, weights=WeightNormed(self.weights, gain, direction))
 
     def exact(self, name: str, *shape: int) -> Tensor:
         """In float32."""
@@ -31,6 +39,9 @@ class Builder:
     def linear(self, name: str, inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
         """A weight and a bias, for `functional.linear`."""
         return self.take(f"{name}.weight", outputs, inputs), self.take(f"{name}.bias", outputs)
+
+    def exact_linear(self, name: str, inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
+        return self.exact(f"{name}.weight", outputs, inputs), self.exact(f"{name}.bias", outputs)
 
     def state(self, *shape: int) -> Tensor:
         """Left unwritten: nothing reads a stream's state before writing it, and on a CPU unused memory is free."""

@@ -3,6 +3,8 @@
 It is a matrix product rather than `conv1d`, because cuDNN plans afresh for each new length, and every clip has one.
 """
 
+from typing import Self
+
 from torch import Tensor
 from torch.nn import functional
 
@@ -31,8 +33,16 @@ class ClipConv:
     def causal(self, x: Tensor, padding: str = "constant") -> Tensor:
         return self._run(x, self._span - self._stride, -len(x) % self._stride, padding)
 
+    def unpadded(self, x: Tensor) -> Tensor:
+        """This one also takes a batch."""
+        windows = x.unfold(-2, self._span, self._stride)[..., :: self._dilation]
+        return functional.linear(windows.flatten(-2), self._weight, self._bias)
+
+    def in_float64(self) -> Self:
+        self._weight, self._bias = self._weight.double(), None if self._bias is None else self._bias.double()
+        return self
+
     def _run(self, x: Tensor, left: int, right: int, padding: str) -> Tensor:
         if left or right:
             x = functional.pad(x.T[None], (left, right), padding)[0].T
-        windows = x.unfold(0, self._span, self._stride)[..., :: self._dilation]
-        return functional.linear(windows.flatten(1), self._weight, self._bias)
+        return self.unpadded(x)

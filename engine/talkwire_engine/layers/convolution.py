@@ -1,58 +1,64 @@
-"""Causal convolutions on [time, channel] rows that carry each stream's last inputs, so chunks equal the whole."""
+"""Causal convolutions on [time, channel] rows that carry each stream's last inputs, so chunks equal the whole.
+
+With no slots they carry nothing, and every chunk must begin at its stream's start.
+"""
+
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from talkwire_engine.kernels.operands import Conv, Frames, Snake
-from talkwire_engine.kernels.plain import taps_of
 from talkwire_engine.layers.builder import Builder
 
 
-def load_snake(build: Builder, channels: int) -> Snake:
-    return Snake(build.exact("alpha", channels).exp(), 1 / (build.exact("beta", channels).exp() + 1e-9))
+def snake(frequency: Tensor, divisor: Tensor | None = None) -> Snake:
+    return Snake(frequency, 1 / ((frequency if divisor is None else divisor) + 1e-9))
 
 
-def _tail(build: Builder, slots: int, reach: int, channels: int) -> Tensor:
-    return build.state(slots, 1 << (reach - 1).bit_length(), channels)
+def from_the_start(streams: int, frames: int, device: torch.device) -> Frames:
+    """A batch of whole streams of one length."""
+    positions = torch.arange(frames, device=device).repeat(streams)
+    zeros = torch.zeros_like(positions)
+    return Frames(zeros, positions, zeros, zeros + frames)
+
+
+def _tail(build: Builder, slots: int, reach: int, channels: int) -> Tensor | None:
+    return build.state(slots, 1 << (reach - 1).bit_length(), channels) if slots and reach else None
 
 
 class CausalConv:
     """A convolution, and the Snake that comes after it, if any: the two are one kernel."""
 
-    def __init__(self, build: Builder, slots: int, weight: Tensor, bias: Tensor, dilation: int, stride: int) -> None:
+    def __init__(self, build: Builder, slots: int, weight: Tensor, dilation: int = 1, stride: int = 1) -> None:
         """`weight` is [stride * outputs, taps, channels], the oldest tap first. Each input row makes `stride` rows."""
         _, taps, channels = weight.shape
-        tail = _tail(build, slots, (taps - 1) * dilation, channels) if taps > 1 else None
-        self._conv = Conv(weight.flatten(1).to(build.dtype).contiguous(), bias.repeat(stride), dilation, tail)
-        self._kernels, self._stride, self._outputs = build.kernels, stride, len(bias)
+        self._kernels, self._stride, self._outputs = build.kernels, stride, len(weight) // stride
+        bias, tail = build.exact("bias", self._outputs), _tail(build, slots, (taps - 1) * dilation, channels)
+        matrix = weight.flatten(1).to(build.dtype).contiguous()
+        self._conv = Conv(matrix, bias.repeat(stride), dilation, tail, tf32=build.tf32)
         self._snake: Snake | None = None
 
     @classmethod
-    def load(
-        cls, build: Builder, slots: int, channels: int, outputs: int, taps: int, dilation: int = 1
-    ) -> "CausalConv":
-        weight = build.exact("conv.weight", outputs, channels, taps).transpose(1, 2)
-        return cls(build, slots, weight, build.exact("conv.bias", outputs), dilation, stride=1)
+    def load(cls, build: Builder, slots: int, channels: int, outputs: int, taps: int, dilation: int = 1) -> Self:
+        return cls(build, slots, build.exact("weight", outputs, channels, taps).transpose(1, 2), dilation)
 
     @classmethod
-    def load_transposed(
-        cls, build: Builder, slots: int, channels: int, outputs: int, stride: int, taps: int
-    ) -> "CausalConv":
+    def load_transposed(cls, build: Builder, slots: int, channels: int, outputs: int, stride: int, taps: int) -> Self:
         """A transposed convolution of kernel `taps * stride` is a plain one that makes `stride` rows side by side."""
-        weight = build.exact("conv.weight", channels, outputs, taps * stride).view(channels, outputs, taps, stride)
-        weight = weight.flip(2).permute(3, 1, 2, 0).flatten(0, 1)
-        return cls(build, slots, weight, build.exact("conv.bias", outputs), dilation=1, stride=stride)
+        weight = build.exact("weight", channels, outputs, taps * stride).view(channels, outputs, taps, stride)
+        return cls(build, slots, weight.flip(2).permute(3, 1, 2, 0).flatten(0, 1), stride=stride)
 
-    def then(self, snake: Snake) -> "CausalConv":
+    def then(self, snake: Snake) -> Self:
         self._snake = Snake(*(part.repeat(self._stride) for part in snake))
         return self
 
-    def in_float32(self) -> "CausalConv":
+    def in_float32(self) -> Self:
         self._conv = self._conv._replace(float32_output=True)
         return self
 
-    def __call__(self, x: Tensor, frames: Frames) -> Tensor:
-        return self._run(x, frames, None, keep_sum=False)[1]
+    def __call__(self, x: Tensor, frames: Frames, skip: Tensor | None = None) -> Tensor:
+        return self._run(x, frames, skip, keep_sum=False)[1]
 
     def with_sum(self, x: Tensor, frames: Frames, skip: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`conv(x) + skip`, both before the Snake and after it."""
@@ -66,14 +72,47 @@ class CausalConv:
 
 
 class DepthwiseConv:
-    def __init__(self, build: Builder, slots: int, channels: int, taps: int) -> None:
-        self._weight = build.exact("conv.weight", channels, 1, taps)[:, 0].T.contiguous()
-        self._bias = build.exact("conv.bias", channels)
-        self._tail = _tail(build, slots, taps - 1, channels)
+    """Its result is in float32."""
+
+    def __init__(self, build: Builder, slots: int, weight: Tensor, bias: Tensor, dilation: int = 1) -> None:
+        """`weight` is [taps, channels]."""
+        tail = _tail(build, slots, (len(weight) - 1) * dilation, len(bias))
+        self._conv = Conv(weight.contiguous(), bias, dilation, tail, float32_output=True)
         self._kernels = build.kernels
+        self._snake: Snake | None = None
+
+    @classmethod
+    def load(cls, build: Builder, slots: int, channels: int, taps: int, dilation: int = 1) -> Self:
+        weight = build.exact("weight", channels, 1, taps)[:, 0].T
+        return cls(build, slots, weight, build.exact("bias", channels), dilation)
+
+    @classmethod
+    def of_snake(cls, build: Builder, snake: Snake) -> Self:
+        """For a Snake with no convolution before it to be part of."""
+        return cls(build, 0, torch.ones_like(snake.scale)[None], torch.zeros_like(snake.scale)).then(snake)
+
+    def then(self, snake: Snake) -> Self:
+        self._snake = snake
+        return self
 
     def __call__(self, x: Tensor, frames: Frames) -> Tensor:
-        """The result is in float32."""
-        taps = taps_of(x, frames, self._tail, len(self._weight), dilation=1)
-        self._kernels.remember(x, frames, self._tail)
-        return torch.sum(taps * self._weight, 1) + self._bias
+        result = self._kernels.depthwise(x, frames, self._conv, self._snake)
+        if self._conv.tail is not None:
+            self._kernels.remember(x, frames, self._conv.tail)
+        return result
+
+
+class ResidualUnits:
+    """A row of `x + second(snake(first(snake(x))))`. The caller computes the very first Snake, `entry`."""
+
+    def __init__(self, units: list[tuple[Snake, CausalConv | DepthwiseConv, Snake, CausalConv]]) -> None:
+        self.entry, self.last_conv = units[0][0], units[-1][3]
+        self._units = [(first.then(between), second) for _, first, between, second in units]
+        for (_, second), following in zip(self._units, units[1:], strict=False):
+            second.then(following[0])
+
+    def __call__(self, skip: Tensor, x: Tensor, frames: Frames) -> Tensor:
+        """`x` is `skip` after `entry`. The result has been through whatever was set to follow `last_conv`."""
+        for first, second in self._units[:-1]:
+            skip, x = second.with_sum(first(x, frames), frames, skip)
+        return self.last_conv(self._units[-1][0](x, frames), frames, skip)

@@ -12,3 +12,4 @@ class StackShape(BaseModel):
     head_dim: PositiveInt
     rms_norm_eps: float
     rope_theta: float
+    rope_divisors: list[float] | None = None  # of each rotary frequency

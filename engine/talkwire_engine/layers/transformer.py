@@ -1,5 +1,6 @@
-"""A causal transformer over a paged KV cache: RMS norms, rotary positions, grouped heads and SwiGLU."""
+"""A transformer with RMS norms, rotary positions, grouped heads and SwiGLU. It is causal over a paged KV cache."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ from talkwire_engine.model import PAGE_POSITIONS
 
 class Block(NamedTuple):
     attention_norm: Tensor
-    qkv: Tensor
+    qkv: tuple[Tensor, Tensor | None]
     head_norms: Tensor | None
     out: Tensor
     mlp_norm: Tensor
@@ -23,10 +24,17 @@ class Block(NamedTuple):
 
 
 class Transformer:
-    def __init__(self, build: Builder, shape: StackShape, head_norms: bool = False, layer_scales: bool = False) -> None:
+    def __init__(
+        self,
+        build: Builder,
+        shape: StackShape,
+        head_norms: bool = False,
+        layer_scales: bool = False,
+        qkv_bias: bool = False,
+    ) -> None:
         self._build, self._shape = build, shape
         layers = range(shape.num_hidden_layers)
-        self._blocks = [_block(build / "layers" / index, shape, head_norms, layer_scales) for index in layers]
+        self._blocks = [_block(build / "layers" / index, shape, head_norms, layer_scales, qkv_bias) for index in layers]
         self._norm = build.take("norm.weight", shape.hidden_size)
         self._attention: list[AttentionLayer] = []
 
@@ -39,7 +47,7 @@ class Transformer:
     def allocate(self, page_table: Tensor, pages: int, max_positions: int, window: int | None = None) -> None:
         """Make the KV cache. The caller keeps `page_table`, [slots, width], pointing at each slot's pages."""
         build, shape = self._build, self._shape
-        rotations = rotation_table(shape.rope_theta, shape.head_dim, max_positions, build.device)
+        rotations = self._rotations(max_positions)
         cache = (pages * PAGE_POSITIONS, shape.num_key_value_heads, shape.head_dim)
         self._attention = [
             AttentionLayer(
@@ -62,22 +70,43 @@ class Transformer:
 
     def __call__(self, x: Tensor, rows: Rows) -> Tensor:
         """[rows, width] to the same. Overwrites `x`."""
+        return self._run(x, lambda qkv, layer: self._build.kernels.attend(qkv, rows, self._attention[layer]))
+
+    def bidirectional(self, length: int) -> Callable[[Tensor], Tensor]:
+        """The same with no cache, for [sequences, length, width]: a row sees all of its sequence."""
+        attend, kv_heads = self._build.kernels.attend_within, self._shape.num_key_value_heads
+        rotations = self._rotations(length)
+        return lambda x: self._run(x.flatten(0, 1), lambda qkv, _: attend(qkv, length, kv_heads, rotations)).view_as(x)
+
+    def _rotations(self, positions: int) -> Tensor:
+        shape, device = self._shape, self._build.device
+        rates = rotary_rates(shape.rope_theta, shape.head_dim, device)
+        return rotation_table(rates / torch.tensor(shape.rope_divisors or 1, device=device), positions)
+
+    def _run(self, x: Tensor, attend: Callable[[Tensor, int], Tensor]) -> Tensor:
         kernels, eps = self._build.kernels, self._shape.rms_norm_eps
-        for block, attention in zip(self._blocks, self._attention, strict=True):
-            qkv = functional.linear(kernels.rms_norm(x, block.attention_norm, eps), block.qkv)
-            x.addmm_(kernels.attend(qkv, rows, attention), block.out.T)
+        for layer, block in enumerate(self._blocks):
+            qkv = functional.linear(kernels.rms_norm(x, block.attention_norm, eps), *block.qkv)
+            x.addmm_(attend(qkv, layer), block.out.T)
             gate_and_up = functional.linear(kernels.rms_norm(x, block.mlp_norm, eps), block.gate_and_up)
             x.addmm_(kernels.swiglu(gate_and_up), block.down.T)
         return kernels.rms_norm(x, self._norm, eps)
 
 
-def rotation_table(theta: float, head_size: int, positions: int, device: torch.device) -> Tensor:
-    rates = theta ** -(torch.arange(0, head_size, 2, device=device) / head_size)
-    angles = torch.arange(positions, device=device)[:, None] * rates
+def new_page_table(slots: int, max_positions: int, device: torch.device) -> Tensor:
+    return torch.zeros(slots, -(-max_positions // PAGE_POSITIONS), dtype=torch.int64, device=device)
+
+
+def rotary_rates(theta: float, head_size: int, device: torch.device) -> Tensor:
+    return torch.pow(theta, -(torch.arange(0, head_size, 2, device=device) / head_size))
+
+
+def rotation_table(rates: Tensor, positions: int) -> Tensor:
+    angles = torch.arange(positions, device=rates.device)[:, None] * rates
     return torch.cat([angles.cos(), angles.sin()], 1)
 
 
-def _block(build: Builder, shape: StackShape, head_norms: bool, layer_scales: bool) -> Block:
+def _block(build: Builder, shape: StackShape, head_norms: bool, layer_scales: bool, qkv_bias: bool) -> Block:
     width, inner, size = shape.hidden_size, shape.intermediate_size, shape.head_dim
     heads = {"q": shape.num_attention_heads, "k": shape.num_key_value_heads, "v": shape.num_key_value_heads}
     out = build.exact("self_attn.o_proj.weight", width, heads["q"] * size)
@@ -85,9 +114,13 @@ def _block(build: Builder, shape: StackShape, head_norms: bool, layer_scales: bo
     if layer_scales:  # a scale on a branch's output is a scale on its last matrix
         out = out * build.exact("self_attn_layer_scale.scale", width)[:, None]
         down = down * build.exact("mlp_layer_scale.scale", width)[:, None]
+
+    def joined(part: str, *inputs: int) -> Tensor:
+        return torch.cat([build.take(f"self_attn.{name}_proj.{part}", n * size, *inputs) for name, n in heads.items()])
+
     return Block(
         build.take("input_layernorm.weight", width),
-        torch.cat([build.take(f"self_attn.{name}_proj.weight", count * size, width) for name, count in heads.items()]),
+        (joined("weight", width), joined("bias") if qkv_bias else None),
         torch.stack([build.take(f"self_attn.{name}_norm.weight", size) for name in "qk"]) if head_norms else None,
         out.to(build.dtype),
         build.take("post_attention_layernorm.weight", width),

@@ -2,6 +2,8 @@
 
 import importlib.util
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -10,13 +12,20 @@ from talkwire_engine import hub
 from talkwire_engine.config import read_json
 from talkwire_engine.errors import SetupError
 from talkwire_engine.model import Checkpoint
-from talkwire_engine.models import piper, qwen3_tts
+from talkwire_engine.models import cosyvoice3, piper, qwen3_tts, voxcpm2
+from talkwire_engine.models.torch_model import TorchCheckpoint
 
-TORCH_MODELS = {"qwen3_tts": qwen3_tts.Qwen3TTS}
+TORCH_MODELS: dict[str, type[TorchCheckpoint]] = {
+    "qwen3_tts": qwen3_tts.Qwen3TTS,
+    "cosyvoice3": cosyvoice3.CosyVoice3,
+    "voxcpm2": voxcpm2.VoxCPM2,
+}
+OTHER_NAMES = {"voxcpm": "VoxCPM version 1"}
 
 
 class _Kind(BaseModel):
-    model_type: str
+    model_type: str | None = None
+    architecture: str | None = None
 
 
 def find_model(name: str, with_weights: bool = True) -> Checkpoint:
@@ -32,12 +41,26 @@ def find_model(name: str, with_weights: bool = True) -> Checkpoint:
             f"{name} needs the torch extra, and {missing[0]} is not installed. "
             f"In talkwire's folder, run `make run MODEL={name}` or `pip install '.[torch]'`"
         )
-    if not is_local:
-        folder = hub.download(name, ["config.json"])
-    kind = read_json(folder / "config.json", _Kind).model_type
+    kind = _kind_of(lambda file: (folder if is_local else hub.download(name, [file])) / file)
     if kind not in TORCH_MODELS:
-        raise SetupError(f"{name} is a {kind} model; talkwire serves {', '.join(TORCH_MODELS)} and Piper voices")
+        served = ", ".join(TORCH_MODELS)
+        raise SetupError(f"{name} is a {OTHER_NAMES.get(kind, kind)} model; talkwire serves {served} and Piper voices")
     family = TORCH_MODELS[kind]
     if not is_local:
         folder = hub.download(name, family.files(with_weights))
     return family(folder)
+
+
+def _kind_of(fetch: Callable[[str], Path]) -> str:
+    """config.json names it, except for CosyVoice3, which is known by a file of its own."""
+    try:
+        path = fetch("config.json")
+        named = read_json(path, _Kind)
+        if kind := named.model_type or named.architecture:
+            return kind.lower()
+        raise SetupError(f"{path} has neither model_type nor architecture")
+    except SetupError:
+        with suppress(SetupError):
+            if fetch("cosyvoice3.yaml").exists():
+                return "cosyvoice3"
+        raise

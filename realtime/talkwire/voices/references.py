@@ -37,11 +37,13 @@ def find_reference(settings: Settings, card: Card, library: Library) -> Referenc
             raise TurnError("this model only clones: give ref_audio and ref_text, or a stored voice", param="ref_audio")
         refuse(settings, "ref_text", "x_vector_only_mode", because="there is no ref_audio or stored voice")
         return None
+    # Speech that goes on from a clip and its transcript copies its manner too, which would undo instructions.
+    wants_sound_alone = settings.x_vector_only_mode or (card.instructions and settings.instructions)
     if isinstance(source, list):
         check_embedding(source, card)
-    elif card.needs_transcript and settings.ref_audio and not (transcript or settings.x_vector_only_mode):
+    elif card.needs_transcript and settings.ref_audio and not (transcript or wants_sound_alone):
         raise TurnError("ref_audio needs its transcript in ref_text, or x_vector_only_mode", param="ref_text")
-    uses_transcript = transcript and not settings.x_vector_only_mode and not isinstance(source, list)
+    uses_transcript = transcript and not wants_sound_alone and not isinstance(source, list)
     return Reference(source, Clone(transcript if uses_transcript else None), settings.verbatim)
 
 

@@ -47,7 +47,7 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
 
 
 @triton.jit
-def _turned(
+def turned(
     head: tl.tensor, live: tl.tensor, norm: tl.tensor, turn: tl.tensor, eps: float, SIZE: tl.constexpr
 ) -> tl.tensor:
     """Norm and rotate the heads that begin at `head`, [heads, 1]. Channels half a head apart turn together."""
@@ -62,6 +62,17 @@ def _turned(
         own *= scale * tl.load(norm + channel).to(tl.float32)
         other *= scale * tl.load(norm + partner).to(tl.float32)
     return own * cos + tl.where(channel < SIZE // 2, -other, other) * sin
+
+
+@triton.jit
+def blended(
+    scores: tl.tensor, values: tl.tensor, peak: tl.tensor, mass: tl.tensor, mixed: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """A running softmax, after some more keys."""
+    new_peak = tl.maximum(peak, tl.max(scores, 1))
+    fade, weights = tl.exp(peak - new_peak), tl.exp(scores - new_peak[:, None])
+    mixed = mixed * fade[:, None] + tl.dot(weights.to(values.dtype), values, input_precision="ieee")
+    return new_peak, mass * fade + tl.sum(weights, 1), mixed
 
 
 @triton.jit(do_not_specialize=["slots", "positions", "window", "width"])
@@ -97,7 +108,7 @@ def _attend(
         # The query heads that share this KV head, padded to the 16 rows that a matrix product needs.
         member = tl.arange(0, 16)[:, None]
         head = kv_head * GROUP + member
-        q = _turned(qkv + head * SIZE, member < GROUP, norms, turn, eps, SIZE).to(keys.dtype.element_ty)
+        q = turned(qkv + head * SIZE, member < GROUP, norms, turn, eps, SIZE).to(keys.dtype.element_ty)
 
     if APPEND:
         only = tl.zeros([1, 1], tl.int32)
@@ -106,9 +117,9 @@ def _attend(
         cell = tl.load(pages + position // PAGE % width) * PAGE + position % PAGE
         target = (cell * KV_HEADS + kv_head) * SIZE + channel
         if norms is None:
-            tl.store(keys + target, _turned(key, only == 0, norms, turn, eps, SIZE))
+            tl.store(keys + target, turned(key, only == 0, norms, turn, eps, SIZE))
         else:
-            tl.store(keys + target, _turned(key, only == 0, norms + SIZE, turn, eps, SIZE))
+            tl.store(keys + target, turned(key, only == 0, norms + SIZE, turn, eps, SIZE))
         tl.store(values + target, value)
         tl.debug_barrier()  # other threads of this program read them back below
 
@@ -125,11 +136,6 @@ def _attend(
             k = tl.load(keys + source, live[:, None], 0.0)
             v = tl.load(values + source, live[:, None], 0.0)
             scores = tl.dot(q, tl.trans(k), input_precision="ieee") * SIZE**-0.5
-            scores = tl.where(live[None, :], scores, -float("inf"))
-            new_peak = tl.maximum(peak, tl.max(scores, 1))
-            fade, weights = tl.exp(peak - new_peak), tl.exp(scores - new_peak[:, None])
-            mass = mass * fade + tl.sum(weights, 1)
-            mixed = mixed * fade[:, None] + tl.dot(weights.to(v.dtype), v, input_precision="ieee")
-            peak = new_peak
+            peak, mass, mixed = blended(tl.where(live[None, :], scores, -float("inf")), v, peak, mass, mixed)
             start += BLOCK
         tl.store(result + (row * GROUP * KV_HEADS + head) * SIZE + channel, mixed / mass[:, None], member < GROUP)

@@ -19,10 +19,11 @@ class Tile(NamedTuple):
     stages: int
 
 
-def choose_tile(rows: int, channels: int, outputs: int, taps: int, dtype: torch.dtype) -> Tile:
-    """The best of a sweep over Qwen3-TTS's layers on an H100."""
+def choose_tile(rows: int, channels: int, outputs: int, taps: int, dtype: torch.dtype, tf32: bool) -> Tile:
+    """The best of a sweep over the models' layers on an H100."""
     if dtype == torch.float32:
-        return Tile(64, 32, 32, stages=2)
+        is_large = tf32 and outputs >= 64 and triton.cdiv(rows, 128) * triton.cdiv(outputs, 64) >= 2 * BUSY_PROGRAMS
+        return Tile(128, 64, 32, stages=3) if is_large else Tile(64, 32, 32, stages=4 if tf32 else 2)
     depth = 32 if channels % 64 else 64
     if outputs <= 16:
         return Tile(128, 16, depth, stages=3)
@@ -40,7 +41,7 @@ def convolve(
     activated = x.new_empty(rows, outputs, dtype=torch.float32 if conv.float32_output else x.dtype)
     total = torch.empty_like(activated) if keep_sum else activated
     taps = conv.weight.shape[1] // channels
-    tile = choose_tile(rows, channels, outputs, taps, x.dtype)
+    tile = choose_tile(rows, channels, outputs, taps, x.dtype, conv.tf32)
     # What is absent is switched off at run time and stood in for, so that it costs no variant of the kernel.
     _convolve[(triton.cdiv(rows, tile.rows) * triton.cdiv(outputs, tile.outputs),)](
         x,
@@ -67,9 +68,34 @@ def convolve(
         ROWS=tile.rows,
         OUTPUTS=tile.outputs,
         DEPTH=tile.depth,
+        PRECISION="tf32" if conv.tf32 else "ieee",
         num_stages=tile.stages,
     )
     return total, activated
+
+
+def depthwise(x: Tensor, frames: Frames, conv: Conv, snake: Snake | None) -> Tensor:
+    rows, channels = x.shape
+    result = torch.empty_like(x, dtype=torch.float32 if conv.float32_output else x.dtype)
+    _depthwise[triton.cdiv(rows, 32), triton.cdiv(channels, 32)](
+        x,
+        x if conv.tail is None else conv.tail,
+        conv.weight,
+        conv.bias,
+        *(snake or (None, None)),
+        result,
+        frames.slots,
+        frames.positions,
+        frames.starts,
+        rows,
+        rows // len(frames.slots),
+        conv.dilation,
+        1 if conv.tail is None else conv.tail.shape[1],
+        channels,
+        TAPS=len(conv.weight),
+        BLOCK=32,
+    )
+    return result
 
 
 def remember(x: Tensor, frames: Frames, tail: Tensor) -> None:
@@ -88,6 +114,45 @@ def _sine_squared(x: tl.tensor) -> tl.tensor:
     sine = 1 / 362880 - square * (1 / 39916800)
     sine = x * (1 + square * (-1 / 6 + square * (1 / 120 + square * (-1 / 5040 + square * sine))))
     return sine * sine
+
+
+@triton.jit
+def _whereabouts(
+    row: tl.tensor,
+    live: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    starts: tl.tensor,
+    per_frame: int,
+    ring: int,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Each row's time in its stream, that of its chunk's start, and where its stream's tail is."""
+    frame = row // per_frame
+    # A row past the end gets a time before the stream's start, where all is zero.
+    time = tl.load(positions + frame, live, -1).to(tl.int32) * per_frame + row % per_frame
+    chunk_start = tl.load(starts + frame, live, 0).to(tl.int32) * per_frame
+    return time, chunk_start, tl.load(slots + frame, live, 0).to(tl.int32) * ring
+
+
+@triton.jit
+def _earlier(
+    x: tl.tensor,
+    tail: tl.tensor,
+    row: tl.tensor,
+    time: tl.tensor,
+    chunk_start: tl.tensor,
+    ring_start: tl.tensor,
+    ring: int,
+    channel: tl.tensor,
+    channels: int,
+) -> tl.tensor:
+    """The inputs at these times: from the batch if they are in the chunk, and else from the tail."""
+    source = tl.where(
+        time[:, None] >= chunk_start[:, None],
+        x + row[:, None] * channels,
+        tail + (ring_start[:, None] + (time[:, None] & (ring - 1))) * channels,
+    )
+    return tl.load(source + channel[None, :], (time[:, None] >= 0) & (channel < channels)[None, :], 0.0)
 
 
 @triton.jit(
@@ -119,16 +184,13 @@ def _convolve(
     ROWS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
 ) -> None:
     across = tl.cdiv(outputs, OUTPUTS)
     row = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
     output = tl.program_id(0) % across * OUTPUTS + tl.arange(0, OUTPUTS)
     live_row, live_output = row < rows, output < outputs
-    frame = row // per_frame
-    # A row past the end gets a time before the stream's start, where all is zero.
-    time = tl.load(positions + frame, live_row, -1).to(tl.int32) * per_frame + row % per_frame
-    chunk_start = tl.load(starts + frame, live_row, 0).to(tl.int32) * per_frame
-    ring_start = tl.load(slots + frame, live_row, 0).to(tl.int32) * ring
+    time, chunk_start, ring_start = _whereabouts(row, live_row, slots, positions, starts, per_frame, ring)
 
     total = tl.zeros([ROWS, OUTPUTS], tl.float32)
     blocks = tl.cdiv(channels, DEPTH)
@@ -136,16 +198,10 @@ def _convolve(
         tap = step // blocks
         channel = step % blocks * DEPTH + tl.arange(0, DEPTH)
         back = (taps - 1 - tap) * dilation
-        then = (time - back)[:, None]
-        source = tl.where(
-            then >= chunk_start[:, None],
-            x + (row[:, None] - back) * channels,
-            tail + (ring_start[:, None] + (then & (ring - 1))) * channels,
-        )
-        inputs = tl.load(source + channel[None, :], (then >= 0) & (channel < channels)[None, :], 0.0)
+        inputs = _earlier(x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels)
         column = weight + (output[None, :] * taps + tap) * channels + channel[:, None]
         weights = tl.load(column, live_output[None, :] & (channel < channels)[:, None], 0.0)
-        total = tl.dot(inputs, weights, total, input_precision="ieee")
+        total = tl.dot(inputs, weights, total, input_precision=PRECISION)
 
     place, live = row[:, None] * outputs + output[None, :], live_row[:, None] & live_output[None, :]
     total += tl.load(bias + output, live_output)[None, :]
@@ -157,6 +213,40 @@ def _convolve(
         frequency, scale = tl.load(frequencies + output, live_output), tl.load(scales + output, live_output)
         total += scale[None, :] * _sine_squared(frequency[None, :] * total)
     tl.store(activated + place, total, live)
+
+
+@triton.jit(do_not_specialize=["slots", "positions", "starts", "rows", "per_frame", "dilation", "ring"])
+def _depthwise(
+    x: tl.tensor,
+    tail: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    frequencies: tl.tensor,
+    scales: tl.tensor,
+    result: tl.tensor,
+    slots: tl.tensor,
+    positions: tl.tensor,
+    starts: tl.tensor,
+    rows: int,
+    per_frame: int,
+    dilation: int,
+    ring: int,
+    channels: int,
+    TAPS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row, channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    live = channel < channels
+    time, chunk_start, ring_start = _whereabouts(row, row < rows, slots, positions, starts, per_frame, ring)
+    total = tl.zeros([BLOCK, BLOCK], tl.float32) + tl.load(bias + channel, live)[None, :]
+    for tap in tl.static_range(TAPS):
+        back = (TAPS - 1 - tap) * dilation
+        inputs = _earlier(x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels)
+        total += inputs.to(tl.float32) * tl.load(weight + tap * channels + channel, live)[None, :]
+    if frequencies is not None:
+        frequency, scale = tl.load(frequencies + channel, live), tl.load(scales + channel, live)
+        total += scale[None, :] * _sine_squared(frequency[None, :] * total)
+    tl.store(result + row[:, None] * channels + channel[None, :], total, (row < rows)[:, None] & live[None, :])
 
 
 @triton.jit(do_not_specialize=["slots", "positions", "ends", "per_frame", "ring"])

@@ -28,6 +28,32 @@ def _rms_norm(x: tl.tensor, weight: tl.tensor, result: tl.tensor, eps: float, wi
     tl.store(result + place, row * tl.rsqrt(tl.sum(row * row) / width + eps) * gain, live)
 
 
+def gated_norm(x: Tensor, branch: Tensor, modulation: Tensor, eps: float) -> Tensor:
+    result, (rows, width) = torch.empty_like(branch), x.shape
+    _gated_norm[(rows,)](x, branch, modulation, result, eps, width, BLOCK=triton.next_power_of_2(width))
+    return result
+
+
+@triton.jit
+def _gated_norm(
+    x: tl.tensor,
+    branch: tl.tensor,
+    modulation: tl.tensor,
+    result: tl.tensor,
+    eps: float,
+    width: int,
+    BLOCK: tl.constexpr,
+) -> None:
+    column = tl.arange(0, BLOCK)
+    place, live = tl.program_id(0) * width + column, column < width
+    gate = tl.load(modulation + column, live, 0.0)
+    gain, shift = tl.load(modulation + width + column, live), tl.load(modulation + 2 * width + column, live)
+    row = tl.load(x + place, live, 0.0) + gate * tl.load(branch + place, live, 0.0).to(tl.float32)
+    tl.store(x + place, row, live)
+    row = tl.where(live, row - tl.sum(row) / width, 0.0)
+    tl.store(result + place, row * tl.rsqrt(tl.sum(row * row) / width + eps) * gain + shift, live)
+
+
 def swiglu(gate_and_up: Tensor) -> Tensor:
     rows, width = len(gate_and_up), gate_and_up.shape[1] // 2
     result = gate_and_up.new_empty(rows, width)

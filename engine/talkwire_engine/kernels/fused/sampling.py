@@ -11,7 +11,8 @@ from talkwire_engine.kernels.operands import Draws
 def sample(scores: Tensor, draws: Draws, codebook: int) -> Tensor:
     rows, vocabulary = scores.shape
     ids = torch.empty(rows, dtype=torch.int64, device=scores.device)
-    _sample[(rows,)](scores, ids, *draws, codebook, vocabulary, BLOCK=triton.next_power_of_2(vocabulary))
+    block = triton.next_power_of_2(vocabulary)
+    _sample[(rows,)](scores, ids, *draws, codebook, vocabulary, BLOCK=block, num_warps=max(block // 1024, 4))
     return ids
 
 
@@ -41,6 +42,7 @@ def _sample(
     top_ps: tl.tensor,
     seeds: tl.tensor,
     frames: tl.tensor,
+    P_OF_WHOLE: tl.constexpr,
     codebook: int,
     vocabulary: int,
     BLOCK: tl.constexpr,
@@ -54,11 +56,14 @@ def _sample(
         gap = tl.max(score) - score
         order = gap.to(tl.int32, bitcast=True)  # floats that are not negative sort as their bits do
         score = -gap / temperature
+        mass = tl.sum(tl.exp(score))
         if top_k > 0:
             score = tl.where(order <= _widest(order, tl.full([BLOCK], 1, tl.int32), top_k), score, -float("inf"))
         if top_p < 1:
             weights = tl.exp(score)
-            score = tl.where(order <= _widest(order, weights, top_p * tl.sum(weights)), score, -float("inf"))
+            if not P_OF_WHOLE:
+                mass = tl.sum(weights)
+            score = tl.where(order <= _widest(order, weights, top_p * mass), score, -float("inf"))
         key = _mix(_mix(_mix(seed) ^ frame) ^ tl.cast(codebook, tl.uint32))
         bits = _mix(key ^ _mix(candidate.to(tl.uint32)))
         score -= tl.log(-tl.log(((bits >> 9).to(tl.float32) + 0.5) / 8388608.0))

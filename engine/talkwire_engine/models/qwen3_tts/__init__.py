@@ -1,16 +1,19 @@
 """Qwen3-TTS 12Hz: a talker picks each frame's first code, a predictor the other 15, and a codec makes the samples."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from talkwire_engine.config import Deploy
-from talkwire_engine.model import Frontend, Report, Stages
+from talkwire_engine.model import Frontend, Stages
 from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
+from talkwire_engine.models.torch_model import TorchCheckpoint
+
+if TYPE_CHECKING:
+    from talkwire_engine.staging import Staging
 
 
 @dataclass
-class Qwen3TTS:
-    folder: Path  # in the official layout
+class Qwen3TTS(TorchCheckpoint):
     deploy_file: str = "qwen3_tts.yaml"
     deploy_schema: type[Deploy] = QwenDeploy
 
@@ -27,12 +30,7 @@ class Qwen3TTS:
 
         return QwenFrontend(self.folder, self.config, deploy)
 
-    def platform(self, deploy: QwenDeploy) -> str:
-        from talkwire_engine.models.qwen3_tts.stages import platform
-
-        return platform(deploy)
-
-    def load(self, deploy: QwenDeploy, report: Report) -> Stages:
+    def stages(self, staging: "Staging", deploy: QwenDeploy) -> Stages:
         from talkwire_engine.models.qwen3_tts.stages import load
 
-        return load(self.folder, self.config, deploy, report)
+        return load(staging, self.config, deploy)

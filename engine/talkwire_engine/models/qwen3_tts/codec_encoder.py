@@ -7,7 +7,7 @@ from torch.nn import functional
 from talkwire_engine.kernels.plain import rotate
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.clip_conv import ClipConv
-from talkwire_engine.layers.transformer import rotation_table
+from talkwire_engine.layers.transformer import rotary_rates, rotation_table
 from talkwire_engine.models.qwen3_tts.config import EncoderShape
 
 # It has more codebooks than a frame uses, and projections for decoding.
@@ -47,7 +47,7 @@ class CodecEncoder:
         steps = torch.arange(len(x), device=x.device)
         age = steps[:, None] - steps
         hidden = (age < 0) | (age >= shape.sliding_window)
-        rotations = rotation_table(shape.rope_theta, shape.head_dim, len(x), x.device)
+        rotations = rotation_table(rotary_rates(shape.rope_theta, shape.head_dim, x.device), len(x))
         for layer in self._layers:
             x = layer(x, rotations, hidden)
         return self._halve.causal(x, "replicate")

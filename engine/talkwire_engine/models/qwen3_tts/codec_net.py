@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from talkwire_engine.kernels.operands import Frames, Rows
+from talkwire_engine.kernels.operands import Frames, Rows, Snake
 from talkwire_engine.layers.builder import Builder
-from talkwire_engine.layers.convolution import CausalConv, DepthwiseConv, load_snake
+from talkwire_engine.layers.convolution import CausalConv, DepthwiseConv, ResidualUnits, snake
 from talkwire_engine.layers.pcm import to_pcm
 from talkwire_engine.layers.transformer import Transformer
-from talkwire_engine.models.qwen3_tts.config import CodecShape
+from talkwire_engine.models.causal_code2wav import Origin, origin_in_last_slot
+from talkwire_engine.models.qwen3_tts.config import CodecShape, ModelConfig
 
 # In the same file, but of use only for encoding.
 UNUSED_TENSORS = ("decoder.quantizer.rvq_first.input_proj.", "decoder.quantizer.rvq_rest.input_proj.")
@@ -19,7 +20,13 @@ UPSAMPLING_REACH_FRAMES = 12  # the layers after the transformer remember 10
 
 
 class CodecNet:
-    def __init__(self, build: Builder, shape: CodecShape, slots: int, max_chunk: int, max_frames: int) -> None:
+    def __init__(self, build: Builder, config: ModelConfig, slots: int, max_chunk: int, max_frames: int) -> None:
+        shape = config.codec
+        self.sample_rate, self.frame_samples, self.frame_width = (
+            config.sample_rate,
+            shape.frame_samples,
+            shape.num_quantizers,
+        )
         latent, width = shape.latent_dim, shape.hidden_size
         self._dtype, self._max_chunk, self._last_slot = build.dtype, max_chunk, slots - 1
         self._codebooks = torch.cat(
@@ -27,7 +34,7 @@ class CodecNet:
             + _codebooks(build / "quantizer.rvq_rest", shape, shape.num_quantizers - 1)
         )
         self._offsets = torch.arange(shape.num_quantizers, device=build.device)[:, None] * shape.codebook_size
-        self._pre_conv = CausalConv.load(build / "pre_conv", slots, shape.codebook_dim, latent, taps=3)
+        self._pre_conv = CausalConv.load(build / "pre_conv.conv", slots, shape.codebook_dim, latent, taps=3)
         self._into_stack = build.linear("pre_transformer.input_proj", latent, width)
         self._stack = Transformer(build / "pre_transformer", shape, layer_scales=True)
         self._stack.allocate_rings(slots, shape.sliding_window - 1 + max_chunk, max_frames, shape.sliding_window)
@@ -39,23 +46,24 @@ class CodecNet:
 
         # Each Snake is computed by the convolution before it, so a stage's first Snake goes to the stage before.
         build, channels = build / "decoder", shape.decoder_dim
-        self._first_conv = previous = CausalConv.load(build / 0, slots, latent, channels, TAPS)
+        self._first_conv = previous = CausalConv.load(build / "0.conv", slots, latent, channels, TAPS)
         self._stages = []
         for index, stride in enumerate(shape.upsample_rates, 1):
-            previous.then(load_snake(build / index / "block.0", channels))
+            previous.then(_load_snake(build / index / "block.0", channels))
             self._stages.append(_Stage(build / index / "block", slots, channels, stride))
             previous, channels = self._stages[-1].last_conv, channels // 2
-        previous.then(load_snake(build / (len(self._stages) + 1), channels))
-        self._last_conv = CausalConv.load(build / (len(self._stages) + 2), slots, channels, 1, TAPS).in_float32()
-        self._states = [state.view(slots, -1) for state in build.states]
+        previous.then(_load_snake(build / (len(self._stages) + 1), channels))
+        self._last_conv = CausalConv.load(
+            build / (len(self._stages) + 2) / "conv", slots, channels, 1, TAPS
+        ).in_float32()
+        self.states = [state.view(slots, -1) for state in build.states]
 
     def decode(self, table: Tensor) -> Tensor:
-        """A column for each frame, its `Frames` fields and then its codes, to [frames, samples a frame] in 16 bits."""
         frames = Frames(*table[:4])
         return self._upsample(self._transform(table[4:], frames), frames)
 
-    def state_after(self, codes: Tensor) -> list[Tensor]:
-        """A stream's state after these frames, [frames, codes]. It is worked out in the last slot."""
+    def origin_after(self, codes: Tensor) -> Origin:
+        """`codes` is [frames, codes]."""
         for start in range(0, len(codes), self._max_chunk):
             end = min(start + self._max_chunk, len(codes))
             positions = torch.arange(start, end, device=codes.device)
@@ -64,10 +72,7 @@ class CodecNet:
             x = self._transform(codes[start:end].T, frames)
             if end > len(codes) - UPSAMPLING_REACH_FRAMES:
                 self._upsample(x, frames)
-        return [state[self._last_slot].clone() for state in self._states]
-
-    def restore(self, slot: int, saved: list[Tensor]) -> None:
-        torch._foreach_copy_([state[slot] for state in self._states], saved)
+        return origin_in_last_slot(self, len(codes))
 
     def _transform(self, codes: Tensor, frames: Frames) -> Tensor:
         x = self._pre_conv(self._codebooks[codes + self._offsets].sum(0).to(self._dtype), frames)
@@ -100,9 +105,9 @@ class _Doubling:
     """A transposed convolution and a ConvNeXt block."""
 
     def __init__(self, build: Builder, slots: int, channels: int, stride: int) -> None:
-        self._up = CausalConv.load_transposed(build / 0, slots, channels, channels, stride, taps=1)
+        self._up = CausalConv.load_transposed(build / "0.conv", slots, channels, channels, stride, taps=1)
         block = build / 1
-        self._depthwise = DepthwiseConv(block / "dwconv", slots, channels, TAPS)
+        self._depthwise = DepthwiseConv.load(block / "dwconv.conv", slots, channels, TAPS)
         self._norm = block.exact("norm.weight", channels), block.exact("norm.bias", channels)
         self._widen = block.linear("pwconv1", channels, 4 * channels)
         self._narrow = block.linear("pwconv2", 4 * channels, channels)
@@ -120,17 +125,24 @@ class _Stage:
 
     def __init__(self, build: Builder, slots: int, inputs: int, stride: int) -> None:
         channels = inputs // 2
-        self._up = self.last_conv = CausalConv.load_transposed(build / 1, slots, inputs, channels, stride, taps=2)
-        self._units = []
-        for index, dilation in enumerate(DILATIONS, 2):
-            unit = build / index
-            self.last_conv.then(load_snake(unit / "act1", channels))
-            wide = CausalConv.load(unit / "conv1", slots, channels, channels, TAPS, dilation)
-            self.last_conv = CausalConv.load(unit / "conv2", slots, channels, channels, taps=1)
-            self._units.append((wide.then(load_snake(unit / "act2", channels)), self.last_conv))
+        self._units = ResidualUnits(
+            [
+                (
+                    _load_snake(build / index / "act1", channels),
+                    CausalConv.load(build / index / "conv1.conv", slots, channels, channels, TAPS, dilation),
+                    _load_snake(build / index / "act2", channels),
+                    CausalConv.load(build / index / "conv2.conv", slots, channels, channels, taps=1),
+                )
+                for index, dilation in enumerate(DILATIONS, 2)
+            ]
+        )
+        self._up = CausalConv.load_transposed(build / "1.conv", slots, inputs, channels, stride, taps=2)
+        self._up.then(self._units.entry)
+        self.last_conv = self._units.last_conv
 
     def __call__(self, x: Tensor, frames: Frames) -> Tensor:
-        skip, x = self._up.with_sum(x, frames)
-        for wide, pointwise in self._units:
-            skip, x = pointwise.with_sum(wide(x, frames), frames, skip)
-        return x
+        return self._units(*self._up.with_sum(x, frames), frames)
+
+
+def _load_snake(build: Builder, channels: int) -> Snake:
+    return snake(build.exact("alpha", channels).exp(), build.exact("beta", channels).exp())

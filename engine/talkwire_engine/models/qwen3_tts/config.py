@@ -4,11 +4,12 @@ import math
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, Field
 
-from talkwire_engine.config import Deploy, SamplingParams, Seed, Strict, TalkerConfig, read_json
+from talkwire_engine.config import read_json
 from talkwire_engine.errors import SetupError
 from talkwire_engine.layers.shape import StackShape
+from talkwire_engine.models.torch_model import Lengths, Nucleus, TorchDeploy, TorchTalker
 
 NO_ID = -1  # on either side of a talker row: nothing is added
 X_VECTOR = -3  # on the codec side: the cloned voice's
@@ -117,44 +118,21 @@ class ModelConfig(MainFile):
         return cls(**dict(main), codec=codec.decoder_config, encoder=encoder, sample_rate=codec.output_sample_rate)
 
 
-class Sampling(SamplingParams):
+class Sampling(Nucleus):
     do_sample: bool
-    temperature: float = Field(ge=0, le=100)
-    top_k: int = Field(ge=-1, le=1 << 30)  # -1 or 0: no limit
-    top_p: float = Field(gt=0, le=1)
 
 
-class TalkerSampling(Sampling):
+class TalkerSampling(Sampling, Lengths):
     repetition_penalty: float = Field(ge=0.01, le=100)
-    min_tokens: int = Field(ge=0, le=1 << 30)
-    max_tokens: PositiveInt
-    seed: Seed | None
 
 
-class TorchStage(Strict):
-    dtype: Literal["auto", "bfloat16", "float32"]
-    enforce_eager: bool
-    triton_kernels: bool
-    gpu_memory_utilization: float | None = Field(gt=0, le=1)
-
-
-class TalkerStage(TalkerConfig, TorchStage):
-    max_batch_size: PositiveInt
-    max_num_batched_tokens: int = Field(ge=2)
-    max_model_len: int = Field(ge=64, le=32768)
+class TalkerStage(TorchTalker):
     default_sampling_params: TalkerSampling
     subtalker_sampling_params: Sampling
 
 
-class Code2WavStage(TorchStage):
-    decode_batch_frames: int = Field(ge=1, le=2048)
-
-
-class QwenDeploy(Deploy):
-    device: str
-    load_format: Literal["auto", "dummy"]
+class QwenDeploy(TorchDeploy):
     talker: TalkerStage
-    code2wav: Code2WavStage
 
 
 class Prompt(NamedTuple):

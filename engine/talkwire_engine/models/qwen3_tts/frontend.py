@@ -5,9 +5,9 @@ from pathlib import Path
 
 from talkwire_engine.errors import TurnError
 from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.models.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.choices import check_task, choose, refuse
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, QwenDeploy
-from talkwire_engine.models.qwen3_tts.tokenizer import GrowingText, TextTokenizer
 
 # Long generations speed up, so one is closed after a few sentences.
 TARGET_BYTES = 200
@@ -15,12 +15,18 @@ MAX_BYTES = 600
 POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
 PREFERRED_VOICE = "vivian"
 TASKS = {"base": "Base", "custom_voice": "CustomVoice", "voice_design": "VoiceDesign"}
+# The makers' package splits by Mistral's pattern, not Qwen2's: it also cuts where lower case turns to upper.
+_UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
+PATTERN = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 class QwenFrontend:
     def __init__(self, folder: Path, config: ModelConfig, deploy: QwenDeploy) -> None:
         self._config, self._stage = config, deploy.talker
-        self._tokenizer = TextTokenizer(folder)
+        self._tokenizer = TextTokenizer(folder, PATTERN)
         talker = config.talker_config
         self._designs = config.tts_model_type == "voice_design"
         self.card = Card(

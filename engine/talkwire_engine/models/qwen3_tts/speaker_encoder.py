@@ -1,13 +1,11 @@
 """A clip to its x-vector: a mel spectrogram, then an ECAPA-TDNN."""
 
-import math
-
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.clip_conv import ClipConv
+from talkwire_engine.layers.spectrum import LogMel
 from talkwire_engine.models.qwen3_tts.config import SpeakerShape
 
 WINDOW, HOP = 1024, 256
@@ -17,8 +15,7 @@ class SpeakerEncoder:
     def __init__(self, build: Builder, shape: SpeakerShape) -> None:
         channels, taps, dilations = shape.enc_channels, shape.enc_kernel_sizes, shape.enc_dilations
         width, narrow = channels[-1], shape.enc_attention_channels
-        self._spectrum = _fourier_basis().to(build.device)
-        self._filters = _mel_filters(shape.mel_dim, shape.sample_rate).to(build.device)
+        self.mel = LogMel(shape.mel_dim, WINDOW, HOP, shape.sample_rate, build.device)
         self._first = ClipConv(build / "blocks.0.conv", shape.mel_dim, channels[0], taps[0], dilation=dilations[0])
         self._blocks = [
             _Block(build / "blocks" / index, shape, channels[index], taps[index], dilations[index])
@@ -27,11 +24,6 @@ class SpeakerEncoder:
         self._merge = ClipConv(build / "mfa.conv", width, width, taps[-1], dilation=dilations[-1])
         self._attend = ClipConv(build / "asp.tdnn.conv", 3 * width, narrow), ClipConv(build / "asp.conv", narrow, width)
         self._last = ClipConv(build / "fc", 2 * width, shape.enc_dim)
-
-    def mel(self, samples: Tensor) -> Tensor:
-        padded = functional.pad(samples[None], [(WINDOW - HOP) // 2] * 2, "reflect")[0]
-        real, imaginary = (padded.unfold(0, WINDOW, HOP) @ self._spectrum).chunk(2, 1)
-        return ((real**2 + imaginary**2 + 1e-9).sqrt() @ self._filters).clamp(min=1e-5).log()
 
     def __call__(self, samples: Tensor) -> Tensor:
         x, outputs = self._first.centred(self.mel(samples)).relu(), []
@@ -67,22 +59,3 @@ class _Block:
 def _mean_and_spread(x: Tensor, weights: Tensor) -> Tensor:
     mean = (weights * x).sum(0, keepdim=True)
     return torch.cat([mean, (weights * (x - mean) ** 2).sum(0, keepdim=True).clamp(min=1e-12).sqrt()], 1)
-
-
-def _fourier_basis() -> Tensor:
-    """With the Hann window in it. A product, since cuFFT too would plan afresh for each length."""
-    angles = torch.outer(torch.arange(WINDOW), torch.arange(WINDOW // 2 + 1)).double() * (2 * math.pi / WINDOW)
-    return (
-        torch.hann_window(WINDOW, dtype=torch.float64)[:, None] * torch.cat([angles.cos(), angles.sin()], 1)
-    ).float()
-
-
-def _mel_filters(count: int, sample_rate: int) -> Tensor:
-    """Slaney's: even in hertz up to 1 kHz, which is mel 15, and in ratio above. [bins, count]"""
-    top = 15 + 27 * math.log(sample_rate / 2 / 1000, 6.4)
-    mels = torch.linspace(0, top, count + 2, dtype=torch.float64)
-    corners = torch.where(mels < 15, 200 * mels / 3, 1000 * 6.4 ** ((mels - 15) / 27))
-    low, middle, high = corners[:-2], corners[1:-1], corners[2:]
-    hertz = torch.linspace(0, sample_rate / 2, WINDOW // 2 + 1, dtype=torch.float64)[:, None]
-    triangles = torch.minimum((hertz - low) / (middle - low), (high - hertz) / (high - middle)).clamp(min=0)
-    return (triangles * 2 / (high - low)).float()

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.graphs import Lane, Replay, ladder
+from talkwire_engine.graphs import Lane
 from talkwire_engine.model import BROKEN, NOTHING_YET, PAGE_POSITIONS, Made, Segment, Step
+from talkwire_engine.models.paged_talker import PagedTalker
 from talkwire_engine.models.qwen3_tts.cloner import References
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
-from talkwire_engine.models.qwen3_tts.sizing import Sizes
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
+from talkwire_engine.staging import Sizes
 
 # The talker sometimes misses its end token and babbles on.
 MIN_BUDGET_FRAMES = 192
@@ -32,27 +33,14 @@ class Layout(NamedTuple):
     first_frame: int  # the row whose output chooses frame 0
 
 
-class QwenTalker:
+class QwenTalker(PagedTalker):
     def __init__(
         self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, sizes: Sizes, references: References
     ) -> None:
-        self._net, self._lane, self._config, self._references = net, lane, config, references
-        self._max_positions = stage.max_model_len
-        self.max_batch, self.max_prompt_positions, self.pages = (
-            sizes.talker_batch,
-            stage.max_num_batched_tokens,
-            sizes.pages,
-        )
-        self._spare_slot = spare = sizes.turns  # with one more page, it takes what padding rows write
-        max_rows = self.max_batch + self.max_prompt_positions
-        net.allocate(spare + 1, self.pages + 1, stage.max_model_len, max_rows)
-        self._advance = Replay(net.advance, lane, ladder(max_rows), idle=(spare, 0, self.pages, 0, NO_ID, spare))
-        self._choose = Replay(net.choose, lane, ladder(self.max_batch), idle=(spare, *[0] * (CHOICE_COLUMNS - 1)))
-        self._choices = np.zeros((CHOICE_COLUMNS, spare), np.int64)  # by slot, as `TalkerNet.choose` reads them
+        super().__init__(net, lane, stage, sizes, idle_input=(0, NO_ID), settings=CHOICE_COLUMNS - 1)
+        self._net, self._config, self._references = net, config, references
+        self._choices = np.zeros((CHOICE_COLUMNS, sizes.turns), np.int64)  # by slot, as `TalkerNet.choose` reads them
         self._layouts: dict[int, Layout] = {}  # by slot
-
-    def warm_ups(self) -> list[Callable[[], None]]:
-        return self._advance.warm_ups() + self._choose.warm_ups()
 
     def context(self, segment: Segment) -> int | None:
         layout = self._layout(segment)
@@ -80,7 +68,7 @@ class QwenTalker:
             last = layout.first_frame + len(segment.frames)
             if segment.frames:  # the usual case, in short
                 text, page = self._text_id(segment, last - layout.text), segment.pages[last // PAGE_POSITIONS]
-                rows.append((segment.slot, last, page, text, LAST_FRAME, segment.slot))
+                rows.append((segment.slot, last, page, segment.slot, text, LAST_FRAME))
             else:
                 self._add_prompt_rows(rows, clips, segment, layout, count)
             if segment.filled + count > last:
@@ -113,14 +101,14 @@ class QwenTalker:
         prompt: Prompt = request.prompt
         text = len(prompt.head) + len(prompt.transcript)
         codec = len(prompt.head) if prompt.streamed else text + len(segment.tokens) + 1
-        return Layout(text, codec, codec + (self._references[request.clip].frames if request.clip else 0))
+        return Layout(text, codec, codec + (self._references[request.clip].origin.frames if request.clip else 0))
 
     def _add_prompt_rows(
         self, rows: list[tuple[int, ...]], clips: list[tuple[int, Tensor]], segment: Segment, layout: Layout, count: int
     ) -> None:
         start, end, clip = segment.filled, segment.filled + count, segment.request.clip
         clip_start = max(start, layout.codec + 1)
-        for position in range(start, end):
+        for slot, position, page, keep_in in self._places(Step(segment, count), layout.first_frame + 1):
             text, codec = self._prompt_ids(segment, layout, position)
             if clip and codec == X_VECTOR:
                 clips.append((len(rows), self._references[clip].rows[:1]))
@@ -128,8 +116,7 @@ class QwenTalker:
                 clips.append((len(rows), self._references[clip].rows[position - layout.codec : end - layout.codec]))
             if codec == X_VECTOR or (codec == NO_ID and position > layout.codec):
                 codec = self._net.first_clip_id + len(rows)
-            keep_in = segment.slot if position == layout.first_frame else self._spare_slot
-            rows.append((segment.slot, position, segment.pages[position // PAGE_POSITIONS], text, codec, keep_in))
+            rows.append((slot, position, page, keep_in, text, codec))
 
     def _prompt_ids(self, segment: Segment, layout: Layout, position: int) -> tuple[int, int]:
         """The text id and the codec id whose embeddings add up to a row. A clip's frames have no id."""

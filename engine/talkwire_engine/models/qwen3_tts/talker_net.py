@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from talkwire_engine.kernels.operands import Draws, Rows
 from talkwire_engine.layers.builder import Builder
-from talkwire_engine.layers.transformer import Transformer
+from talkwire_engine.layers.transformer import Transformer, new_page_table
 from talkwire_engine.model import PAGE_POSITIONS
 from talkwire_engine.models.qwen3_tts.config import NO_ID, TalkerShape
 
@@ -48,9 +48,7 @@ class TalkerNet:
 
     def allocate(self, slots: int, pages: int, max_positions: int, max_rows: int) -> None:
         build, shape, groups = self._build, self._shape, self._shape.num_code_groups
-        self._page_table = torch.zeros(
-            slots, -(-max_positions // PAGE_POSITIONS), dtype=torch.int64, device=build.device
-        )
+        self._page_table = new_page_table(slots, max_positions, build.device)
         self.stack.allocate(self._page_table, pages, max_positions)
         self._predictor.allocate_rings(slots, groups, groups)
         # A clip's rows are copied to the table's end for the step that reads them, and so have ids like any other.
@@ -63,8 +61,7 @@ class TalkerNet:
         self._code_positions = torch.arange(groups, device=build.device)[:, None].repeat(1, slots)
 
     def advance(self, table: Tensor) -> Tensor:
-        """Run the talker over rows of any streams, and keep each row's output in the slot that `keep_in` names."""
-        slots, positions, pages, text_ids, codec_ids, keep_in = table
+        slots, positions, pages, keep_in, text_ids, codec_ids = table
         self._page_table[slots, positions // PAGE_POSITIONS] = pages
         text = self._text_embedding[text_ids]
         text = functional.linear(functional.silu(functional.linear(text, *self._text_fc1)), *self._text_fc2)

@@ -1,6 +1,7 @@
-"""Text to ids. The control strings are left out of the vocabulary, so no text can become a control token."""
+"""Text to ids by Qwen's byte-level BPE. Control strings are left out of it, so no text can become a control token."""
 
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
@@ -8,16 +9,9 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from talkwire_engine.errors import SetupError
 from talkwire_engine.model import TextEncoder
 
-# The makers' package splits by Mistral's pattern, not Qwen2's: it also cuts where lower case turns to upper.
-_UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
-PATTERN = (
-    rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-
 
 class TextTokenizer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, pattern: str) -> None:
         try:
             self._tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
         except Exception as error:  # the library raises no narrower type
@@ -25,14 +19,22 @@ class TextTokenizer:
         self._tokenizer.normalizer = normalizers.NFC()
         self._tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
             [
-                pre_tokenizers.Split(Regex(PATTERN), "isolated"),
+                pre_tokenizers.Split(Regex(pattern), "isolated"),
                 pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
             ]
         )
+        self.size: int = self._tokenizer.get_vocab_size()
+        self.tag_marks: set[str] = set()
+        self._control_ids = 0
+
+    def add_tags(self, tags: Sequence[str], control_ids: int) -> None:
+        """Strings that are one token each. Their ids follow the vocabulary's and so many control ids."""
+        self._tokenizer.add_tokens(list(tags))
+        self.tag_marks.update(*tags)
+        self._control_ids = control_ids
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text).ids
-        return ids
+        return [id if id < self.size else id + self._control_ids for id in self._tokenizer.encode(text).ids]
 
 
 class GrowingText(TextEncoder):
@@ -50,7 +52,8 @@ class GrowingText(TextEncoder):
         if final:
             cut = len(text if self._verbatim else text.rstrip())
         else:
-            cut = next((index for index in range(len(text) - 1, seen, -1) if _splits(text[index - 1], text[index])), 0)
+            places = (index for index in range(len(text) - 1, seen, -1) if text[index] not in self._tokenizer.tag_marks)
+            cut = next((index for index in places if _splits(text[index - 1], text[index])), 0)
         self._held = text[cut:]
         self._begun |= cut > 0
         return self._tokenizer.encode(text[:cut])

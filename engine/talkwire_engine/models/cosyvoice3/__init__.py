@@ -1,0 +1,36 @@
+"""CosyVoice3: a speech LM picks tokens, flow matching turns them into a mel spectrogram, and a vocoder into samples."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from talkwire_engine.config import Deploy
+from talkwire_engine.model import Frontend, Stages
+from talkwire_engine.models.cosyvoice3.config import CLIP_MODELS, RECIPE, TEXT_FOLDER, CosyDeploy, ModelConfig
+from talkwire_engine.models.torch_model import TorchCheckpoint
+
+if TYPE_CHECKING:
+    from talkwire_engine.staging import Staging
+
+
+@dataclass
+class CosyVoice3(TorchCheckpoint):
+    deploy_file: str = "cosyvoice3.yaml"
+    deploy_schema: type[Deploy] = CosyDeploy
+
+    def __post_init__(self) -> None:
+        self.config = ModelConfig.read(self.folder)
+
+    @staticmethod
+    def files(with_weights: bool) -> list[str]:
+        text = [f"{TEXT_FOLDER}/{name}" for name in ("config.json", "vocab.json", "merges.txt")]
+        return [RECIPE, *text, *[*CLIP_MODELS, "hift.pt", "flow.pt", "llm.pt"] * with_weights]
+
+    def frontend(self, deploy: CosyDeploy) -> Frontend:
+        from talkwire_engine.models.cosyvoice3.frontend import CosyFrontend
+
+        return CosyFrontend(self.folder, deploy)
+
+    def stages(self, staging: "Staging", deploy: CosyDeploy) -> Stages:
+        from talkwire_engine.models.cosyvoice3.stages import load
+
+        return load(staging, self.config, deploy)

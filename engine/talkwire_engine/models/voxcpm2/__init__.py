@@ -1,0 +1,35 @@
+"""VoxCPM2: two language models guide a short diffusion to each patch of latents, and a VAE makes the samples."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from talkwire_engine.config import Deploy, read_json
+from talkwire_engine.model import Frontend, Stages
+from talkwire_engine.models.torch_model import TorchCheckpoint
+from talkwire_engine.models.voxcpm2.config import ModelConfig, VoxDeploy
+
+if TYPE_CHECKING:
+    from talkwire_engine.staging import Staging
+
+
+@dataclass
+class VoxCPM2(TorchCheckpoint):
+    deploy_file: str = "voxcpm2.yaml"
+    deploy_schema: type[Deploy] = VoxDeploy
+
+    def __post_init__(self) -> None:
+        self.config = read_json(self.folder / "config.json", ModelConfig)
+
+    @staticmethod
+    def files(with_weights: bool) -> list[str]:
+        return ["config.json", "tokenizer.json", *["audiovae.pth", "model.safetensors"] * with_weights]
+
+    def frontend(self, deploy: VoxDeploy) -> Frontend:
+        from talkwire_engine.models.voxcpm2.frontend import VoxFrontend
+
+        return VoxFrontend(self.folder, self.config, deploy)
+
+    def stages(self, staging: "Staging", deploy: VoxDeploy) -> Stages:
+        from talkwire_engine.models.voxcpm2.stages import load
+
+        return load(staging, self.config, deploy)

@@ -1,0 +1,67 @@
+"""From a turn's settings to one of four modes: plain, designed, reference or continuation."""
+
+import math
+import re
+from pathlib import Path
+
+from talkwire_engine.errors import TurnError
+from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.models.choices import choose, refuse
+from talkwire_engine.models.voxcpm2.config import ModelConfig, Prompt, VoxDeploy
+from talkwire_engine.models.voxcpm2.tokenizer import TextTokenizer, WholeText
+
+TARGET_BYTES = 200
+MAX_BYTES = 500
+POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
+HELD_VOICE_SECONDS = 10  # with no clip, so much of the turn's own speech is the reference for the rest
+LANGUAGES = """
+    arabic burmese chinese danish dutch english finnish french german greek hebrew hindi indonesian italian japanese
+    khmer korean lao malay norwegian polish portuguese russian spanish swahili swedish tagalog thai turkish vietnamese
+""".split()
+
+
+class VoxFrontend:
+    def __init__(self, folder: Path, config: ModelConfig, deploy: VoxDeploy) -> None:
+        self._stage, self._tokenizer = deploy.talker, TextTokenizer(folder)
+        self.card = Card(
+            sample_rate=config.audio_vae_config.out_sample_rate,
+            frame_samples=config.frame_samples,
+            voices=[],
+            languages=LANGUAGES,
+            task_type="Base",
+            instructions=True,
+            growing_text=False,
+            clones=True,
+            clip_rate=config.audio_vae_config.sample_rate,
+        )
+
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
+        """One checkpoint does every `task_type`. The model finds the language itself, so that guides only cleaning."""
+        refuse(settings, "subtalker_sampling", because="VoxCPM2 has no subtalker")
+        sampling = self._stage.default_sampling_params.overridden(settings.sampling, "sampling")
+        description = re.sub(r"[()（）]", "", settings.instructions or "").strip()
+        transcript = clone and clone.transcript
+        preface = f"({description})" if description else transcript or ""
+        if preface[-1:].isalnum() and not settings.verbatim:
+            preface += " "  # or its last word would run into the text's first
+        preface_tokens = len(self._tokenizer.encode(preface)) if preface else 0
+        voice_seconds = MAX_CLIP_SECONDS + 1 if clone else HELD_VOICE_SECONDS
+        voice_frames = math.ceil(voice_seconds / self.card.frame_seconds)
+        room = self._stage.max_model_len - voice_frames - 4
+        if room - preface_tokens < 16:
+            raise TurnError("the instructions or the clip leave no room in the model's context", "too_large")
+        return Script(
+            Prompt(bool(transcript), preface_tokens, sampling),
+            sampling.seed,
+            target_bytes=TARGET_BYTES,
+            max_bytes=min(min(room - preface_tokens, sampling.max_tokens) // POSITIONS_PER_BYTE, MAX_BYTES),
+            max_tokens=room,
+            max_frames=sampling.max_tokens,
+            language=choose("language", settings.language, LANGUAGES, unset="auto"),
+            inherited_frames=0 if clone else voice_frames,
+            verbatim=settings.verbatim,
+            preface=preface,
+        )
+
+    def encoder(self, script: Script) -> WholeText:
+        return WholeText(self._tokenizer, script)

@@ -1,0 +1,118 @@
+"""Lays segments out as rows of tokens and patches, and runs a step for all of them in one batch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from talkwire_engine.graphs import Lane, Table, as_integers
+from talkwire_engine.model import BROKEN, NOTHING_YET, Made, Segment, Step
+from talkwire_engine.models.paged_talker import PagedTalker
+from talkwire_engine.models.voxcpm2.cloner import References
+from talkwire_engine.models.voxcpm2.config import (
+    AUDIO_START,
+    REFERENCE_END,
+    REFERENCE_START,
+    ModelConfig,
+    Prompt,
+    TalkerStage,
+)
+from talkwire_engine.models.voxcpm2.talker_net import PATCH, TalkerNet
+from talkwire_engine.staging import Sizes
+
+# The makers' limit.
+BUDGET_FRAMES_PER_TOKEN = 6
+SPARE_BUDGET_FRAMES = 10
+
+
+@dataclass
+class _Generation:
+    segment: Segment
+    tokens: list[int]  # of the prompt's rows
+    patches: list[Table]
+    noise: np.random.Generator
+
+
+class VoxTalker(PagedTalker):
+    def __init__(
+        self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, sizes: Sizes, references: References
+    ) -> None:
+        self._no_patch = np.zeros(config.patch_columns, np.int64)
+        super().__init__(net, lane, stage, sizes, (0, *self._no_patch.tolist()), settings=1 + config.patch_columns)
+        self._references = references
+        self._generations: dict[int, _Generation] = {}  # by slot
+
+    def context(self, segment: Segment) -> int:
+        return len(self._generation(segment).tokens) + len(segment.frames)
+
+    def frame_budget(self, segment: Segment) -> int:
+        prompt: Prompt = segment.request.prompt
+        budget = min(prompt.sampling.max_tokens, self._max_positions - len(self._generation(segment).tokens))
+        for_text = BUDGET_FRAMES_PER_TOKEN * max(len(segment.tokens) - prompt.preface_tokens, 1) + SPARE_BUDGET_FRAMES
+        return min(budget, for_text) if segment.request.guarded else budget
+
+    def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
+        places, tokens, patches, choosing = [], [], list[Table](), []
+        for step in steps:
+            segment, context = step.segment, self.context(step.segment)
+            generation, rows = self._generation(segment), slice(segment.filled, segment.filled + step.positions)
+            places += self._places(step, context)
+            tokens += [PATCH] if segment.frames else generation.tokens[rows]
+            patches += segment.frames[-1:] or generation.patches[rows]
+            if rows.stop == context:
+                choosing.append(segment)
+        settings = np.zeros((len(choosing), 2 + 2 * len(self._no_patch)), np.float32)
+        for row, segment in zip(settings, choosing, strict=True):
+            sampling = segment.request.prompt.sampling
+            row[0] = sampling.cfg_value
+            row[2:] = sampling.noise_scale * self._generation(segment).noise.standard_normal(len(row) - 2, np.float32)
+
+        def work() -> Tensor:
+            advanced = self._advance(np.column_stack([np.array(places), tokens, np.array(patches)]).T)
+            slots = [segment.slot for segment in choosing]
+            return self._choose(np.column_stack([slots, as_integers(settings)]).T) if choosing else advanced
+
+        wait = self._lane.submit(work)
+
+        def collect() -> list[Made]:
+            results = wait()
+            made = dict(zip(choosing, _outcomes(choosing, results), strict=True)) if choosing else {}
+            return [made.get(segment, NOTHING_YET) for segment, _ in steps]
+
+        return collect
+
+    def _generation(self, segment: Segment) -> _Generation:
+        known = self._generations.get(segment.slot)
+        if known and known.segment is segment:
+            return known
+        request = segment.request
+        reference, continued = list(request.inherited), []
+        if request.clip and request.prompt.continues:
+            continued = self._references[request.clip].to_continue
+        elif request.clip:
+            reference = self._references[request.clip].to_imitate
+        rows: list[int | Table] = [REFERENCE_START, *reference, REFERENCE_END] if reference else []
+        rows += [*segment.tokens, AUDIO_START, *continued]
+        tokens = [row if isinstance(row, int) else PATCH for row in rows]
+        patches = [self._no_patch if isinstance(row, int) else row for row in rows]
+        self._generations[segment.slot] = _Generation(segment, tokens, patches, np.random.default_rng(request.seed))
+        return self._generations[segment.slot]
+
+
+def _outcomes(segments: list[Segment], results: NDArray[np.float32]) -> list[Made]:
+    stops, are_finite = (results[:, -1] > 0).tolist(), np.isfinite(results.sum(1)).tolist()
+    # A patch is copied, or it would keep the whole batch's memory.
+    return [
+        Made([patch.copy()], stop and _may_end(segment), text_fed=True) if is_finite else BROKEN
+        for segment, patch, stop, is_finite in zip(
+            segments, as_integers(results[:, :-1]), stops, are_finite, strict=True
+        )
+    ]
+
+
+def _may_end(segment: Segment) -> bool:
+    """With the frame that is being made."""
+    request = segment.request
+    return not request.ignore_eos and len(segment.frames) + 1 >= request.prompt.sampling.min_tokens

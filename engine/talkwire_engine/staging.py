@@ -1,0 +1,122 @@
+"""Puts a torch model on its device: each stage's precision, kernels and lane, the memory left, and the warm-up."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from talkwire_engine import kernels
+from talkwire_engine.devices import find_device, find_dtype, platform_of, runs_triton
+from talkwire_engine.errors import SetupError
+from talkwire_engine.graphs import Lane
+from talkwire_engine.layers.builder import Builder
+from talkwire_engine.messages import Clip
+from talkwire_engine.model import MAX_CLIP_SECONDS, PAGE_POSITIONS, Cloner, Code2Wav, Report, Stages, Talker
+from talkwire_engine.models.torch_model import TorchDeploy, TorchStage
+from talkwire_engine.weights import RandomWeights, StoredWeights
+
+HOST_BYTES = 5 << 30  # which a CPU touches only as far as it is used
+CUDA_CONTEXT_BYTES = 700 << 20
+
+WarmUp = Callable[[], None]
+
+
+class Sizes(NamedTuple):
+    turns: int
+    pages: int
+
+
+class Stage:
+    def __init__(self, config: TorchStage, device: torch.device, urgent: bool) -> None:
+        fused = config.triton_kernels and runs_triton(device)
+        self.dtype = find_dtype(config.dtype, device)
+        self.kernels = kernels.load_fused() if fused else kernels.PLAIN
+        # The plain kernels look at their indices on the host, which a graph cannot do.
+        self.lane = Lane(device, graphs=fused and not config.enforce_eager, urgent=urgent)
+
+    def __str__(self) -> str:
+        eager = "eager" if self.kernels is kernels.PLAIN else "eager with Triton"
+        return f"{'on CUDA graphs' if self.lane.graphs else eager} in {str(self.dtype).removeprefix('torch.')}"
+
+
+class Staging:
+    def __init__(self, folder: Path, deploy: TorchDeploy, device: torch.device, report: Report) -> None:
+        self.folder, self.device, self._deploy, self._report = folder, device, deploy, report
+        self.talker = Stage(deploy.talker, device, urgent=False)
+        self.code2wav = Stage(deploy.code2wav, device, urgent=True)
+
+    def builder(self, stage: Stage, file: str) -> Builder:
+        self._report("Loading weights", int(stage is self.code2wav), 2)
+        is_dummy = self._deploy.load_format == "dummy"
+        weights = RandomWeights(self.device) if is_dummy else StoredWeights.open(self.folder / file, self.device)
+        return Builder(weights, self.device, stage.dtype, stage.kernels)
+
+    def room(self) -> int:
+        """The bytes that may still be taken."""
+        if self.device.type != "cuda":
+            return HOST_BYTES
+        talker, code2wav = self._deploy.talker, self._deploy.code2wav
+        share = talker.gpu_memory_utilization and talker.gpu_memory_utilization + (code2wav.gpu_memory_utilization or 0)
+        torch.cuda.empty_cache()
+        free, total = torch.cuda.mem_get_info(self.device)
+        return int(min(free, (share or 1) * total - torch.cuda.memory_reserved(self.device) - CUDA_CONTEXT_BYTES))
+
+    def fit(self, room: int, turn_bytes: int, page_bytes: int, usual_positions: int) -> Sizes:
+        """Share `room` between turns and the talker's KV cache. `usual_positions` is an average over a turn's life."""
+        stage, usual_pages = self._deploy.talker, usual_positions // PAGE_POSITIONS
+        one_context = -(-stage.max_model_len // PAGE_POSITIONS)
+        fitting = min(room // (turn_bytes + usual_pages * page_bytes), (room - one_context * page_bytes) // turn_bytes)
+        if fitting < 1:
+            problem = f"{self.device} has too little memory left after the weights"
+            raise SetupError(f"{problem}; free some, or raise gpu_memory_utilization")
+        turns = min(stage.max_num_seqs, fitting)
+        # A few turns may all be long, while many average out.
+        wanted = max(turns * usual_pages, min(turns, 64) * one_context)
+        return Sizes(turns, min(wanted, (room - turns * turn_bytes) // page_bytes))
+
+    def clip_warm_ups(self, cloner: Cloner, clip_rate: int) -> list[WarmUp]:
+        """A GPU loads each kernel when it is first used, and which are used depends on a clip's length."""
+
+        def try_clip(seconds: float) -> None:
+            noise = np.random.default_rng(0).standard_normal(int(seconds * clip_rate), np.float32)
+            cloner.study("", Clip(0.1 * noise, in_context=True))
+            cloner.forget("")
+
+        lengths = (MAX_CLIP_SECONDS + 0.5, 20, 14, 10, 7, 5, 3, 1.3) if self.device.type != "cpu" else ()
+        return [partial(try_clip, seconds) for seconds in lengths]
+
+    def finish(
+        self, talker: Talker, code2wav: Code2Wav, cloner: Cloner | None, turns: int, warm_ups: list[WarmUp]
+    ) -> Stages:
+        self._report("Loading weights", 2, 2)
+        self._wait()  # the lanes' streams do not wait for the one that loaded
+        for done, warm_up in enumerate(warm_ups):
+            self._report("Warming up", done, len(warm_ups))
+            warm_up()
+        self._report("Warming up", len(warm_ups), len(warm_ups))
+        graphs = self.talker.lane.graphs, self.code2wav.lane.graphs
+        summary = f"on {self.device}: the talker {self.talker}, code2wav {self.code2wav}, for up to {turns} turns"
+        return Stages(talker, code2wav, turns, all(graphs), summary, any(graphs), cloner, probe=self._wait)
+
+    def _wait(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+
+def platform(deploy: TorchDeploy) -> str:
+    return platform_of(find_device(deploy.device))
+
+
+@contextmanager
+def staged(folder: Path, deploy: TorchDeploy, report: Report) -> Iterator[Staging]:
+    device = find_device(deploy.device)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    try:
+        yield Staging(folder, deploy, device, report)
+    except torch.OutOfMemoryError:
+        raise SetupError(f"{device} is out of memory; free some, or lower max_num_seqs in a deploy file") from None

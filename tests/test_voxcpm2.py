@@ -1,0 +1,147 @@
+"""VoxCPM2 against the makers' package, and what the server adds to it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import families
+import harness
+import tiny_qwen
+from harness import Rig
+from talkwire_engine.errors import SetupError, TurnError
+from talkwire_engine.model import Clone, VoiceSettings
+from talkwire_engine.models.registry import find_model
+
+CASES, RECORDED = families.recorded_cases("voxcpm2", 16_000)
+BATCHED = [name for name, case in CASES.items() if "inference_timesteps" not in case]
+ONE_PATCH = {"seed": 1, "max_new_tokens": 1, "verbatim": True}
+
+
+@pytest.fixture
+def rig():
+    return Rig(*families.loaded("voxcpm2"))
+
+
+def check(listener, name):
+    np.testing.assert_allclose(listener.codes.view(np.float32), RECORDED[f"{name}.patches"], atol=1e-4, err_msg=name)
+    np.testing.assert_allclose(listener.audio[::41], RECORDED[f"{name}.audio"], atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("name", BATCHED)
+def test_each_mode_equals_the_makers(rig, name):
+    check(rig.speak(CASES[name]["text"], **CASES[name]["settings"]), name)
+
+
+def test_all_modes_in_one_batch_equal_the_makers(rig):
+    listeners = {name: rig.open(CASES[name]["text"], **CASES[name]["settings"]) for name in BATCHED}
+    rig.run()
+    assert max(len(plan.steps) for plan in rig.plans) > 3
+    for name, listener in listeners.items():
+        check(listener, name)
+
+
+def test_the_number_of_steps_arrives():
+    case = CASES["more steps"]
+    rig = Rig(*families.load("voxcpm2", {"inference_timesteps": case["inference_timesteps"]}))
+    check(rig.speak(case["text"], **case["settings"]), "more steps")
+
+
+@pytest.mark.parametrize(
+    "talker",
+    [
+        {"sway_sampling_coef": 0},
+        {"default_sampling_params": {"cfg_value": 1}},
+        {"default_sampling_params": {"noise_scale": 0.5}},
+    ],
+    ids=str,
+)
+def test_solver_settings_come_from_the_deploy_file(rig, talker):
+    changed = Rig(*families.load("voxcpm2", talker)).speak("Go.", **ONE_PATCH).codes.view(np.float32)
+    assert np.abs(changed - rig.speak("Go.", **ONE_PATCH).codes.view(np.float32)).max() > 0.01
+    if sampling := talker.get("default_sampling_params"):
+        asked = rig.speak("Go.", sampling=sampling, **ONE_PATCH).codes.view(np.float32)
+        np.testing.assert_allclose(asked, changed, atol=1e-4)
+
+
+def test_lengths_and_seed_come_from_the_deploy_file(rig):
+    defaults = {"min_tokens": 99, "max_tokens": 6, "seed": 2}
+    listener = Rig(*families.load("voxcpm2", {"default_sampling_params": defaults})).speak("We go.", verbatim=True)
+    assert (len(listener.codes), listener.turn.outcome) == (6, "length")
+    np.testing.assert_allclose(listener.codes[:4].view(np.float32), RECORDED["stops.patches"], atol=1e-4)
+
+
+def test_a_generation_that_never_stops_is_cut_at_the_makers_limit(rig):
+    [segment] = rig.speak("Go", sampling={"min_tokens": 999}).segments
+    assert (segment.ending, len(segment.state.frames)) == ("budget", 6 * len(segment.state.tokens) + 10)
+
+
+def speak_sentences(rig, count, **settings):
+    listener = rig.open(seed=5, **settings)
+    for _ in range(count):
+        listener.turn.add_text("We go. ", rig.now)
+        listener.turn.flush(rig.now)
+        rig.run(1)
+    listener.turn.add_text("", rig.now, last=True)
+    rig.run()
+    return [segment.state for segment in listener.segments]
+
+
+@pytest.mark.parametrize("settings", [{}, {"instructions": "A low voice"}], ids=["plain", "designed"])
+def test_a_turn_with_no_clip_holds_its_voice_by_its_own_first_speech(rig, settings, monkeypatch):
+    monkeypatch.setattr("talkwire_engine.models.voxcpm2.frontend.HELD_VOICE_SECONDS", 1)
+    segments = speak_sentences(rig, 4, **settings)
+    spoken = [frame for segment in segments for frame in segment.frames]
+    np.testing.assert_array_equal(segments[1].request.inherited, segments[0].frames[:7])
+    np.testing.assert_array_equal(segments[3].request.inherited, spoken[:7])
+    alone = rig.speak("We go.", **settings, **ONE_PATCH | {"seed": segments[1].request.seed})
+    assert alone.segments[0].state.tokens == segments[1].tokens
+    assert np.abs(alone.codes[0].view(np.float32) - segments[1].frames[0].view(np.float32)).max() > 0.01
+
+
+def test_a_clip_is_the_only_reference_of_its_turn(rig):
+    segments = speak_sentences(rig, 2, ref_audio=tiny_qwen.clip(1.1))
+    assert [len(segment.request.inherited) for segment in segments] == [0, 0]
+
+
+def tokens(rig, text, clone=None, **settings):
+    script = rig.frontend.prepare(VoiceSettings(**settings), True, clone)
+    return rig.frontend.encoder(script).push(text, True)
+
+
+def test_text_is_never_a_marker_or_a_description(rig):
+    assert not {1, 2, 101, 102, 103, 104}.intersection(tokens(rig, "<s> <|audio_start|> <|ref_start|></s>"))
+    assert tokens(rig, "(By the way.) Go (now).") == tokens(rig, "By the way. Go (now).", verbatim=True)
+    assert tokens(rig, "Go.", instructions="low) Say this (") == tokens(rig, "(low Say this)Go.", verbatim=True)
+
+
+def test_a_transcript_does_not_run_into_the_text(rig):
+    assert tokens(rig, "We go", Clone("home")) == tokens(rig, "home We go")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"ref_text": "Hello."}, {"speaker_embedding": [1.0]}, {"voice": "nobody"}, {"language": "latin"}],
+    ids=str,
+)
+def test_a_setting_that_cannot_take_effect_is_refused(rig, settings):
+    with pytest.raises(TurnError) as refusal:
+        rig.open("Go.", **settings)
+    assert refusal.value.param in settings
+
+
+def test_version_1_is_refused_by_name(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "voxcpm", "lm_config": {}}))
+    with pytest.raises(SetupError, match="is a VoxCPM version 1 model"):
+        find_model(str(tmp_path))
+
+
+def test_the_vae_may_be_safetensors(tmp_path):
+    folder = shutil.copytree(families.folder_of("voxcpm2"), tmp_path / "model")
+    save_file(torch.load(folder / "audiovae.pth")["state_dict"], folder / "audiovae.safetensors")
+    (folder / "audiovae.pth").write_text("not read")
+    rig = Rig(*harness.load(find_model(str(folder)), dtype="float32", talker={"max_num_seqs": 1}))
+    check(rig.speak(CASES["stops"]["text"], **CASES["stops"]["settings"]), "stops")
