@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,8 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
     torch.set_num_threads(1)  # the tiny models only lose by more
     os.environ["OMP_NUM_THREADS"] = "1"
+
+sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))  # for its way of looking at processes
 
 import harness
 import tiny_qwen

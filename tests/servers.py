@@ -26,6 +26,12 @@ TALKWIRE = [sys.executable, "-m", "talkwire"]
 PATIENCE_SECONDS = 120  # only so that a hang fails; nothing is timed
 
 
+async def until(condition):
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
 @dataclass
 class Running:
     url: str
@@ -36,9 +42,7 @@ class Running:
         return await self.http.post("/v1/audio/speech", json=body)
 
     async def until_idle(self):
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while self.service.turns:
-                await asyncio.sleep(0.01)
+        await until(lambda: not self.service.turns)
 
 
 @asynccontextmanager

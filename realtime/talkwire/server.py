@@ -3,6 +3,7 @@
 import socket
 import sys
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -47,6 +48,14 @@ class _WebSocket(WebSocketsSansIOProtocol):
             self.conn.data_to_send()
 
 
+SOCKET_OPTIONS: dict[str, Any] = {
+    "ws": _WebSocket,
+    "ws_max_size": MAX_MESSAGE_BYTES,
+    "ws_per_message_deflate": False,  # audio does not compress, and trying takes time
+    "ws_ping_timeout": IDLE_TURN_SECONDS,  # a client that is busy playing answers pings late
+}
+
+
 class _Server(uvicorn.Server):
     service: Service
 
@@ -60,10 +69,7 @@ def build_server(
 ) -> uvicorn.Server:
     config = uvicorn.Config(
         build_app(service, access),
-        ws=_WebSocket,
-        ws_max_size=MAX_MESSAGE_BYTES,
-        ws_per_message_deflate=False,  # audio does not compress, and trying takes time
-        ws_ping_timeout=IDLE_TURN_SECONDS,  # a client that is busy playing answers pings late
+        **SOCKET_OPTIONS,
         ssl_certfile=certfile,
         ssl_keyfile=keyfile,
         backlog=BACKLOG,
