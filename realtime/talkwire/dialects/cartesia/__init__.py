@@ -1,0 +1,10 @@
+"""Cartesia's dialect, which stock Pipecat and LiveKit speak. docs/integrations.md describes it."""
+
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+
+from talkwire.dialects.cartesia import http, socket
+
+ROUTES: list[BaseRoute] = [
+    WebSocketRoute("/tts/websocket", socket.stream),
+    Route("/tts/bytes", http.speech, methods=["POST"]),
+]

@@ -1,0 +1,120 @@
+"""A Cartesia context: one reply, spoken as one turn or as several in a row."""
+
+import asyncio
+import base64
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from talkwire.dialects.cartesia.request import silence
+from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS
+from talkwire.live_turn import LiveTurn
+from talkwire.service import Service
+from talkwire.settings import Settings
+from talkwire.text.timing import TimedWord
+from talkwire_engine.errors import TurnError
+
+# Neither framework always says that it has left a context, so these bound what a forgotten one costs.
+MAX_AHEAD_SECONDS = 10.0  # of audio sent ahead of its playing
+REST_SECONDS = 20.0  # with no text for so long the turn ends, which frees its slot; more text opens another
+
+Send = Callable[..., Awaitable[None]]
+
+
+class Piece(NamedTuple):
+    text: str = ""
+    is_unit: bool = False  # whole words, to be spoken now
+    flush: bool = False
+    last: bool = False
+    rests: bool = False  # it stands for text that did not come
+
+    @property
+    def ends_turn(self) -> bool:
+        return self.flush or self.last or self.rests
+
+
+class Context:
+    def __init__(self, service: Service, settings: Settings, send: Send) -> None:
+        self._service, self._settings, self._send = service, settings, send
+        self._pieces: asyncio.Queue[Piece] = asyncio.Queue()
+        self._characters = 0
+        self._flush_id = 1
+        self._seconds = self._dry_at = 0.0  # of the audio sent, and when it will have played
+        self.text_ended = False
+
+    def add(self, piece: Piece) -> None:
+        self._characters += len(piece.text) or 1  # empty ones wait in the queue too
+        if self._characters > MAX_TURN_CHARACTERS:
+            raise TurnError(f"a context takes at most {MAX_TURN_CHARACTERS:,} characters", "too_large")
+        self._pieces.put_nowait(piece)
+        self.text_ended = piece.last
+
+    async def speak(self) -> None:
+        """Send all but the ending. Raises `TurnError` if that is an error."""
+        piece, had_text = Piece(), False
+        while not piece.last:
+            if not (first := await self._next(IDLE_TURN_SECONDS)):
+                raise TurnError(f"no text came for {IDLE_TURN_SECONDS:.0f} s", "timeout")
+            piece = first
+            if first.text.strip():
+                piece, had_text = await self._speak_turn(first), True
+            if piece.flush:
+                await self._send("flush_done", flush_done=True, flush_id=self._flush_id)
+                self._flush_id += 1
+        if had_text and not self._seconds:
+            await self._send_audio(silence(self._settings), 0.0, 0.0)
+
+    async def _speak_turn(self, first: Piece) -> Piece:
+        """Returns the piece that ended the turn."""
+        turn = self._service.open(self._settings, first.text if first.ends_turn else None)
+        feeder = asyncio.create_task(self._feed(turn, first))
+        try:
+            began, waiting_since = self._seconds, time.monotonic()
+            async for item in turn.speech():
+                if isinstance(item, list):
+                    await self._send("timestamps", word_timestamps=word_times(item, began), flush_id=self._flush_id)
+                else:
+                    seconds = began + turn.output.seconds - self._seconds
+                    await self._send_audio(item, seconds, time.monotonic() - waiting_since)
+                    waiting_since = time.monotonic()
+            return await feeder
+        finally:
+            feeder.cancel()
+            turn.cancel()
+
+    async def _feed(self, turn: LiveTurn, piece: Piece) -> Piece:
+        while not piece.ends_turn:
+            turn.add_text(piece.text + " " * piece.is_unit)
+            if piece.is_unit:
+                turn.flush()
+            piece = await self._next(REST_SECONDS) or Piece(rests=True)
+        if not turn.text_ended:
+            turn.add_text(piece.text, last=True)
+        return piece
+
+    async def _next(self, seconds: float) -> Piece | None:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._pieces.get()
+        except TimeoutError:
+            return None
+
+    async def _send_audio(self, data: bytes, seconds: float, step_seconds: float) -> None:
+        # A second at most, in whole samples of any width: paced chunks must come well within Pipecat's 3 s.
+        size = self._settings.sample_rate // 4 * 4
+        for start in range(0, len(data), size):
+            if (early := self._dry_at - MAX_AHEAD_SECONDS - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            chunk = data[start : start + size]
+            self._dry_at = max(self._dry_at, time.monotonic()) + seconds * len(chunk) / len(data)
+            encoded = base64.b64encode(chunk).decode()
+            await self._send("chunk", data=encoded, step_time=round(1000 * step_seconds, 1), flush_id=self._flush_id)
+        self._seconds += seconds
+
+
+def word_times(words: list[TimedWord], offset: float = 0.0) -> dict[str, list[str] | list[float]]:
+    return {
+        "words": [word.text for word in words],
+        "start": [round(offset + word.start, 3) for word in words],
+        "end": [round(offset + word.end, 3) for word in words],
+    }

@@ -1,0 +1,34 @@
+"""POST /tts/bytes"""
+
+from collections.abc import AsyncIterator
+
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from talkwire.audio.output import wav_header
+from talkwire.dialects.cartesia.request import Request, silence
+from talkwire.dialects.http import Stream, Whole, read_json, while_connected
+from talkwire.service import Service
+from talkwire.settings import parse
+
+
+async def speech(http: HttpRequest) -> Response:
+    service: Service = http.app.state.service
+    request = parse(Request, await read_json(http))
+    settings = request.settings(service, word_timestamps=False)
+    is_wav = request.output_format.container == "wav"  # it states its length, so it comes whole
+    turn = service.open(settings, request.transcript, whole=is_wav)
+
+    async def audio() -> AsyncIterator[bytes]:
+        async for data in turn.audio():
+            if turn.output.seconds:  # a file's header alone is no audio
+                yield data
+        if not turn.output.seconds:
+            yield silence(settings)
+
+    if not is_wav:
+        return Stream(turn, audio(), {"Content-Type": turn.output.media_type})
+    samples, _ = await while_connected(http.receive, turn.whole()) or (b"", [])
+    samples = samples or silence(settings)
+    header = wav_header(settings.sample_rate, len(samples), settings.response_format)
+    return Whole(header + samples, media_type="audio/wav")

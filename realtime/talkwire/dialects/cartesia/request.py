@@ -1,0 +1,74 @@
+"""Cartesia's request, and the speech settings that it stands for."""
+
+import re
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from talkwire.audio.output import Output
+from talkwire.languages import offered_language
+from talkwire.service import Service
+from talkwire.settings import Settings, parse
+
+_FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
+_SPEEDS = {"slow": 0.85, "normal": 1.0, "fast": 1.15}
+_CARTESIA_VOICE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+SILENCE_SAMPLES = 480
+
+
+class _Fields(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+class _OutputFormat(_Fields):
+    container: Literal["raw", "wav", "mp3"] = "raw"
+    encoding: Literal["pcm_s16le", "pcm_f32le", "pcm_mulaw", "pcm_alaw"] = "pcm_s16le"
+    sample_rate: int | None = None
+
+
+class _GenerationConfig(_Fields):
+    speed: float | None = None
+    volume: float | None = None
+    emotion: str | None = Field(default=None, max_length=100)
+
+
+class Request(_Fields):
+    model_id: Any = None  # any will do
+    transcript: str = ""
+    voice: str | None = None
+    language: str | None = None
+    output_format: _OutputFormat = _OutputFormat()
+    generation_config: _GenerationConfig = _GenerationConfig()
+    speed: Literal["slow", "normal", "fast"] = "normal"
+
+    @field_validator("voice", mode="before")
+    @classmethod
+    def _by_id(cls, voice: object) -> object:
+        return voice.get("id") if isinstance(voice, dict) else voice  # an embedding of theirs means nothing here
+
+    def settings(self, service: Service, word_timestamps: bool) -> Settings:
+        card, audio, config = service.card, self.output_format, self.generation_config
+        # Any other unknown voice is a slip of the user's, and is refused.
+        is_theirs = not self.voice or _CARTESIA_VOICE.fullmatch(self.voice)
+        language = offered_language(self.language or "", card.languages)
+        fields = {
+            "voice": service.stand_in_voice(self.voice) if is_theirs else self.voice,
+            # Clients send "en" unless told otherwise, so it cannot be held against a model with no English.
+            "language": language or (None if self.language == "en" else self.language),
+            "instructions": f"Sound {config.emotion}." if config.emotion and card.instructions else None,
+            "response_format": "mp3" if audio.container == "mp3" else _FORMATS[audio.encoding],
+            "sample_rate": audio.sample_rate,
+            "speed": _SPEEDS[self.speed] if config.speed is None else config.speed,
+            "volume": config.volume,
+            "word_timestamps": word_timestamps,
+        }
+        return parse(Settings, fields)
+
+
+def silence(settings: Settings) -> bytes:
+    """The speech for text with nothing to say, such as an emoji: clients take no audio for a failure."""
+    output = Output(settings.sample_rate, settings.sample_rate, settings.response_format, 1, whole=True)
+    return output.convert(bytes(2 * SILENCE_SAMPLES), last=True)
