@@ -39,7 +39,7 @@ class Library:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._names: tuple[int, list[str]] = (0, [])
+        self._names: tuple[set[tuple[str, int]], list[str]] = (set(), [])
 
     def get(self, name: str) -> Voice | None:
         try:
@@ -70,11 +70,15 @@ class Library:
 
     def names(self) -> list[str]:
         """Cheap enough for each new connection: they are read again only when the folder has changed."""
-        changed_at = self._folder.stat().st_mtime_ns if self._folder.is_dir() else 0
-        # A file system's clock is coarse, so a second change soon after the first may not show.
-        if changed_at != self._names[0] or time.time_ns() - changed_at < 2e9:
-            self._names = changed_at, [voice.name for voice in self.scan()[0]]
-        return self._names[1]
+        # By its files and not its time, which is coarse, and on a shared disk comes from another machine's clock.
+        files = {(each.name, each.inode()) for each in os.scandir(self._folder)} if self._folder.is_dir() else set()
+        known_files, names = self._names
+        if files != known_files:
+            voices, damaged = self.scan()
+            names = [voice.name for voice in voices]
+            if not damaged:  # one may be still being copied in
+                self._names = files, names
+        return names
 
     def put(self, voice: Voice, clip: bytes | None) -> None:
         """Once this returns, the voice survives a crash. Before that, an older one of its name does."""
