@@ -28,7 +28,8 @@ class _Signal(enum.Enum):
 FLUSH = _Signal.FLUSH
 """Among a turn's pieces of text: speak all that has come so far, as before a tool call."""
 
-Text = str | Iterable[str | _Signal | None] | AsyncIterable[str | _Signal | None]
+Piece = str | _Signal | None
+Text = str | Iterable[Piece] | AsyncIterable[Piece]
 _Inbox = asyncio.Queue[dict[str, Any] | Exception]
 
 

@@ -1,0 +1,31 @@
+INTEROP := .venv/interop
+ISOLATED := $(INTEROP)/bin/python tests/interop/isolated.py $(INTEROP)/bin/python
+INTEROP_ENVS += $(INTEROP)/installed
+
+include tests/interop/vllm.mk
+
+.PHONY: test-interop interop-envs lint-interop test-frameworks test-deployment bench-ray
+
+test-interop: lint-interop test-frameworks test-deployment test-vllm
+
+interop-envs: $(INTEROP_ENVS)
+
+lint-interop: $(INTEROP)/installed
+	$(INTEROP)/bin/python -m mypy --cache-dir $(INTEROP)/mypy $(wildcard realtime/talkwire/integrations/*.py)
+
+test-frameworks: $(INTEROP)/installed
+	$(ISOLATED) -m pytest -n 2 --dist loadfile $(addprefix tests/interop/test_,pipecat.py livekit.py sdks.py examples.py) $(ARGS)
+
+test-deployment: $(INTEROP)/installed
+	$(BIN)/pytest tests/interop/test_packaging.py
+	$(ISOLATED) -m pytest tests/interop/test_ray.py $(ARGS)
+
+bench-ray: $(INTEROP)/installed
+	PYTHONPATH=tests $(ISOLATED) benchmarks/ray_cost.py
+
+# Pipecat pins older libraries than .venv has. This environment holds those, and finds the rest, such as torch, there.
+$(INTEROP)/installed: tests/interop/requirements.txt .venv/has-test
+	$(PYTHON) -m venv $(INTEROP)
+	echo "$(CURDIR)"/.venv/lib/python*/site-packages > $$(echo $(INTEROP)/lib/python*/site-packages)/under.pth
+	$(INTEROP)/bin/pip install --quiet --no-compile -e '.[pipecat,livekit,ray]' -r $<
+	touch $@

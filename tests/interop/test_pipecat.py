@@ -1,0 +1,181 @@
+"""Unmodified Pipecat: a whole pipeline, from an LLM's frames to a speaker and the record of the conversation."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+from pipecat.frames import frames
+from pipecat.pipeline.pipeline import Pipeline
+from pipecat.pipeline.worker import PipelineWorker
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.aggregators.llm_response_universal import LLMAssistantAggregator
+from pipecat.services.cartesia.tts import CartesiaHttpTTSService, CartesiaTTSService
+from pipecat.services.openai.tts import OpenAITTSService
+from pipecat.services.tts_service import TextAggregationMode
+from pipecat.transports.base_output import BaseOutputTransport
+from pipecat.transports.base_transport import TransportParams
+from pipecat.workers.runner import WorkerRunner
+
+from fakes import heard
+from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens, until
+from servers import PATIENCE_SECONDS
+from talkwire.integrations.pipecat import TalkwireTTSService
+
+PATIENT = {"stop_frame_timeout_s": 30}  # for a busy machine
+
+
+def cartesia(url, **options):
+    return CartesiaTTSService(api_key="none", url=url.replace("http", "ws") + "/tts/websocket", **PATIENT, **options)
+
+
+TIMED_SERVICES = {
+    "cartesia": cartesia,
+    "cartesia tokens": lambda url: cartesia(url, text_aggregation_mode=TextAggregationMode.TOKEN),
+    "talkwire": lambda url: TalkwireTTSService(url=url),
+}
+SERVICES = TIMED_SERVICES | {
+    "cartesia http": lambda url: CartesiaHttpTTSService(api_key="none", base_url=url, **PATIENT),
+    "openai": lambda url: OpenAITTSService(api_key="none", base_url=f"{url}/v1", **PATIENT),
+}
+
+
+class Speaker(BaseOutputTransport):
+    """Plays in real time."""
+
+    def __init__(self):
+        super().__init__(TransportParams(audio_out_enabled=True, audio_out_end_silence_secs=0))
+        self.played, self._free_at = bytearray(), 0.0
+
+    async def start(self, frame):
+        await super().start(frame)
+        await self.set_transport_ready(frame)
+
+    async def write_audio_frame(self, frame):
+        self.played += frame.audio
+        # It makes up for a late wake, as a sound card's buffer would, but not for a pause.
+        began = self._free_at if time.monotonic() < self._free_at + 0.5 else time.monotonic()
+        self._free_at = began + frame.num_frames / frame.sample_rate
+        await asyncio.sleep(self._free_at - time.monotonic())
+        return True
+
+    async def take(self):
+        """What was played since the last call."""
+        await until(lambda: time.monotonic() > self._free_at + 0.1)
+        played, self.played = bytes(self.played), bytearray()
+        return played
+
+
+class Call:
+    def __init__(self, tts):
+        self.speaker, self.errors, self._records = Speaker(), [], asyncio.Queue()
+        recorder = LLMAssistantAggregator(LLMContext())
+        recorder.add_event_handler("on_assistant_turn_stopped", lambda _, said: self._records.put_nowait(said.content))
+        tts.add_event_handler("on_error", lambda _, error: self.errors.append(error.error))
+        self.worker = PipelineWorker(Pipeline([tts, self.speaker, recorder]), enable_rtvi=False)
+
+    async def write(self, text, begins=True, ends=True):
+        start, end = [frames.LLMFullResponseStartFrame()] * begins, [frames.LLMFullResponseEndFrame()] * ends
+        await self.worker.queue_frames([*start, *map(frames.LLMTextFrame, tokens(text)), *end])
+
+    async def record(self):
+        return await asyncio.wait_for(self._records.get(), PATIENCE_SECONDS)
+
+    async def reply(self, text, **options):
+        await self.write(text, **options)
+        return await self.record(), await self.speaker.take()
+
+    async def interrupt(self, after_bytes):
+        await until(lambda: len(self.speaker.played) >= after_bytes)
+        await self.worker.queue_frame(frames.InterruptionFrame())
+        return await self.record(), await self.speaker.take()
+
+
+@asynccontextmanager
+async def calling(tts):
+    call, runner = Call(tts), WorkerRunner(handle_sigint=False)
+    await runner.add_workers(call.worker)
+    running = asyncio.create_task(runner.run())
+    try:
+        yield call
+    finally:
+        await call.worker.queue_frame(frames.EndFrame())
+        await asyncio.wait_for(running, PATIENCE_SECONDS)
+
+
+@pytest.mark.parametrize("service", SERVICES)
+async def test_it_speaks_is_interrupted_and_records_what_was_played(piper_url, service):
+    async with calling(SERVICES[service](piper_url)) as call:
+        await call.write(STORY)
+        cut_record, before = await call.interrupt(CUT_BYTES)
+        record, after = await call.reply(ANSWER)
+    played = await check_interrupted_call(before, after)
+    assert (record, call.errors) == (ANSWER, [])
+    if service in TIMED_SERVICES:
+        check_record(cut_record, played)
+
+
+@pytest.mark.parametrize("service", TIMED_SERVICES)
+async def test_the_record_is_what_the_llm_wrote(piper_url, service):
+    async with calling(TIMED_SERVICES[service](piper_url)) as call:
+        for text in ("It's **$4** now. 🎉 Go!", "🎉"):
+            assert (await call.reply(text))[0] == text
+    assert call.errors == []
+
+
+@pytest.mark.parametrize("service", TIMED_SERVICES)
+async def test_an_interruption_ends_the_turn_on_the_server(server, service):
+    async with calling(TIMED_SERVICES[service](server.url)) as call:
+        await call.write("One. Two. Three", ends=False)
+        await call.interrupt(1)
+        await server.until_idle()
+
+
+async def test_the_plugin_speaks_before_a_sentence_is_whole_and_keeps_chinese_unspaced(server):
+    async with calling(TalkwireTTSService(url=server.url)) as call:
+        await call.write("So far ", ends=False)
+        await until(lambda: call.speaker.played)
+        assert (await call.reply(" so good", begins=False))[0] == "So far so good"
+        assert (await call.reply("雨停了。走吧！"))[0] == "雨停了。走吧！"
+
+
+async def test_the_plugin_delays_words_as_long_as_the_llm_delayed_their_audio(server):
+    async with calling(TalkwireTTSService(url=server.url)) as call:
+        await call.write("Wait. Now", ends=False)
+        await asyncio.sleep(4)  # also longer than Pipecat waits by default
+        await call.speaker.take()
+        await call.write(" then one two three four five six seven eight.", begins=False)
+        record, _ = await call.interrupt(24_000)
+    assert record.startswith("Wait. Now") and "four" not in record
+
+
+async def test_the_plugin_reconnects(server):
+    async with line_to(server.url) as line, calling(TalkwireTTSService(url=line.url)) as call:
+        await call.reply("One.")
+        line.is_up = False
+        line.cut()
+        await call.write("Two.")
+        await until(lambda: line.calls > 1)
+        line.is_up = True
+        assert (await call.record(), heard(await call.speaker.take()), call.errors) == ("Two.", "Two.", [])
+
+        await call.write("Cut. Off", ends=False)
+        await until(lambda: call.speaker.played)
+        line.cut()
+        await until(lambda: call.errors)
+        assert "rest" not in heard((await call.reply(" with the rest.", begins=False))[1])
+        assert heard((await call.reply("Three."))[1]) == "Three."
+        assert "connection was lost" in call.errors[0]
+
+
+async def test_the_plugin_passes_settings_and_reports_errors(server):
+    settings = TalkwireTTSService.Settings(voice="nobody", language="fr-CA", extra={"pronunciations": {"Hi": "Salut"}})
+    async with calling(TalkwireTTSService(url=server.url, settings=settings)) as call:
+        for _ in range(3):
+            await call.reply("Hi")
+        assert "unknown voice 'nobody'" in call.errors[0]
+        await call.worker.queue_frame(frames.TTSUpdateSettingsFrame(delta=TalkwireTTSService.Settings(voice="plain")))
+        assert heard((await call.reply("Hi"))[1]) == "Salut"
+        await call.worker.queue_frame(frames.TTSSpeakFrame("Bye."))
+        await call.write("Never ended", ends=False)
+    assert heard(call.speaker.played).startswith("Bye.")
