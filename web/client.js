@@ -126,8 +126,8 @@ export class Client {
       (message) => this.#send({ ...message, id }),
       () => this.#turns.delete(id),
     );
-    this.#turns.set(id, turn);
     turn.begin(type, fields);
+    if (!turn.ended) this.#turns.set(id, turn);
     return turn;
   }
 

@@ -5,6 +5,7 @@ import { MIN_CUSHION, Playout } from "./playout.js";
 /** @import { Turn } from "./client.js" */
 /** @import { Command, Progress } from "./playout.js" */
 /** @typedef {{ node: AudioNode, send: (command: Command) => void }} Voice a playout, as a node of the audio graph */
+/** @typedef {(report: (progress: Progress) => void) => Promise<Voice>} MakeVoice */
 
 const CUSHION_KEPT = 0.8; // from one turn to the next, so that a bad moment is forgotten
 
@@ -90,32 +91,22 @@ export class Playback {
   active = true;
   stopped = false;
   #context;
+  /** @type {Voice | undefined} */
   #voice;
 
-  /**
-   * Use a `Player`.
-   * @param {Turn} turn
-   * @param {AudioContext} context
-   * @param {(report: (progress: Progress) => void) => Promise<Voice>} makeVoice
-   */
+  /** Use a `Player`. @param {Turn} turn @param {AudioContext} context @param {MakeVoice} makeVoice */
   constructor(turn, context, makeVoice) {
     this.turn = turn;
     this.#context = context;
-    let drain = () => {};
-    const drained = new Promise((resolve) => {
-      drain = () => resolve(undefined);
-    });
-    this.#voice = makeVoice(({ finished, ...progress }) => {
-      Object.assign(this, progress);
-      const lapsed = this.underruns.reduce((sum, { seconds }) => sum + seconds, this.played + this.waiting);
-      if (this.played) this.startedAt ??= performance.now() - 1000 * lapsed;
-      if (finished) drain();
-    });
     /** Resolves when it has ended or been stopped. If the turn fails, it rejects once what came has been played. */
-    this.finished = this.#run(drained).finally(() => {
-      this.active = false;
-      turn.cancel();
-    });
+    this.finished = this.#run(makeVoice)
+      .catch((error) => {
+        if (!this.stopped) throw error;
+      })
+      .finally(() => {
+        this.active = false;
+        turn.cancel();
+      });
   }
 
   /** The audio that has come and is still to be played. */
@@ -134,12 +125,22 @@ export class Playback {
     this.active = false;
     this.stopped = true;
     this.turn.cancel();
-    this.#voice.then(({ send }) => send("stop"));
+    this.#voice?.send("stop");
   }
 
-  /** @param {Promise<unknown>} drained */
-  async #run(drained) {
-    const { node, send } = await this.#voice;
+  /** @param {MakeVoice} makeVoice */
+  async #run(makeVoice) {
+    let drain = () => {};
+    const drained = new Promise((resolve) => {
+      drain = () => resolve(undefined);
+    });
+    this.#voice = await makeVoice(({ finished, ...progress }) => {
+      Object.assign(this, progress);
+      const lapsed = this.underruns.reduce((sum, { seconds }) => sum + seconds, this.played + this.waiting);
+      if (this.played) this.startedAt ??= performance.now() - 1000 * lapsed;
+      if (finished) drain();
+    });
+    const { node, send } = this.#voice;
     const rate = this.#context.sampleRate;
     try {
       for await (const { samples, sampleRate } of this.turn) {

@@ -2,10 +2,13 @@
 
 import os
 import shutil
+import wave
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import msgpack
 import numpy as np
+import pytest
 from playwright.async_api import async_playwright, expect
 
 from servers import PATIENCE_SECONDS
@@ -17,6 +20,7 @@ FLAGS = [
     *"--disable-component-update --disable-sync --no-proxy-server --use-fake-device-for-media-stream".split(),
     f"--host-resolver-rules=MAP {PLAIN_HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+in_the_browsers_loop = pytest.mark.asyncio(loop_scope="session")
 
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
@@ -41,7 +45,7 @@ async def new_page(browser, expected_errors=(), **options):
         try:
             yield page
         finally:
-            assert not [error for error in errors if not any(part in error for part in expected_errors)]
+            assert not [error for error in errors if not any(part in error for part in expected_errors)], errors
 
 
 async def visit(page, url):
@@ -75,10 +79,25 @@ async def speak(page, text, mode="All at once"):
 async def downloaded(page):
     async with page.expect_download() as download:
         await press(page, "Download WAV")
-    return Path(await (await download.value).path())
+    return samples_in(await (await download.value).path())
 
 
-async def serious_faults(page):
+def samples_in(path):
+    with wave.open(str(path)) as file:
+        assert file.getparams()[:3] == (1, 2, 24_000)
+        assert Path(path).stat().st_size == 44 + 2 * file.getnframes()
+        return np.frombuffer(file.readframes(file.getnframes()), "<i2")
+
+
+def messages_sent(page):
+    """A list that gathers them."""
+    sent = []
+    page.on("websocket", lambda socket: socket.on("framesent", lambda frame: sent.append(msgpack.unpackb(frame))))
+    return sent
+
+
+async def axe_faults(page):
+    """Of any weight."""
     await page.evaluate((HERE / "node_modules/axe-core/axe.min.js").read_text())
     violations = (await page.evaluate("axe.run()"))["violations"]
     return [(each["id"], [node["html"] for node in each["nodes"]]) for each in violations]
@@ -93,5 +112,5 @@ async def tapped_page(browser, rate=None):
 
 
 async def tapped(page):
-    """All that has been put out so far, up to a later block of silence."""
+    """All that has been put out so far, and in the next hundred blocks."""
     return np.round(np.array(await page.evaluate("tap.samples()")) * 32768).astype("<i2")

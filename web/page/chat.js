@@ -3,7 +3,7 @@
 import { byId, element } from "./dom.js";
 import { attempt } from "./notice.js";
 import { checkedSettings } from "./settings.js";
-import { perform } from "./stage.js";
+import { perform, stop } from "./stage.js";
 import { light } from "./words.js";
 
 /** @import { ChatMessage } from "../client.js" */
@@ -67,4 +67,10 @@ byId("ask").addEventListener("submit", (event) => {
   add("user", question.value.trim());
   question.value = "";
   attempt(answer);
+});
+
+byId("forget").addEventListener("click", () => {
+  stop();
+  history.length = 0;
+  list.replaceChildren();
 });

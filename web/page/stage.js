@@ -21,8 +21,7 @@ const timeline = new Timeline(byId("timeline", HTMLCanvasElement));
 const replay = byId("replay", HTMLButtonElement);
 const download = byId("download", HTMLButtonElement);
 
-/** @type {Player | undefined} */
-let player;
+const player = new Player();
 /** The last turn's first playing, which the figures describe. @type {{ measured: Playback, view: View } | undefined} */
 let last;
 /** @type {Playback | undefined} */
@@ -31,7 +30,7 @@ let stops = 0;
 
 export function stop() {
   stops++;
-  player?.stop();
+  player.stop();
 }
 
 /**
@@ -41,14 +40,14 @@ export function stop() {
  */
 export async function perform(begin, view = {}) {
   stop();
-  player ??= new Player(); // before any wait, while the click still counts
+  player.context.resume(); // before any wait, while the click still counts
   const stopsBefore = stops;
   const connection = await client();
   if (stops !== stopsBefore) return;
   const measured = player.play(begin(connection, { sample_rate: player.sampleRate }));
   last = { measured, view };
   await follow(measured, last);
-  if (measured.turn.reason === "length") notify("The model ran on, so its speech was cut short.");
+  if (measured.turn.reason === "length") notify("The reply reached a limit on its length, and was cut short.");
   if (!measured.stopped && measured.turn.seconds) {
     byId("summary").textContent = `Finished. The first audio took ${byId("ttfp").textContent}.`;
   }
@@ -106,7 +105,7 @@ replay.addEventListener("click", () =>
   attempt(async () => {
     stop();
     // A failure was told the first time.
-    if (player && last) await follow(player.play(last.measured.turn), last).catch(() => {});
+    if (last) await follow(player.play(last.measured.turn), last).catch(() => {});
   }),
 );
 

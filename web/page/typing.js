@@ -16,7 +16,6 @@ let before = "";
 let from;
 /** @type {Turn | undefined} */
 let turn;
-let isOpening = false;
 let timer = 0;
 
 export function noteTextBefore() {
@@ -37,8 +36,7 @@ export function typed(event) {
   if (!turn && isDeletion) from = undefined;
   else if (!turn) from = Math.min(from ?? Infinity, wordStart(text, changedAt));
   send(false);
-  clearTimeout(timer);
-  timer = setTimeout(idle, IDLE_MS);
+  waitForIdle();
 }
 
 /** Leave a typed turn to finish. */
@@ -63,30 +61,27 @@ function send(all) {
   if (turn) {
     turn.write(piece);
     if (all || piece.endsWith("\n")) turn.flush();
-  } else if (!isOpening) attempt(() => open(all));
+  } else open(sentTo(), all);
   return true;
 }
 
-/** @param {boolean} all */
-async function open(all) {
-  isOpening = true;
-  try {
-    await perform(
-      (client, audio) => {
-        const opened = client.open({ ...checkedSettings(), ...audio });
-        [turn, isOpening] = [opened, false];
-        send(all);
-        return opened;
-      },
-      { show: lighter(from), isTyped: true },
-    );
-  } finally {
-    isOpening = false;
-  }
+/** @param {number} start @param {boolean} all */
+function open(start, all) {
+  /** @type {Parameters<typeof perform>[0]} */
+  const begin = (client, audio) => {
+    [turn, from] = [client.open({ ...checkedSettings(), ...audio }), start];
+    send(all);
+    waitForIdle();
+    return turn;
+  };
+  attempt(() => perform(begin, { show: lighter(start), isTyped: true }));
 }
 
-function idle() {
-  if (turn?.ended) return;
-  if (send(true) || (turn && hasAudioLeft())) timer = setTimeout(idle, IDLE_MS);
-  else finishTyping();
+function waitForIdle() {
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    if (!turn) send(true);
+    else if (!turn.ended && (send(true) || hasAudioLeft())) waitForIdle();
+    else finishTyping();
+  }, IDLE_MS);
 }

@@ -37,6 +37,6 @@ export function light(target, text, span) {
     return;
   }
   const heard = element("span", { textContent: text.slice(0, span.from) });
-  const word = element("mark", { textContent: text.slice(span.from, span.to) });
-  target.replaceChildren(heard, word, text.slice(span.to));
+  const word = text.slice(span.from, span.to);
+  target.replaceChildren(heard, word && element("mark", { textContent: word }), text.slice(span.to));
 }
