@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from unittest import mock
 
 import numpy as np
@@ -19,7 +19,7 @@ from talkwire_engine import kernels
 from talkwire_engine.config import read_deploy
 from talkwire_engine.loop import run_round
 from talkwire_engine.messages import Audio, Clip, Event, Open
-from talkwire_engine.model import Chunk, Clone, VoiceSettings
+from talkwire_engine.model import Chunk, Clone, Made, VoiceSettings
 from talkwire_engine.models.registry import find_model
 from talkwire_engine.scheduler import Scheduler
 
@@ -27,6 +27,8 @@ SECONDS = 6  # of a turn, and of the clip of a model that clones
 TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."
 MAX_DISAGREEMENT = 0.01
 ALLOWED_EXCESS = 1.1  # of the fast path's error over plain bfloat16 torch's
+
+Work = Callable[[], object]
 
 
 class Engine:
@@ -155,48 +157,57 @@ def _error(values: np.ndarray, truth: np.ndarray) -> float:
 
 def stages(model: str, folder: Path) -> bool:
     """Each stage alone, in milliseconds a call, with where the graphs' time goes saved in profile.txt."""
-    times: dict[str, list[float]] = {}
     with (folder / "profile.txt").open("a") as profile:
-        for eager in (False, True):
-            for name, work in _stage_calls(Engine(model, enforce_eager=eager, async_chunk=False)):
-                times.setdefault(name, []).append(_median_ms(work, 5 if eager else 20))
-                if not eager:
-                    print(f"\n{name}", *_kernel_times(work), sep="\n", file=profile)
+        graphs, eager = (_time_stages(model, each) for each in (profile, None))
     print(f"{'':34}{'graphs':>8}{'eager':>8}")
-    for name, (on_graphs, eager_ms) in times.items():
-        print(f"{name:34}{on_graphs:8.2f}{eager_ms:8.2f}")
-    return all(on_graphs < eager_ms for name, (on_graphs, eager_ms) in times.items() if " 1 " in name)
+    for name in graphs:
+        print(f"{name:34}{graphs[name]:8.2f}{eager[name]:8.2f}")
+    return all(graphs[name] < eager[name] for name in graphs if " 1 " in name)
 
 
-def _stage_calls(engine: Engine) -> Iterator[tuple[str, Callable[[], object]]]:
+def _time_stages(model: str, profile: TextIO | None) -> dict[str, float]:
+    """On graphs if there is a profile to write, and else eagerly."""
+    times = {}
+    for name, calls in _stage_calls(Engine(model, enforce_eager=not profile, async_chunk=False)):
+        times[name] = 1000 * statistics.median(map(_seconds, itertools.islice(calls, 21 if profile else 5)))
+        if profile:
+            print(f"\n{name}", *_kernel_times(next(calls)), sep="\n", file=profile)
+    return times
+
+
+def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
     talker, code2wav = engine.stages.talker, engine.stages.code2wav
+
+    def step(scheduler: Scheduler) -> Iterator[Work]:
+        """The scheduler's own part lies between the calls."""
+        while True:
+            steps, made = scheduler.steps(0), list[Made]()
+            yield lambda steps=steps, made=made: made.extend(talker.step(steps)())
+            scheduler.stepped(steps, made, 0, 0)
+
+    yield "talker, 1 prompt and first frame", (next(step(engine.open(1, 1))) for _ in itertools.count())
     chunk_frames = max(engine.frames(0.64), code2wav.chunk_multiple)
     for streams in sorted({1, 16, min(128, talker.max_batch), talker.max_batch}):
-        scheduler = engine.open(streams, engine.frames(SECONDS))
-        segments = list(scheduler.segments.values())
-        if streams == 1:
-            steps = scheduler.steps(0)
-            yield "talker, 1 prompt and first frame", lambda steps=steps: talker.step(steps)()
+        scheduler = engine.open(streams, 500)
+        segments, calls = list(scheduler.segments.values()), step(scheduler)
         while min(len(segment.frames) for segment in segments) < chunk_frames + code2wav.lookahead_frames:
-            steps = scheduler.steps(0)
-            scheduler.stepped(steps, talker.step(steps)(), 0, 0)
-        steps = scheduler.steps(0)
-        yield f"talker, {streams} streams", lambda steps=steps: talker.step(steps)()
+            next(calls)()
+        yield f"talker, {streams} streams", calls
     shortest = code2wav.shortest_chunk(segments[0])
     longer = chunk_frames - (chunk_frames - shortest) % code2wav.chunk_multiple
     for streams, frames in dict.fromkeys([(1, shortest), *((count, longer) for count in (1, 4, 16, 48))]):
         if streams <= code2wav.max_batch and streams * frames <= code2wav.max_frames:
             chunks = [Chunk(segment, 0, frames) for segment in segments[:streams]]
-            yield f"code2wav, {streams} of {frames} frames", lambda chunks=chunks: code2wav.decode(chunks)()
+            yield f"code2wav, {streams} of {frames} frames", itertools.repeat(lambda own=chunks: code2wav.decode(own)())
 
 
-def _median_ms(work: Callable[[], object], repeats: int) -> float:
+def _seconds(work: Work) -> float:
+    began = time.perf_counter()
     work()
-    marks = [time.perf_counter(), *((work(), time.perf_counter())[1] for _ in range(repeats))]
-    return 1000 * statistics.median(end - start for start, end in itertools.pairwise(marks))
+    return time.perf_counter() - began
 
 
-def _kernel_times(work: Callable[[], object]) -> list[str]:
+def _kernel_times(work: Work) -> list[str]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         work()
     calls, microseconds = Counter[str](), Counter[str]()

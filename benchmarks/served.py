@@ -2,10 +2,6 @@
 
 import io
 import json
-import re
-import subprocess
-import sys
-import tempfile
 import time
 import wave
 from collections.abc import Iterator
@@ -18,6 +14,7 @@ import numpy as np
 import torch
 
 from in_process import SECONDS, TRANSCRIPT
+from processes import started
 from talkwire.bench.load import SENTENCES, Arrivals, ClosedLoop, Conversations, Load, measure
 from talkwire.bench.report import Result, summarise
 from talkwire.bench.requests import HttpTarget, Target, Timing, WebSocketTarget
@@ -72,19 +69,10 @@ class Server:
 @contextmanager
 def serve(model: str, folder: Path, name: str, *flags: str) -> Iterator[Server]:
     began = time.monotonic()
-    with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch) / "log").open("w") as output:
-        command = ["-m", "talkwire", "serve", model, "--port", "0", "--load-format", "dummy", "--voices-dir", scratch]
-        with subprocess.Popen([sys.executable, *command, *flags], stderr=output) as process:
-            try:
-                while not (ready := re.search(r"running (.*)\nReady on (\S+)\n", log.read_text())):
-                    if process.poll() is not None:
-                        raise RuntimeError(log.read_text())
-                    time.sleep(0.1)
-                print(f"{name}: ready in {time.monotonic() - began:.1f} s, {ready[1]}")
-                yield Server(ready[2], folder, name)
-            finally:
-                process.terminate()
-        lines = log.read_text().partition(ready[0])[2].splitlines(keepends=True)
+    with started(model, "--load-format", "dummy", *flags) as server:
+        print(f"{name}: ready in {time.monotonic() - began:.1f} s, {server.summary}")
+        yield Server(server.url, folder, name)
+        lines = server.log.read_text().partition(f"{server.url}\n")[2].splitlines(keepends=True)
         print("".join(line for line in lines if not line.startswith("{"))[:2000], end="")  # all but the turns' own
 
 

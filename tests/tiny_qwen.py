@@ -41,11 +41,13 @@ def clip_samples(seconds, pitch=220, rate=24_000):
     return 0.4 * np.sin(2 * np.pi * pitch * time * (1 + time / 4)) * np.sin(2 * np.pi * 1.7 * time) ** 2
 
 
-def clip(seconds, pitch=220, rate=24_000):
-    file = io.BytesIO()
+def clip(seconds, pitch=220, rate=24_000, hiss=0):
+    """With no hiss, the logarithms of its spectrum's emptiest bins depend on the machine's rounding."""
+    file, samples = io.BytesIO(), clip_samples(seconds, pitch, rate)
+    samples += hiss * np.random.RandomState(0).standard_normal(len(samples))
     with wave.open(file, "wb") as wav:
         wav.setparams((1, 2, rate, 0, "NONE", ""))
-        wav.writeframes((32767 * clip_samples(seconds, pitch, rate)).astype("<i2").tobytes())
+        wav.writeframes((32767 * samples).astype("<i2").tobytes())
     return file.getvalue()
 
 

@@ -50,6 +50,9 @@ class Lane:
             else:
                 yield
 
+    def is_busy(self) -> bool:
+        return bool(self.stream and not self.stream.query())
+
     def submit(self, work: Callable[[], Tensor]) -> Callable[[], NDArray[Any]]:
         """Start `work`, and return the function that waits for its result."""
 

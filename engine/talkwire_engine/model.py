@@ -205,6 +205,8 @@ class Stages(NamedTuple):
     uses_graphs: bool = False
     cloner: Cloner | None = None
     probe: Callable[[], None] = lambda: None  # raises if the device can no longer be used
+    # Whether a pass is still running. Given if passes outlast many steps: the talker then goes on beside them.
+    is_decoding: Callable[[], bool] | None = None
 
 
 class Checkpoint(Protocol):

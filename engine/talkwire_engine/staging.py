@@ -1,5 +1,6 @@
 """Puts a torch model on its device: each stage's precision, kernels and lane, the memory left, and the warm-up."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -94,6 +95,7 @@ class Staging:
     ) -> Stages:
         self._report("Loading weights", 2, 2)
         self._wait()  # the lanes' streams do not wait for the one that loaded
+        gc.collect()  # freeing an earlier model's graphs in the middle of a capture would spoil it
         for done, warm_up in enumerate(warm_ups):
             self._report("Warming up", done, len(warm_ups))
             warm_up()

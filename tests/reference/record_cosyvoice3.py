@@ -163,7 +163,7 @@ def main():
         flow, vocoder = load_flow_and_vocoder(folder)
     for case in json.loads((HERE / "cosyvoice3.json").read_text()):
         name = case["name"]
-        cloner.study(name, Clip(clip_samples(tiny_qwen.clip(case["clip_seconds"]), 24_000, verbatim=True)))
+        cloner.study(name, Clip(clip_samples(tiny_qwen.clip(case["clip_seconds"], hiss=0.02), 24_000, verbatim=True)))
         voice = voices[name]
         tokens = lm.generate(case["text"], case["settings"], voice.tokens)
         inputs = [

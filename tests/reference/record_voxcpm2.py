@@ -29,7 +29,7 @@ def record(model, case, folder):
     text = f"({settings['instructions']}){case['text']}" if "instructions" in settings else case["text"]
     clip = {}
     if "clip_seconds" in case:
-        (path := folder / "clip.wav").write_bytes(tiny_qwen.clip(case["clip_seconds"], rate=16_000))
+        (path := folder / "clip.wav").write_bytes(tiny_qwen.clip(case["clip_seconds"], rate=16_000, hiss=0.02))
         is_continued = "ref_text" in settings and "instructions" not in settings
         clip = (
             {"prompt_wav_path": path, "prompt_text": settings["ref_text"]}

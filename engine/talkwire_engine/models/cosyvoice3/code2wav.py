@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from talkwire_engine.graphs import Lane, Replay, Table, ladder
@@ -42,8 +41,9 @@ class CosyCode2Wav:
         mels = vocoder.allocate(spare_slot + 1, sizes.stream_blocks * BLOCK_TOKENS * MELS_A_TOKEN)
         flow.allocate(spare_page + 1, sizes.stream_blocks, mels)
         idle_block = flow.row(spare_slot, NO_VOICE, [0], 0, [spare_page]).tolist()
-        self._solve = Replay(flow.solve, lane, ladder(sizes.batch_blocks), idle_block)
-        self._vocode = Replay(vocoder.decode, lane, ladder(sizes.batch_blocks), idle=(spare_slot, 0, 1))
+        self._capacity = 2 * sizes.batch_blocks  # a short first chunk can take two
+        self._solve = Replay(flow.solve, lane, ladder(self._capacity), idle_block)
+        self._vocode = Replay(vocoder.decode, lane, ladder(self._capacity), idle=(spare_slot, 0, 1))
         self._cache = BlockCache(sizes.pages)
         self._cache_is_true = True  # false from when blocks are promised until they are solved
 
@@ -65,17 +65,13 @@ class CosyCode2Wav:
             windows += [(chunk.segment.slot, first * MELS_A_TOKEN, known * MELS_A_TOKEN) for first in firsts]
             counts.append(len(firsts))
 
-        # Usually all is one pass. A graph's table cannot be filled again until its last replay is over.
+        # Usually there is one batch. A graph's table cannot be filled again until its last replay is over.
         for batch in batches[:-1]:
             self._lane.submit(partial(self._run, batch, []))()
-        parts = [windows[at : at + self.max_batch] for at in range(0, len(windows), self.max_batch)]
-        passes = zip([batches[-1], *[[]] * (len(parts) - 1)], parts, strict=True)
-        *earlier, last = (partial(self._run, *each) for each in passes)
-        done: list[NDArray[Any]] = [self._lane.submit(work)() for work in earlier]
-        wait = self._lane.submit(last)
+        wait = self._lane.submit(partial(self._run, batches[-1], windows))
 
         def collect() -> list[Samples]:
-            by_chunk = np.split(np.concatenate([*done, wait()]), list(accumulate(counts))[:-1])
+            by_chunk = np.split(wait(), list(accumulate(counts))[:-1])
             self._cache_is_true = True
             return [
                 samples.ravel()[: chunk.frames * TOKEN_SAMPLES] for chunk, samples in zip(chunks, by_chunk, strict=True)
@@ -101,7 +97,7 @@ class CosyCode2Wav:
         voice_pages, own_pages = cache.pages_of(voice), cache.pages_of(segment.slot)
         for index in [*range(len(voice_pages), shared), *range(shared + len(own_pages), -(-end // BLOCK_TOKENS))]:
             # A page that is taken over may still be read by a block of the batch so far.
-            if batches[-1] and (cache.is_full or len(batches[-1]) == self.max_batch):
+            if batches[-1] and (cache.is_full or len(batches[-1]) == self._capacity):
                 batches.append([])
             cache.grow(voice if index < shared else segment.slot, keep=(voice, segment.slot))
             batches[-1].append(self._flow.row(segment.slot, voice, tokens, index, voice_pages + own_pages))

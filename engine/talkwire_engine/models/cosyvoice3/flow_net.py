@@ -91,8 +91,10 @@ class FlowNet:
         has_before = indices[..., None] > 0
         for (weight, bias), tail in zip(self._convs, tails, strict=True):
             tail[own] = x[:, 1 - CONV_TAPS :]
-            rows = torch.cat([torch.where(has_before, tail[before], 0), x], 1).unflatten(2, (CONV_GROUPS, -1))
-            windows = rows.unfold(1, CONV_TAPS, 1).permute(2, 0, 1, 4, 3).reshape(CONV_GROUPS, -1, weight.shape[1])
+            rows = torch.cat([torch.where(has_before, tail[before], 0), x], 1)
+            # Copied as wider numbers, which is several times faster.
+            windows = rows.view(torch.int64).unflatten(2, (CONV_GROUPS, -1)).unfold(1, CONV_TAPS, 1)
+            windows = windows.permute(2, 0, 1, 4, 3).contiguous().view(x.dtype).view(CONV_GROUPS, -1, weight.shape[1])
             x = functional.mish(torch.baddbmm(bias, windows, weight)).transpose(0, 1).reshape(x.shape)
         return x
 

@@ -13,7 +13,7 @@ from talkwire_engine.models.cosyvoice3.vocoder import Vocoder
 from talkwire_engine.staging import Staging
 
 USUAL_POSITIONS = 512  # a clip, a few sentences and their speech
-FIXED_BYTES = 800 << 20  # the graphs
+FIXED_BYTES = 1500 << 20  # the graphs
 TURN_BYTES = 2 << 20  # its mel
 TALKER_SHARE = 0.05  # of the memory: a second of speech takes the flow 300 times as much as it takes the LM
 # A block is a second.
@@ -48,4 +48,5 @@ def load(staging: Staging, config: ModelConfig, deploy: CosyDeploy) -> Stages:
     talker = CosyTalker(net, staging.talker.lane, deploy.talker, sizes, references, stream_blocks * BLOCK_TOKENS)
     code2wav = CosyCode2Wav(flow, vocoder, staging.code2wav.lane, flow_sizes, references)
     warm_ups = talker.warm_ups() + code2wav.warm_ups() + staging.clip_warm_ups(cloner, SAMPLE_RATE)[-1:]
-    return staging.finish(talker, code2wav, cloner, sizes.turns, warm_ups)
+    stages = staging.finish(talker, code2wav, cloner, sizes.turns, warm_ups)
+    return stages._replace(is_decoding=staging.code2wav.lane.is_busy)
