@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from typer.testing import CliRunner
 from websockets.asyncio.client import connect
 
 import families
@@ -14,6 +15,7 @@ import harness
 import tiny_qwen
 from harness import Rig
 from servers import audio_of, serving, socket_to
+from talkwire.cli import app
 from talkwire.cli.serve import DEFAULT_MODEL
 from talkwire_engine.errors import TurnError
 from talkwire_engine.models.registry import find_model
@@ -178,3 +180,17 @@ async def test_every_dialect_speaks_it_in_a_stored_voice(family):
             while (message := json.loads(await cartesia.recv()))["type"] == "timestamps":
                 pass
             assert base64.b64decode(message["data"]).strip(b"\0")
+
+
+@pytest.mark.parametrize(("name", "clips"), [("cosyvoice3", 1), ("voxcpm2", 0)])
+def test_talkwire_check_speaks_with_it_unaided_and_fails_noise(name, clips, tmp_path, monkeypatch):
+    monkeypatch.setattr("talkwire.check.transcribe", lambda pcm: "noise")
+    monkeypatch.setattr("talkwire.check.SENTENCES", ["Go."])
+    (brief := tmp_path / "brief.yaml").write_text(
+        "{distributed_executor_backend: uni, stages: [{stage_id: 0, default_sampling_params: {max_tokens: 12}}]}"
+    )
+    arguments = ["check", families.folder_of(name), "-o", tmp_path, "--deploy-config", brief]
+    result = CliRunner().invoke(app, list(map(str, arguments)))
+    assert (result.exit_code, "FAILED" in result.output) == (1, True), result.output
+    assert len(list(tmp_path.glob("clip.wav"))) == clips
+    assert all((tmp_path / f"{mode}-1.wav").stat().st_size > 10_000 for mode in ("whole", "trickled"))

@@ -18,10 +18,11 @@ SENTENCES = (
     "Thank you for calling. I can help you change your order or find a store.",
     "When the rain stops, we can walk down to the river and watch the boats.",
 )
+CLIP_TEXT = "My garden is small, but in summer it is full of flowers, and the bees come every day."
 TOKENS_PER_SECOND = 30
 MAX_WORD_ERROR_RATE = 0.25  # Whisper itself mishears up to a sixth of a sound voice
 MAX_SAMPLE_DIFFERENCE = 1e-3
-COMPARED_FRAMES = 25
+COMPARED_SECONDS = 1.0
 
 
 @dataclass
@@ -32,10 +33,11 @@ class Spoken:
     reason: str
     heard: str = ""
 
-    def save(self, folder: Path) -> None:
-        with wave.open(str(folder / f"{self.name}.wav"), "wb") as wav:
+    def save(self, folder: Path) -> Path:
+        with wave.open(str(path := folder / f"{self.name}.wav"), "wb") as wav:
             wav.setparams((1, 2, DEFAULT_SAMPLE_RATE, 0, "NONE", ""))
             wav.writeframes(self.pcm)
+        return path
 
     def listen(self) -> None:
         self.heard = transcribe(self.pcm) if self.pcm else ""

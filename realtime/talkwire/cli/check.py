@@ -1,6 +1,7 @@
 """`talkwire check`"""
 
 import importlib.util
+import statistics
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -49,12 +50,13 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
     from talkwire.service import Options, start_service
     from talkwire.voices.library import Library
     from talkwire_engine.config import read_deploy
+    from talkwire_engine.model import Checkpoint
     from talkwire_engine.models.registry import find_model
 
     checkpoint, options = find_model(model), Options((model,), Library(DEFAULT_VOICES_DIR))
 
     @asynccontextmanager
-    async def started(**flags: Any) -> AsyncIterator["Service"]:
+    async def started(checkpoint: Checkpoint, path: Path | None, **flags: Any) -> AsyncIterator["Service"]:
         flags |= {"talker": {"max_num_seqs": 2}} | ({"device": device} if device else {})
         layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
         async with AsyncExitStack() as stack:
@@ -62,11 +64,16 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
                 service = await stack.enter_async_context(start_service(options, checkpoint, layers, report))
             yield service
 
-    async with started() as service:
+    async with started(checkpoint, path) as service:
         console.print(f"{model} is running {service.summary}.")
         settings["language"] = "english"
         if service.card.needs_instructions:
             settings["instructions"] = settings["instructions"] or DESIGNED_VOICE
+        if service.card.needs_clip and not (settings["ref_audio"] or settings["voice"]):
+            console.print(f"It only clones, so it is given a clip of {DEFAULT_MODEL}.")
+            async with started(find_model(DEFAULT_MODEL), None) as speaker:
+                clip = await checks.speak(speaker, "clip", checks.CLIP_TEXT)
+            settings |= {"ref_audio": clip.save(output).read_bytes(), "ref_text": clip.text}
         spoken = {
             mode: [
                 await checks.speak(service, f"{mode}-{number}", text, mode == "trickled", **settings)
@@ -89,14 +96,17 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
     if not service.uses_graphs:
         console.print("Graphs against eager: skipped, since no CUDA graphs are in use.")
         return passed
-    pair = []
+    runs = []
+    # In float32, since in bfloat16 a change of rounding soon changes a draw.
+    settings |= {"max_new_tokens": round(checks.COMPARED_SECONDS / service.card.frame_seconds), "verbatim": True}
     for name in ("graphs", "eager"):
-        # In float32, since in bfloat16 a change of rounding soon changes a draw.
-        async with started(dtype="float32", enforce_eager=name == "eager") as service:
-            fixed: dict[str, Any] = {"max_new_tokens": checks.COMPARED_FRAMES, "verbatim": True}
-            pair.append(await checks.speak(service, name, checks.SENTENCES[0], **settings, **fixed))
-            pair[-1].save(output)
-    difference = checks.largest_difference(*pair)
+        async with started(checkpoint, path, dtype="float32", enforce_eager=name == "eager") as service:
+            sentences = enumerate(checks.SENTENCES, 1)
+            runs.append([await checks.speak(service, f"{name}-{n}", text, **settings) for n, text in sentences])
+        for result in runs[-1]:
+            result.save(output)
+    # Even then it may, now and again. A fault shows in every sentence.
+    difference = statistics.median(map(checks.largest_difference, *runs))
     console.print(
         f"Graphs against eager: samples differ by {difference:.1e} (at most {checks.MAX_SAMPLE_DIFFERENCE} passes)"
     )
