@@ -1,12 +1,13 @@
 """A model with no network: each character is a token and a frame, and each sample holds its frame's character."""
 
 import os
+import time
 from dataclasses import dataclass
 
 import numpy as np
 
 import harness
-from talkwire_engine.model import Card, Made, Script, Stages
+from talkwire_engine.model import BROKEN, NOT_A_NUMBER, Card, Made, Script, Stages
 from talkwire_engine.models.choices import choose
 from talkwire_engine.models.qwen3_tts.config import QwenDeploy
 
@@ -15,6 +16,9 @@ CARD = Card(
 )
 # In the text, these make the talker raise, exit, run on, run on under seed 1 only, end in silence, or skip a frame.
 FAIL, DIE, BABBLE, UNLUCKY, HUSH, GAP = "ƒ", "†", "ß", "þ", "ħ", "ø"
+# These make NaN in the talker or in code2wav, ruin the device, or keep the engine waiting or working for a while.
+NAN, NAN_AUDIO, RUIN, STALL, TOIL = "ñ", "ŋ", "ř", "ş", "ţ"
+DELAY_SECONDS = 1.0
 LEVEL = 1000
 
 
@@ -44,6 +48,7 @@ class Talker:
     max_prompt_positions: int = 64
     pages: int = 10_000
     all_at_once: bool = False
+    is_ruined: bool = False
 
     def context(self, segment):
         made = len(segment.frames)
@@ -55,13 +60,28 @@ class Talker:
     def step(self, steps):
         return lambda: [self._next(step.segment) for step in steps]
 
+    def probe(self):
+        if self.is_ruined:
+            raise RuntimeError("the fake device is ruined")
+
     def _next(self, segment):
         made = len(segment.frames)
         if self.all_at_once:
             return Made([token + LEVEL for token in segment.tokens], ended=True)
         if made < len(segment.tokens):
             token = segment.tokens[made]
-            if token == ord(FAIL):
+            self.is_ruined |= token == ord(RUIN)
+            if token == ord(NAN):
+                return BROKEN
+            if token == ord(NAN_AUDIO):
+                return Made([NOT_A_NUMBER])
+            if token == ord(STALL):
+                time.sleep(DELAY_SECONDS)
+            if token == ord(TOIL):
+                until = time.monotonic() + DELAY_SECONDS
+                while time.monotonic() < until:
+                    np.sort(np.arange(100_000))
+            if token == ord(FAIL) or self.is_ruined:
                 raise RuntimeError("the fake talker was told to fail")
             if token == ord(DIE):
                 os._exit(1)
@@ -103,7 +123,9 @@ class Fake:
         return "cpu"
 
     def load(self, deploy, report):
-        return Stages(self.talker, self.code2wav, deploy.talker.max_num_seqs, self.overlap, "as a fake")
+        return Stages(
+            self.talker, self.code2wav, deploy.talker.max_num_seqs, self.overlap, "as a fake", probe=self.talker.probe
+        )
 
 
 def fake(talker=(), code2wav=(), overlap=True):

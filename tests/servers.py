@@ -23,13 +23,14 @@ from talkwire.voices.library import Library
 from talkwire_engine.config import read_deploy
 
 TALKWIRE = [sys.executable, "-m", "talkwire"]
+FAKE_TALKWIRE = [sys.executable, str(Path(__file__).with_name("fake_server.py"))]
 PATIENCE_SECONDS = 120  # only so that a hang fails; nothing is timed
 
 
-async def until(condition):
+async def until(condition, every=0.02):
     async with asyncio.timeout(PATIENCE_SECONDS):
         while not condition():
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(every)
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Running:
     url: str
     service: Service
     http: httpx.AsyncClient
+    uvicorn: object
 
     async def speech(self, **body):
         return await self.http.post("/v1/audio/speech", json=body)
@@ -57,18 +59,18 @@ async def serving(checkpoint, access=None, options=(), **flags):
             task = asyncio.create_task(server.serve([listener]))
             try:
                 async with httpx.AsyncClient(base_url=url, timeout=PATIENCE_SECONDS, trust_env=False) as http:
-                    yield Running(url, service, http)
+                    yield Running(url, service, http, server)
             finally:
                 server.should_exit = True
                 await task
 
 
 @contextmanager
-def serve_command(*arguments):
+def serve_command(*arguments, program=TALKWIRE):
     """Yields the process, with its `url` and the path of its `log`."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder) / "log"
-        command = [*TALKWIRE, "serve", "--port", "0", "--voices-dir", folder, *map(str, arguments)]
+        command = [*program, "serve", "--port", "0", "--voices-dir", folder, *map(str, arguments)]
         with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
             try:
                 deadline = time.monotonic() + 10 * PATIENCE_SECONDS  # it may have a voice to download
@@ -81,8 +83,8 @@ def serve_command(*arguments):
                 process.terminate()
 
 
-def talkwire(*arguments, **options):
-    command = [*TALKWIRE, *map(str, arguments)]
+def talkwire(*arguments, program=TALKWIRE, **options):
+    command = [*program, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, timeout=PATIENCE_SECONDS, **{"text": True, **options})
 
 

@@ -43,6 +43,8 @@ async def test_vllm_omnis_spellings_and_unknown_fields(server):
     response = await server.speech(input=TEXT, speaker={"id": "plain"}, seed=None, **{"sped": 2, "a\r\nb": 1})
     assert response.status_code == 200
     assert response.headers["x-ignored-fields"] == "a%0D%0Ab, sped"
+    response = await server.http.post("/v1/audio/speech/batch", json={"items": [{"input": TEXT, "sped": 2}], "a": 1})
+    assert response.headers["x-ignored-fields"] == "a, sped"
 
 
 @pytest.mark.parametrize(

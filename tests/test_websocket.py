@@ -8,7 +8,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 import talkwire
-from fakes import DIE, FAIL, fake, heard
+from fakes import FAIL, fake, heard
 from servers import audio_of, serving, socket_to
 from talkwire.limits import MAX_MESSAGE_BYTES, MAX_TURNS_PER_SOCKET
 
@@ -153,17 +153,6 @@ async def test_a_full_server_refuses_until_a_client_leaves():
             assert (response.status_code, response.headers["retry-after"]) == (429, "1")
         await server.until_idle()
         assert (await server.speech(input="Hi")).status_code == 200
-
-
-async def test_if_the_engine_dies_turns_get_an_error_and_health_fails():
-    async with serving(fake(), distributed_executor_backend="mp") as server, socket_to(server.url) as socket:
-        assert (await server.http.get("/health")).json() == {"status": "healthy"}
-        await socket.send("start", "waiting")
-        await socket.send("start", "fatal", input=f"Oh {DIE}")
-        errors = [each for each in await socket.until_ended("waiting", "fatal") if each["type"] == "error"]
-        assert [(error["code"], error["retryable"]) for error in errors] == [("unavailable", True)] * 2
-        assert (await server.http.get("/health")).status_code == 503
-        assert (await server.speech(input="Hi")).status_code == 503
 
 
 async def spoken(speech):

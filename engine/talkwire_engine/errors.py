@@ -7,7 +7,9 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-Code = Literal["invalid_request", "not_found", "too_large", "overloaded", "timeout", "engine_error", "unavailable"]
+Code = Literal[
+    "invalid_request", "unauthorized", "not_found", "too_large", "overloaded", "timeout", "engine_error", "unavailable"
+]
 
 
 class SetupError(Exception):

@@ -94,7 +94,7 @@ def _failure(error: Exception) -> TurnError:
 def run_round(
     scheduler: Scheduler, stages: Stages, clock: Callable[[], float], send: Callable[[list[Any]], None]
 ) -> Plan:
-    """Do the work that is due, and return what it was."""
+    """Do the work that is due, and return what it was. It raises only if the device is lost, which ends the engine."""
 
     def report() -> None:
         if events := scheduler.take_events():
@@ -105,6 +105,7 @@ def run_round(
 
         def finish() -> None:
             if isinstance(audio := wait(), Exception):
+                stages.probe()
                 scheduler.fail([chunk.segment for chunk in chunks], _failure(audio))
             elif audio:
                 scheduler.decoded(chunks, audio, clock())
@@ -115,7 +116,9 @@ def run_round(
     def finish_step(steps: list[Step], made: list[Made] | Exception) -> None:
         if not isinstance(made, Exception):
             scheduler.stepped(steps, made, began, clock())
-        elif len(steps) == 1:
+            return
+        stages.probe()
+        if len(steps) == 1:
             scheduler.fail([steps[0].segment], _failure(made))
         else:  # find the segment at fault, so that its neighbours go on
             for half in steps[: len(steps) // 2], steps[len(steps) // 2 :]:

@@ -36,9 +36,10 @@ class Caller:
         self.totals.held_bytes += size
         self.held_bytes += size
 
-    def release(self) -> None:
-        self.totals.held_bytes -= self.held_bytes
-        self.held_bytes = 0
+    def release(self, most: int = MAX_HELD_BYTES) -> None:
+        size = min(most, self.held_bytes)
+        self.totals.held_bytes -= size
+        self.held_bytes -= size
 
 
 # Set for each request and socket, and inherited by their tasks, so that no dialect can leave a turn uncounted.

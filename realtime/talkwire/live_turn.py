@@ -36,7 +36,7 @@ class LiveTurn:
         self._changed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
-        self._active_at = time.monotonic()  # when the client last sent text or took audio
+        self._active_at = time.monotonic()  # since when it is the client that has been waited for
         self._mid_segment = False
         self._clip_holder = asyncio.create_task(self._hold(clip)) if clip else None
         self.output, self.caller, self.playback = output, caller, Playback()
@@ -94,7 +94,8 @@ class LiveTurn:
 
     def hear(self, event: Event) -> None:
         now, is_audio = time.monotonic(), type(event) is Audio
-        if is_audio and not self._turn.has_news:
+        if is_audio and not self._turn.has_news:  # the client has been waiting for the engine
+            self._active_at = now
             self.playback.audio_came(now, self._mid_segment)
         self._mid_segment = is_audio
         self._apply(lambda: self._turn.hear(event, now))

@@ -119,7 +119,7 @@ class Service:
         finally:
             self._jobs.discard(caller)
 
-    async def drain(self, hurry: Callable[[], bool] = bool) -> None:
+    async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
         """Take no more turns, and let the live ones finish until the time is up or `hurry` says so."""
         self._is_draining, seconds = True, self.options.shutdown_seconds
         if self.turns:
@@ -154,7 +154,7 @@ class Service:
         if self._is_draining:
             raise _stopping()
         if caller.has_expired:
-            raise TurnError("the token has expired; connect again with a new one")
+            raise TurnError("the token has expired; connect again with a new one", "unauthorized")
 
     def _begin(self, caller: Caller, settings: Settings, text_is_complete: bool, whole: bool) -> LiveTurn:
         script, reference = self.check(settings, text_is_complete)
@@ -170,12 +170,15 @@ class Service:
         number = next(self._numbers)
         turn = Turn(number, settings, script, self._frontend, delivery, self._link.send, time.monotonic())
         clip = self.studies.use(reference) if reference else None
-        live = LiveTurn(turn, output, caller, clip, lambda: self._end(number), whole=whole, paced=self.options.paced)
+        caller.hold(clip_bytes := len(settings.ref_audio or ""))
+
+        def end() -> None:
+            caller.release(clip_bytes)
+            self.metrics.ended(number, self._places.remove(number), time.monotonic())
+
+        live = LiveTurn(turn, output, caller, clip, end, whole=whole, paced=self.options.paced)
         self._places.add(number, live)
         return live
-
-    def _end(self, number: int) -> None:
-        self.metrics.ended(number, self._places.remove(number), time.monotonic())
 
     def _route(self, event: Event | Studied | Load) -> None:
         if isinstance(event, Studied):

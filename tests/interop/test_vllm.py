@@ -15,7 +15,7 @@ from servers import serve_command, until
 from talkwire.hearing import plain_words
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ARGUMENTS = "--max-model-len 512 --max-num-seqs 4 --enforce-eager --dtype float32"
+ARGUMENTS = "--max-num-batched-tokens 512 --max-num-seqs 4 --enforce-eager --dtype float32"
 ON_A_SMALL_CPU = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 LOOPBACK = ("0100007F", "00000000000000000000000001000000", "0000000000000000FFFF00000100007F")  # as /proc writes it
 STORY = [{"role": "user", "content": "Tell me a long story about a dog."}]
@@ -54,8 +54,8 @@ async def test_vllm_is_heard_before_its_reply_ends_and_leaves_no_process(monkeyp
             made = re.search(r"vllm:generation_tokens_total\S* (\d+)", httpx.get(metrics).text)
             assert int(made[1]) < 400
 
-            with pytest.raises(talkwire.TalkwireError, match=r"answered 400: .*512"):
-                [_ async for _ in client.chat([{"role": "user", "content": "word " * 600}])]
+            with pytest.raises(talkwire.TalkwireError, match=r"answered 400: .*8192"):
+                [_ async for _ in client.chat([{"role": "user", "content": "word " * 9000}])]
             assert [chunk async for chunk in client.speak("Still here.")]
 
         server.kill()

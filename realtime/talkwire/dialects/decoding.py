@@ -1,6 +1,5 @@
 """From a client's bytes to a map, at a cost that is known beforehand."""
 
-from collections.abc import Sized
 from typing import Any
 
 import msgpack
@@ -8,6 +7,9 @@ import pydantic_core
 
 from talkwire.limits import MAX_MESSAGE_VALUES
 from talkwire_engine.errors import TurnError
+
+SMALL_BYTES = 4096
+_MAPS, _ARRAYS = {*range(0x80, 0x90), 0xDE, 0xDF}, {*range(0x90, 0xA0), 0xDC, 0xDD}  # msgpack's first bytes
 
 
 def decode_json(text: str) -> dict[str, Any]:
@@ -22,26 +24,28 @@ def decode_json(text: str) -> dict[str, Any]:
 
 def decode_msgpack(data: bytes) -> dict[str, Any]:
     try:
-        return _checked(_unpack_counting(data) if len(data) > MAX_MESSAGE_VALUES else msgpack.unpackb(data))
-    except (ValueError, TypeError, OverflowError) as error:
+        if len(data) > SMALL_BYTES:
+            _count_values(data)
+        return _checked(msgpack.unpackb(data))
+    except (ValueError, TypeError, OverflowError, IndexError, msgpack.OutOfData) as error:
         raise TurnError(f"the message is not valid msgpack: {str(error)[:200] or type(error).__name__}") from None
 
 
-def _unpack_counting(data: bytes) -> object:
-    values = 0
-
-    def count(container: Sized) -> Sized:
-        nonlocal values
-        values += len(container) or 1
-        if values > MAX_MESSAGE_VALUES:
+def _count_values(data: bytes) -> None:
+    """From the containers' headers, building nothing. msgpack's own limits hold for each container, not for all."""
+    reader = msgpack.Unpacker()
+    reader.feed(data)
+    announced, passed = 1, 0
+    while passed < announced:
+        passed += 1
+        if (kind := data[reader.tell()]) in _ARRAYS:
+            announced += reader.read_array_header()
+        elif kind in _MAPS:
+            announced += 2 * reader.read_map_header()
+        else:
+            reader.skip()
+        if announced > MAX_MESSAGE_VALUES:
             raise _too_many_values()
-        return container
-
-    # A container is counted only once it is complete, so its own length needs a bound too.
-    longest = MAX_MESSAGE_VALUES // 20
-    return msgpack.unpackb(
-        data, list_hook=count, object_hook=count, max_array_len=longest, max_map_len=longest, max_ext_len=0
-    )
 
 
 def _checked(message: object) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """What the HTTP routes share: vLLM-Omni's error shape, and responses that notice when a client has left."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -51,6 +52,12 @@ async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
     except UnicodeError as error:
         raise TurnError(f"the body is not UTF-8: {error}") from None
     return {} if optional and not text else decode_json(text)
+
+
+def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
+    """The header that names the fields with no effect, if there are any."""
+    names = sorted(set(given) - known)[:20]
+    return {"X-Ignored-Fields": ", ".join(quote(name[:40]) for name in names)} if names else {}
 
 
 async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result | None:

@@ -7,13 +7,12 @@ import re
 import secrets
 from collections.abc import AsyncIterator
 from typing import Any, Literal
-from urllib.parse import quote
 
 from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from talkwire.dialects.http import Stream, Whole, read_json, while_connected
+from talkwire.dialects.http import Stream, Whole, ignored_fields, read_json, while_connected
 from talkwire.live_turn import LiveTurn
 from talkwire.service import Service
 from talkwire.settings import AudioFormat, Settings, parse_known
@@ -46,8 +45,7 @@ async def speech(request: Request) -> Response:
     as_events = settings.stream_format == "sse" if settings.stream_format else settings.stream and prefers_events
     turn = service.open(settings, settings.input, whole=not streamed)
     headers = {"Content-Type": turn.output.media_type, "X-Sample-Rate": str(turn.output.sample_rate)}
-    if ignored := fields.keys() - _SpeechRequest.names():
-        headers["X-Ignored-Fields"] = ", ".join(quote(name[:40]) for name in sorted(ignored)[:20])
+    headers |= ignored_fields(fields, _SpeechRequest.names())
     if as_events:
         headers |= {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
         return Stream(turn, _events(turn, settings.response_format), headers)
@@ -88,7 +86,9 @@ async def batch(request: Request) -> Response:
     succeeded = sum(result["status"] == "success" for result in results)
     counts = {"total": len(results), "succeeded": succeeded, "failed": len(results) - succeeded}
     body = to_json({"id": f"speech-batch-{secrets.token_hex(8)}", **counts, "results": results})
-    return Whole(body, media_type="application/json")
+    given = [*shared, *(name for item in items if isinstance(item, dict) for name in item)]
+    effective = _SpeechRequest.names() - {"stream", "stream_format", "word_timestamps"}
+    return Whole(body, headers=ignored_fields(given, effective), media_type="application/json")
 
 
 async def models(request: Request) -> Response:

@@ -1,0 +1,188 @@
+"""Thousands of turns through every dialect, many of them misbehaving. docs/production.md holds the figures.
+
+    python benchmarks/soak.py [--turns 5000] [--seed 0] [flags for `talkwire serve`]
+
+It exits with 1 unless every turn ends exactly once, the good ones are right, slots return to zero and memory is flat.
+"""
+
+import argparse
+import asyncio
+import json
+import random
+import re
+import sys
+import time
+from collections import Counter
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+import httpx
+import msgpack
+import numpy as np
+
+from processes import Started, resident_mib, started
+from ways import STREAMING, WAYS, Failed, all_of, socket_at, whole
+
+# Each is one segment however it arrives, so with the server's seed fixed it always gives the same speech.
+TEXTS = [
+    "Yes.",
+    "Thank you.",
+    "One moment.",
+    "Good morning.",
+    "Is that all?",
+    "It is on its way.",
+    "See you on Friday.",
+]
+LONG = "The weather along the coast will stay cool. " * 2000
+BAD_FRAMES = [b"\xc1", b"", "{", "[]", b"\x91" * 5000, '{"type": "shout"}', '{"type": "end", "id": "nobody"}']
+BAD_BODIES = [b"{", b"[]", b"\xff", b'{"voice": 5}', b'{"input": "Hi", "voice": "nobody"}', b"[" * 500_000]
+CLIENTS = 4  # of up to three turns each
+ROUNDS, WARM_UP_ROUNDS = 10, 3
+MAX_GROWTH = 0.05
+ROUNDING = 4  # of 32,767: chunks of other sizes are computed in another order
+HANG_SECONDS = 120
+
+
+class Soak:
+    def __init__(self, url: str, http: httpx.AsyncClient) -> None:
+        self._url, self._http = url, http
+        self._right: dict[str, np.ndarray] = {}
+        self.done = Counter[str]()
+
+    async def learn_the_right_speech(self) -> None:
+        for text in TEXTS:
+            self._right[text] = np.frombuffer(await all_of(whole(self._url, text)), "<i2").astype(int)
+
+    def _check(self, text: str, pcm: bytes) -> None:
+        samples, right = np.frombuffer(pcm, "<i2"), self._right[text]
+        assert len(samples) == len(right) and np.abs(samples - right).max() <= ROUNDING, f"wrong speech for {text!r}"
+        self.done["checked"] += 1
+
+    async def good(self, chance: random.Random) -> None:
+        text = chance.choice(TEXTS)
+        self._check(text, await all_of(chance.choice(WAYS)(self._url, text)))
+
+    async def slow_reader(self, chance: random.Random) -> None:
+        text, pcm = chance.choice(TEXTS), b""
+        async for data in chance.choice(STREAMING)(self._url, text):
+            pcm += data
+            await asyncio.sleep(chance.uniform(0, 0.2))
+        self._check(text, pcm)
+
+    async def stuck_reader(self, chance: random.Random) -> None:
+        async with aclosing(chance.choice(STREAMING)(self._url, LONG)) as audio:
+            await anext(audio)
+            await asyncio.sleep(chance.uniform(0, 1))
+
+    async def dropped(self, chance: random.Random) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(all_of(chance.choice(WAYS)(self._url, LONG[:400])), chance.expovariate(20))
+
+    async def bad_request(self, chance: random.Random) -> None:
+        path = chance.choice(["/v1/audio/speech", "/v1/audio/speech/batch", "/tts/bytes"])
+        assert (await self._http.post(path, content=chance.choice(BAD_BODIES))).status_code in (400, 413)
+        with suppress(Failed):
+            await all_of(chance.choice(WAYS)(self._url, "x " * 60_000))
+            raise AssertionError("a text past the limit was spoken")
+
+    async def overlapping(self, chance: random.Random) -> None:
+        """Three turns on one socket, with their text in pieces, among cancels and bad messages."""
+        texts = {name: chance.choice(TEXTS) for name in "abc"}
+        cancelled = {name for name in texts if chance.random() < 0.5}
+        pcm, endings, bad = dict.fromkeys(texts, b""), dict[str, str](), 0
+        async with socket_at(self._url, "/v1/stream") as socket:
+
+            async def send(kind: str, name: str, **fields: str) -> None:
+                await socket.send(msgpack.packb({"type": kind, "id": name, **fields}))
+
+            async def receive_until(name: str) -> None:
+                nonlocal bad
+                while name not in endings:
+                    message = msgpack.unpackb(await socket.recv())
+                    assert message.get("id") not in endings, f"{message['type']} came after its turn's ending"
+                    if message["type"] == "audio":
+                        pcm[message["id"]] += message["data"]
+                    elif message["type"] in ("done", "error") and "id" in message:
+                        endings[message["id"]] = message.get("reason") or message["message"]
+                    elif message["type"] == "error":
+                        bad -= 1
+
+            for name, text in texts.items():
+                await send("start", name)
+                cut = chance.randrange(len(text))
+                for piece in text[:cut], text[cut:]:
+                    await send("text", name, text=piece)
+                    if chance.random() < 0.3:
+                        await socket.send(chance.choice(BAD_FRAMES))
+                        bad += 1
+                await send("end", name)
+            for name in sorted(cancelled):
+                await asyncio.sleep(chance.expovariate(20))
+                await send("cancel", name)
+            for name in texts:
+                await receive_until(name)
+            await send("start", "last", voice="nobody")  # its refusal follows whatever else might wrongly come
+            await receive_until("last")
+        assert not bad, "each bad message must get one error"
+        for name, text in texts.items():
+            assert endings[name] in ("complete", "cancelled" * (name in cancelled)), endings[name]
+            if endings[name] == "complete":
+                self._check(text, pcm[name])
+
+    async def run_until(self, turns: int, chance: random.Random) -> None:
+        kinds = {self.good: 30, self.overlapping: 20, self.dropped: 25, self.slow_reader: 10, self.bad_request: 12}
+        kinds[self.stuck_reader] = 3
+
+        async def client() -> None:
+            while await self.metric("turns_total") < turns:
+                [kind] = chance.choices(list(kinds), list(kinds.values()))
+                async with asyncio.timeout(HANG_SECONDS):
+                    await kind(random.Random(chance.random()))
+                self.done[kind.__name__] += 1
+
+        await asyncio.gather(*(client() for _ in range(CLIENTS)))
+        async with asyncio.timeout(HANG_SECONDS):
+            while await self.metric("active_turns") or await self.metric("engine_segments"):
+                await asyncio.sleep(0.05)
+
+    async def metric(self, name: str) -> int:
+        page = (await self._http.get("/metrics")).text
+        return int(sum(map(float, re.findall(rf"^talkwire_{name}\b\S* (\S+)$", page, re.MULTILINE))))
+
+
+async def soak(server: Started, turns: int, seed: int) -> None:
+    began, memory, chance = time.monotonic(), [], random.Random(seed)
+    async with httpx.AsyncClient(base_url=server.url, timeout=HANG_SECONDS, trust_env=False) as http:
+        run = Soak(server.url, http)
+        await run.learn_the_right_speech()
+        for number in range(1, ROUNDS + 1):
+            await run.run_until(turns * number // ROUNDS, chance)
+            memory.append(resident_mib(server.process.pid))
+            ended, files = await run.metric("turns_total"), len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
+            print(
+                f"{time.monotonic() - began:5.0f} s: {ended} turns, no slot in use, {memory[-1]:.0f} MiB, {files} files"
+            )
+    server.process.terminate()
+    server.process.wait()
+    _, _, log = server.log.read_text().partition(f"Ready on {server.url}\n")
+    assert not (others := [line for line in log.splitlines() if not line.startswith("{")]), "\n".join(others[:40])
+    lines = [line for line in map(json.loads, log.splitlines()) if line["outcome"] != "refused"]
+    assert sorted(line["turn"] for line in lines) == list(range(ended)), "a turn did not end exactly once"
+    growth = memory[-1] / max(memory[:WARM_UP_ROUNDS]) - 1
+    print(f"Clients: {dict(run.done)}\nEndings: {dict(Counter(line['code'] or line['outcome'] for line in lines))}")
+    print(f"Memory after warm-up: {growth:+.1%}")
+    assert growth <= MAX_GROWTH, "memory is not flat"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--turns", type=int, default=5000)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments, flags = parser.parse_known_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    with started("--stage-overrides", '{"0": {"default_sampling_params": {"seed": 1}}}', *flags) as server:
+        asyncio.run(soak(server, arguments.turns, arguments.seed))
+
+
+if __name__ == "__main__":
+    main()

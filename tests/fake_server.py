@@ -1,0 +1,9 @@
+"""The `talkwire` command, with the fake model in place of whichever is named."""
+
+import talkwire.launch
+from fakes import fake
+from talkwire.cli import app
+
+if __name__ == "__main__":
+    talkwire.launch.find_model = lambda name, with_weights: fake()
+    app(prog_name="talkwire")
