@@ -56,7 +56,7 @@ SOCKET_OPTIONS: dict[str, Any] = {
 }
 
 
-class _Server(uvicorn.Server):
+class DrainingServer(uvicorn.Server):
     service: Service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -80,6 +80,6 @@ def build_server(
         access_log=False,
         timeout_graceful_shutdown=CLOSING_SECONDS,
     )
-    server = _Server(config)
+    server = DrainingServer(config)
     server.service = service
     return server
