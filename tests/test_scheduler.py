@@ -1,5 +1,6 @@
 """The scheduler and the turn together, around a fake model, on a fake clock."""
 
+import itertools
 import random
 
 import pytest
@@ -40,6 +41,15 @@ def test_chunks_keep_to_what_the_model_declares():
     rig.run()
     assert heard(listener.pcm) == LONG
     assert {size % 5 for size in chunk_sizes(listener)[:-1]} == {0}
+
+
+def test_the_talker_steps_on_beside_a_pass_that_outlasts_many_steps():
+    rig, answers = fake_rig(), itertools.cycle([True] * 9 + [False])
+    rig._timed_stages = rig._timed_stages._replace(is_decoding=answers.__next__)
+    listeners = [rig.open(LONG), rig.open(LONG[:30])]
+    rig.run()
+    assert [heard(listener.pcm) for listener in listeners] == [LONG, LONG[:30].strip()]
+    assert len(rig.plans) < len(LONG) / 3
 
 
 def test_code2wav_runs_while_the_talker_goes_on():

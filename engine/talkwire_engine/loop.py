@@ -115,7 +115,7 @@ def run_round(
 
     def finish_step(steps: list[Step], made: list[Made] | Exception) -> None:
         if not isinstance(made, Exception):
-            scheduler.stepped(steps, made, began, clock())
+            scheduler.stepped(steps, made, step_began, clock())
             return
         stages.probe()
         if len(steps) == 1:
@@ -124,13 +124,16 @@ def run_round(
             for half in steps[: len(steps) // 2], steps[len(steps) // 2 :]:
                 finish_step(half, _start(stages.talker.step, half)())
 
-    began = clock()
+    began = step_began = clock()
     if stages.overlap:
-        # First audio goes alone, since it is small. The rest keeps the device busy while the next step is laid out.
-        start_decoding(first := scheduler.first_chunks(began))()
+        # First audio goes alone if that is quick. The rest keeps the device busy while the next step is laid out.
+        start_decoding(first := [] if stages.is_decoding else scheduler.first_chunks(began))()
         chunks, wake_at = scheduler.chunks(began)
         finish_decoding = start_decoding(chunks)
-        plan = Plan(first + chunks, scheduler.steps(began), wake_at)
+        while stages.is_decoding and stages.is_decoding() and (steps := scheduler.steps(step_began)):
+            finish_step(steps, _start(stages.talker.step, steps)())
+            step_began = clock()
+        plan = Plan(first + chunks, scheduler.steps(step_began), wake_at)
     else:
         plan = scheduler.plan(began)
         finish_decoding = start_decoding(plan.chunks)
