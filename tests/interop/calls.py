@@ -4,7 +4,6 @@ import asyncio
 import re
 from contextlib import asynccontextmanager, suppress
 
-from servers import PATIENCE_SECONDS
 from talkwire.hearing import plain_words, transcribe, word_errors
 
 STORY = (
@@ -35,12 +34,6 @@ def check_record(record, played):
     """Short words last 0.1 s, and Whisper may drop or complete the one that was cut."""
     print(f"played: {' '.join(played)}; recorded: {record}")
     assert STORY.startswith(record) and abs(len(plain_words(record)) - len(played)) <= 2
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 class Line:

@@ -18,7 +18,7 @@ test-frameworks: $(INTEROP)/installed
 
 test-deployment: $(INTEROP)/installed
 	$(BIN)/pytest tests/interop/test_packaging.py
-	$(ISOLATED) -m pytest tests/interop/test_ray.py $(ARGS)
+	$(ISOLATED) -m pytest -rs tests/interop/test_ray.py $(ARGS)
 
 bench-ray: $(INTEROP)/installed
 	PYTHONPATH=tests $(ISOLATED) benchmarks/ray_cost.py
@@ -27,5 +27,8 @@ bench-ray: $(INTEROP)/installed
 $(INTEROP)/installed: tests/interop/requirements.txt .venv/has-test
 	$(PYTHON) -m venv $(INTEROP)
 	echo "$(CURDIR)"/.venv/lib/python*/site-packages > $$(echo $(INTEROP)/lib/python*/site-packages)/under.pth
-	$(INTEROP)/bin/pip install --quiet --no-compile -e '.[pipecat,livekit,ray]' -r $<
+	$(INTEROP)/bin/pip install --quiet -e '.[pipecat,livekit,ray]' -r $<
+# The tests have no network, so their models are fetched now.
+	$(BIN)/python -c 'from talkwire.hearing import load_whisper; load_whisper()'
+	$(BIN)/python -c 'from talkwire_engine.models.registry import find_model; find_model("piper:en_US-ljspeech-medium")'
 	touch $@

@@ -13,8 +13,8 @@ from livekit.agents.voice.transcription import TranscriptSynchronizer
 from livekit.plugins import cartesia, openai
 
 from fakes import heard
-from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens, until
-from servers import PATIENCE_SECONDS
+from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens
+from servers import PATIENCE_SECONDS, until
 from talkwire.integrations import livekit as plugin
 
 STREAMING = {"cartesia": lambda url, **more: cartesia.TTS(api_key="none", base_url=url, **more), "talkwire": plugin.TTS}

@@ -18,8 +18,8 @@ from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
 from fakes import heard
-from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens, until
-from servers import PATIENCE_SECONDS
+from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens
+from servers import PATIENCE_SECONDS, until
 from talkwire.integrations.pipecat import TalkwireTTSService
 
 PATIENT = {"stop_frame_timeout_s": 30}  # for a busy machine
