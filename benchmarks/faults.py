@@ -18,7 +18,7 @@ from pathlib import Path
 
 import httpx
 
-from processes import descendants, engine_of, is_running, started
+from processes import descendants, engine_of, is_running, resident_mib, started
 from served import Server
 from talkwire.bench.load import Arrivals, ClosedLoop
 
@@ -89,11 +89,14 @@ def executors(arguments: argparse.Namespace) -> bool:
     for name in ("uni", "mp"):
         with started(arguments.model, "--load-format", "dummy", "--distributed-executor-backend", name) as server:
             client = Server(server.url, arguments.results, name)
-            client.time(ClosedLoop(1, 2))
+            # A Piper voice has real weights, and speaks for as long as its text takes.
+            target = client.http(ignore_eos=None, max_new_tokens=None) if "piper" in arguments.model else client.http()
+            client.time(ClosedLoop(1, 2), target)
             loads = {f"{count} at once": ClosedLoop(count, max(4 * count, 16)) for count in arguments.at_once}
             loads |= {f"{rate:g} a second": Arrivals.poisson(rate, 8) for rate in arguments.rates}
             for label, load in loads.items():
-                completed &= bool(client.report(f"{name}, {label}", client.time(load))["completed"])
+                completed &= bool(client.report(f"{name}, {label}", client.time(load, target))["completed"])
+            print(f"  {name}: {resident_mib(server.process.pid):.0f} MiB of the host's memory")
     return completed
 
 

@@ -17,11 +17,17 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 import ways
 from fakes import fake, heard
 from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, serve_command, serving, socket_to, until
-from talkwire import bounds, caller, turn
+from talkwire import bounds, caller, protocols, turn
 from talkwire.access import Access
 from talkwire.app import build_app
 from talkwire.dialects import omni_stream
-from talkwire.limits import MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, MAX_TURN_CHARACTERS, MAX_TURNS_PER_SOCKET
+from talkwire.limits import (
+    MAX_HEADER_BYTES,
+    MAX_MESSAGE_BYTES,
+    MAX_MESSAGE_VALUES,
+    MAX_TURN_CHARACTERS,
+    MAX_TURNS_PER_SOCKET,
+)
 
 HEADROOM_BYTES = 400 << 20
 REFUSAL_CPU_SECONDS = 5  # far above what any takes, and far below what the work itself would
@@ -93,6 +99,28 @@ async def test_a_bodys_size(capped, path):
     if path in POSTS:
         body = b"{}" if path == "/v1/tokens" else b'{"input": "Hi", "transcript": "Hi", "items": [{}]}'
         assert (await capped.post(path, content=body.ljust(MAX_MESSAGE_BYTES))).status_code == 200
+
+
+async def test_the_headers_size(capped):
+    assert (await capped.get("/health", headers={"Cookie": "x" * (MAX_HEADER_BYTES - 1000)})).status_code == 200
+    _, writer = await asyncio.open_connection("127.0.0.1", capped.base_url.port)
+    writer.write(b"GET / HTTP/1.1\r\n")
+    with pytest.raises(ConnectionError):
+        for _ in range(2 * HEADROOM_BYTES >> 20):
+            writer.write(b"Cookie: " + b"x" * (1 << 20) + b"\r\n")
+            await writer.drain()
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\nA: "])
+async def test_waiting_for_headers(server, monkeypatch, sent):
+    async with socket_to(server.url) as socket:
+        monkeypatch.setattr(protocols, "HEADER_SECONDS", 0.2)
+        reader, writer = await asyncio.open_connection("127.0.0.1", server.http.base_url.port)
+        writer.write(sent)
+        assert await asyncio.wait_for(reader.read(), PATIENCE_SECONDS) == b""
+        writer.close()
+        await socket.send("start", "a", input="")
+        assert (await socket.receive())["type"] == "done"
 
 
 @pytest.mark.parametrize("path", SOCKETS)
@@ -269,7 +297,7 @@ async def test_waiting_for_a_body_or_a_config(monkeypatch):
     monkeypatch.setattr(bounds, "IDLE_TURN_SECONDS", 0.1)
     monkeypatch.setattr(omni_stream, "CONFIG_SECONDS", 0.1)
     async with serving(fake()) as server:
-        reader, writer = await asyncio.open_connection("127.0.0.1", server.url.rpartition(":")[2])
+        reader, writer = await asyncio.open_connection("127.0.0.1", server.http.base_url.port)
         writer.write(b"POST /v1/audio/speech HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
         assert b" 408 " in await reader.readline()
         writer.close()

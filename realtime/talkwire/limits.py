@@ -3,6 +3,8 @@
 MAX_CLIP_BYTES = 20 << 20
 MAX_MESSAGE_BYTES = 28 << 20  # such a clip in base64
 MAX_MESSAGE_VALUES = 200_000  # a value of one byte can take 70 once it is parsed
+MAX_HEADER_BYTES = 1 << 20
+HEADER_SECONDS = 60.0  # for a connection to bring a request's headers
 MAX_CONNECTIONS = 16_384  # sockets and requests
 MAX_HELD_BYTES = 2 << 30  # of request bodies, clips and audio that is not streamed, over all clients
 MAX_TURN_CHARACTERS = 100_000

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+from talkwire import protocols
 from talkwire.access import Access
 from talkwire.app import build_app
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
@@ -16,7 +16,6 @@ from talkwire_engine.errors import SetupError
 
 CLOSING_SECONDS = 3  # for sockets to send what they hold, once every turn has ended
 BACKLOG = 2048
-MAX_UNSENT_BYTES = 4 << 20
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -39,17 +38,9 @@ def accepting(listener: socket.socket) -> list[socket.socket]:
     return [listener, *(listener.dup() for _ in range(7))]
 
 
-class _WebSocket(WebSocketsSansIOProtocol):
-    def handle_ping(self) -> None:
-        """Answers to a client that pings and never reads would pile up without end."""
-        if self.transport.get_write_buffer_size() < MAX_UNSENT_BYTES:
-            super().handle_ping()
-        else:
-            self.conn.data_to_send()
-
-
 SOCKET_OPTIONS: dict[str, Any] = {
-    "ws": _WebSocket,
+    "http": protocols.Http,
+    "ws": protocols.WebSocket,
     "ws_max_size": MAX_MESSAGE_BYTES,
     "ws_per_message_deflate": False,  # audio does not compress, and trying takes time
     "ws_ping_timeout": IDLE_TURN_SECONDS,  # a client that is busy playing answers pings late

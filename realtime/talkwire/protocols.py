@@ -1,0 +1,60 @@
+"""uvicorn's protocols, with bounds on what never reaches the app."""
+
+import asyncio
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from talkwire.limits import HEADER_SECONDS, MAX_HEADER_BYTES
+
+MAX_UNSENT_BYTES = 4 << 20
+
+
+class Http(HttpToolsProtocol):
+    """Headers come before any key is checked, and uvicorn would take them for ever."""
+
+    _bytes_since_body = 0
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_request()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._bytes_since_body += len(data)
+        super().data_received(data)
+        if self._bytes_since_body > MAX_HEADER_BYTES:
+            self.send_400_response(f"The headers are over {MAX_HEADER_BYTES >> 20} MiB.")
+        self._await_request()
+
+    def on_headers_complete(self) -> None:
+        self._stop_waiting()
+        self._bytes_since_body = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._bytes_since_body = 0
+        super().on_body(body)
+
+    def _await_request(self) -> None:
+        is_idle = not self.cycle or self.cycle.response_complete
+        if is_idle and not self._deadline and self in self.connections:  # once upgraded, it is not among them
+            self._deadline = self.loop.call_later(HEADER_SECONDS, self.transport.close)
+
+    def _stop_waiting(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
+
+
+class WebSocket(WebSocketsSansIOProtocol):
+    def handle_ping(self) -> None:
+        """Answers to a client that pings and never reads would pile up without end."""
+        if self.transport.get_write_buffer_size() < MAX_UNSENT_BYTES:
+            super().handle_ping()
+        else:
+            self.conn.data_to_send()
