@@ -269,6 +269,12 @@ def test_the_server_adds_the_prefix_unless_the_client_has(rig):
     assert not set(range(head[-1] - 3, head[-1] + 1)).intersection(tokens(rig, "<|endofprompt|><|im_end|>"))
 
 
+@pytest.mark.parametrize("language", ["english", "chinese", None])
+def test_an_llms_cues_become_the_models_sounds(rig, language):
+    listener = rig.speak("We go [laughs] now.[Sighs] Go [whispers] on.", language=language, **VOICE, max_new_tokens=1)
+    assert listener.segments[0].state.tokens == tokens(rig, "We go [laughter] now. [sigh] Go on.")
+
+
 def test_a_tag_that_arrives_in_pieces_is_one_token(rig):
     encoder = rig.frontend.encoder(rig.frontend.prepare(VoiceSettings(), False))
     pieces = [encoder.push(character, False) for character in "go [quick_breath] now"] + [encoder.push("", True)]

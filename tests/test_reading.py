@@ -243,3 +243,9 @@ def test_no_plain_word_is_lost(pairs, language):
 def test_a_german_ordinal_ends_no_sentence():
     words = read(["Am 3. Oktober ist z. B. Feiertag. Gut"], "german")
     assert [word.text for word in words if word.after == Break.SENTENCE] == ["Feiertag. "]
+
+
+def test_no_before_a_number_is_read_as_number_unless_it_is_a_sentence():
+    assert said("She is ranked No. 5 now.") == "She is ranked number five now."
+    assert said("Is it? No. 5 came.") == "Is it? No. five came."
+    assert [word.after for word in read(["He said No. Then he left"])].count(Break.SENTENCE) == 1

@@ -6,7 +6,7 @@ Its `Stages` run in the engine: the talker turns tokens into frames, and code2wa
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -55,6 +55,7 @@ class Card:
     needs_transcript: bool = False  # of a clip, unless the client asks for the clip's sound alone
     clip_rate: int = 24_000  # samples a second, at which it studies clips
     embedding_size: int = 0  # of a speaker embedding, if it takes one
+    sounds: Mapping[str, str] = field(default_factory=dict)  # its tags for laughter, sigh, breath and cough
 
     @property
     def frame_seconds(self) -> float:

@@ -87,7 +87,9 @@ class Turn:
             speed=settings.speed,
         )
         dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, delivery.dictionary)
-        reader = Reader(settings.clean_text and not settings.verbatim, script.language, dictionary)
+        reader = Reader(
+            settings.clean_text and not settings.verbatim, script.language, dictionary, frontend.card.sounds
+        )
         self._segmenter = Segmenter(rules, reader)
         self._outbox = Outbox(frontend.card.sample_rate, settings.speed)
         # Where a segment's audio would not be sent before its end anyway, a runaway can be made again.

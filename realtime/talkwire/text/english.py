@@ -155,6 +155,7 @@ def _rule(pattern: str, reading: str | Callable[[Match], str]) -> tuple[re.Patte
 RULES = [
     _rule(ADDRESS, lambda match: read_address(match[0], ADDRESS_MARKS)),
     _rule(r"\b(?:[Ee]\.g\.|[Ii]\.e\.|[Aa]pprox\.|vs\b\.?)", lambda match: ABBREVIATIONS[match[0].lower()]),
+    _rule(r"^No\. (?=\d)", "number"),
     _rule(r"\b(Mr|Mrs|Ms|Dr|Prof)\.", r"\1"),
     _rule(r"\b(\d{4})[/-]([01]\d)[/-]([0-3]\d)T(\d\d:\d\d)(?::[\d.]+)?Z?", r"\1-\2-\3 at \4"),
     _rule(r"\b(\d{4})/([01]\d)/([0-3]\d)\b", r"\1-\2-\3"),
@@ -270,6 +271,7 @@ ENGLISH = Language(
             (r"\d [-–]$", r"\(?[$€£]?\d"),
             (r"\d [-–] \(?[$€£]?[\d.,]*\d$", r"[=+] "),
             (r"(?<![\d.,])\d{1,3}(?: 0\d\d)*$", r"0\d\d\b"),
+            (r"^No\.$", r"\d"),
             (r"\dh$", r"\d\d?m\b"),
             (r"^\(?\+\d[\d ()-]*$|\(\d{3}\)$", r"\(?\d"),
         ]

@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from collections.abc import Mapping
 
 import regex
 
@@ -48,8 +49,9 @@ def visible(text: str) -> str:
 
 
 class Markup:
-    def __init__(self, yes: str = "", no: str = "") -> None:
-        """`yes` and `no` are said for a table's ticks and crosses."""
+    def __init__(self, sounds: Mapping[str, str], yes: str = "", no: str = "") -> None:
+        """`sounds` are the model's tags by name. `yes` and `no` are said for a table's ticks and crosses."""
+        self._sounds = sounds
         self._cell_marks = dict.fromkeys(_TICKS, yes) | dict.fromkeys(_CROSSES, no)
         self._line_is_new = True  # nothing but markers on it so far
         self._line_is_blank = True
@@ -81,6 +83,10 @@ class Markup:
             return self._space("\n") + self._break(Break.SENTENCE)
         elif tag.action == Action.PAUSE and tag.seconds:
             return self._space() + self._break(Break.FLUSH, tag.seconds)
+        elif sound := self._sounds.get(tag.sound):
+            words = [*self._space(), *self._release(), Word(sound, Break.WORD, settled=True)]
+            self._spaced = False
+            return words
         parts_words = tag.action not in (Action.DROP, Action.SPELL) or (tag.action == Action.SPELL and not tag.closes)
         return self._space() if space_before or parts_words else []
 

@@ -48,6 +48,8 @@ class Notation:
         return done if self._span else [*done, self._read(word)]
 
     def _read(self, word: Word) -> Word:
+        if word.settled and not word.written:  # a model's own tag
+            return word
         previous, self._previous = self._previous, word.text.strip() or self._previous
         return word._replace(text=self._language.read(word.text, previous))
 

@@ -1,7 +1,7 @@
 """From a turn's text, cut anywhere, to the words that are spoken. Each stage holds only what is still in doubt."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from talkwire.text.chinese import CHINESE
 from talkwire.text.dictionary import Dictionary, Pronouncer
@@ -18,11 +18,17 @@ NOTHING = Word("", Break.WORD)
 
 
 class Reader:
-    def __init__(self, clean: bool = True, language: str | None = None, dictionary: Dictionary | None = None) -> None:
+    def __init__(
+        self,
+        clean: bool = True,
+        language: str | None = None,
+        dictionary: Dictionary | None = None,
+        sounds: Mapping[str, str] = {},
+    ) -> None:
         """`language` must be known, never guessed: French digits are not to get English words."""
         self._scanner = Scanner(find_tags=clean)
         self._clean, self._hider = clean, Hider()
-        self._markup = Markup(*LANGUAGES[language].yes_and_no) if language in LANGUAGES else Markup()
+        self._markup = Markup(sounds, *LANGUAGES[language].yes_and_no if language in LANGUAGES else ())
         self._stages: list[Callable[[Word], list[Word]]] = [Breaks(language in DOTTED_ORDINALS).feed]
         if dictionary:
             self._stages.append(Pronouncer(dictionary).feed)

@@ -9,10 +9,15 @@ MAX_PAUSE_SECONDS = 10.0
 # By SSML's `strength`.
 _PAUSES = {"none": 0.0, "x-weak": 0.1, "weak": 0.2, "medium": 0.4, "strong": 0.7, "x-strong": 1.2}
 
-_CUES = (
-    "laugh|laughs|laughter|laughing|chuckle|chuckles|giggles|sigh|sighs|breath|gasp|gasps|cough|coughs|clears throat"
-    "|whisper|whispers|whispering|excited|sarcastic|pause|short pause|long pause"
-)
+# By the name under which a model may be able to make them.
+_SOUNDS = {
+    "laughter": "laugh|laughs|laughter|laughing|chuckle|chuckles|giggles",
+    "sigh": "sigh|sighs",
+    "breath": "breath|gasp|gasps",
+    "cough": "cough|coughs|clears throat",
+}
+_SOUND_OF = {f"[{cue}]": name for name, cues in _SOUNDS.items() for cue in cues.split("|")}
+_CUES = "|".join([*_SOUNDS.values(), "whisper|whispers|whispering|excited|sarcastic|pause|short pause|long pause"])
 _VALUE = r"""(?:"[^"\n<]{0,300}"|'[^'\n<]{0,300}'|[^\s"'<>]{1,100}?)"""
 TAG = regex.compile(
     rf"""
@@ -51,6 +56,7 @@ class Tag(NamedTuple):
     action: Action
     closes: bool = False
     seconds: float = 0.0
+    sound: str = ""
 
 
 def parse_tag(text: str, begins_line: bool) -> Tag:
@@ -59,7 +65,7 @@ def parse_tag(text: str, begins_line: bool) -> Tag:
     if text.startswith("[") and "pause" in text.lower():
         return Tag(Action.PAUSE, seconds=_PAUSES["x-strong" if "long" in text.lower() else "medium"])
     if not (element := regex.fullmatch(r"<(/?)([a-z][\w:-]*)(.*?)(/?)>", text.lower())):
-        return Tag(Action.SPACE)
+        return Tag(Action.SPACE, sound=_SOUND_OF.get(text.lower(), ""))
     closes, name, is_empty = bool(element[1]), element[2], bool(element[4])
     attributes = dict(regex.findall(r"""([\w:-]+) ?= ?["']?([^"'\s]*)""", element[3]))
     if name == "break" and not closes:

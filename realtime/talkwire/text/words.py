@@ -78,7 +78,9 @@ class Breaks:
         found = Break.WORD if word.settled else mark_break(text)
         if text.endswith(('?"', '!"', "?”", "!”")):
             found = Break.CLAUSE  # "Really?" she asked.
-        elif self._dotted_ordinals and re.fullmatch(r"\d\d?\.", text):
+        elif (text == "No." and last.after == Break.WORD and last.text) or (
+            self._dotted_ordinals and re.fullmatch(r"\d\d?\.", text)
+        ):  # ranked No. 5
             found = Break.WORD
         if not has_speech(text):
             # A stray mark or space after a good place to stop is as good a place.

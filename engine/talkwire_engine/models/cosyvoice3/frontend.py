@@ -40,6 +40,7 @@ class CosyFrontend:
         needs_clip=True,
         needs_transcript=True,
         clip_rate=SAMPLE_RATE,
+        sounds={name: f"[{name}]" for name in ("laughter", "sigh", "breath", "cough")},
     )
 
     def __init__(self, folder: Path, deploy: CosyDeploy) -> None:
