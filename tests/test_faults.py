@@ -110,6 +110,7 @@ async def test_a_hung_engine_is_told_from_a_slow_one(monkeypatch, delay, busy_ch
     monkeypatch.setattr(engine_worker, "BUSY_CHECKS", busy_checks)
     async with serving(fake()) as server:
         assert (await server.speech(input=f"Hm {delay * 2}")).status_code == status
+        monkeypatch.undo()
         await until(lambda: server.service.healthy)  # a thread cannot be killed, but this one returns
         assert await said(ways.whole, server, "Hi") == "Hi"
 
@@ -133,8 +134,9 @@ async def test_a_client_that_never_reads_holds_little_and_gives_way_when_the_ser
         await until(lambda: time.monotonic() > live._active_at + 0.5)
         assert live.usage.frames < len(ENDLESS) / 10  # the rest of what was made is in the sockets' buffers
         assert (await server.speech(input=GOOD)).status_code == 429  # it may be playing what it has been sent
-        live.playback.dry_at = 0
-        await until(lambda: live.quiet_seconds(time.monotonic()) > 1.3)
+        while live.quiet_seconds(time.monotonic()) < 1.3:
+            live.playback.dry_at = 0  # as if that had been played
+            await asyncio.sleep(0.1)
         assert await said(ways.whole, server, GOOD) == GOOD
         with pytest.raises(ways.Failed):
             await ways.all_of(stuck)

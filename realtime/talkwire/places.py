@@ -25,10 +25,10 @@ class Places:
             raise TurnError(f"this key already has {self._max_per_key} turns open", "overloaded")
         if admission.admit(len(self.turns), now):
             return
-        # A restarted engine may have fewer slots than there are turns still being read.
-        if len(self.turns) > admission.max_turns or not (quiet := self._quietest(caller, now)):
+        if quiet := self._quietest(caller, now):
+            quiet.drop(TurnError("the server is full, and this turn was neither sent text nor read", "overloaded"))
+        if not (quiet and admission.admit(len(self.turns), now)):
             raise TurnError("the server is full; try again shortly", "overloaded")
-        quiet.drop(TurnError("the server is full, and this turn was neither sent text nor read", "overloaded"))
 
     def add(self, number: int, turn: LiveTurn) -> None:
         self.turns[number] = turn

@@ -9,8 +9,7 @@ from starlette.applications import Starlette
 
 from talkwire.config import Config
 from talkwire.launch import create_app
-from talkwire.server import SOCKET_OPTIONS
-from talkwire.server import _Server as DrainingServer
+from talkwire.server import SOCKET_OPTIONS, DrainingServer
 
 
 class Replica:
