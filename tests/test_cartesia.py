@@ -221,6 +221,13 @@ async def test_voices_of_any_form(server, voice):
     assert heard(response.content) == "Hi"
 
 
+async def test_fields_that_are_missing_or_unused_are_named(server):
+    assert (await server.http.post("/tts/bytes", json={"input": "Hi"})).json()["error"]["param"] == "transcript"
+    unused = {"pronunciation_dict_id": "a", "output_format": {"container": "mp3", "bit_rate": 128_000}}
+    response = await server.http.post("/tts/bytes", json=REQUEST | {"transcript": "Hi"} | unused)
+    assert response.headers["X-Ignored-Fields"] == "bit_rate, pronunciation_dict_id"
+
+
 def test_language_codes():
     asked = ["en-US", "zh_CN", "French", "de", "xx"]
     offered = [

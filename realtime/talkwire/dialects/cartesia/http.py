@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from talkwire.audio.output import wav_header
 from talkwire.dialects.cartesia.request import Request, silence
-from talkwire.dialects.http import Stream, Whole, read_json, while_connected
+from talkwire.dialects.http import Stream, Whole, ignored_fields, read_json, while_connected
 from talkwire.service import Service
 from talkwire.settings import parse
 
@@ -17,6 +17,7 @@ async def speech(http: HttpRequest) -> Response:
     request = parse(Request, await read_json(http))
     settings = request.settings(service, word_timestamps=False)
     is_wav = request.output_format.container == "wav"  # it states its length, so it comes whole
+    headers = ignored_fields(request.unused(settings), known=set())
     turn = service.open(settings, request.transcript, whole=is_wav)
 
     async def audio() -> AsyncIterator[bytes]:
@@ -27,8 +28,8 @@ async def speech(http: HttpRequest) -> Response:
             yield silence(settings)
 
     if not is_wav:
-        return Stream(turn, audio(), {"Content-Type": turn.output.media_type})
+        return Stream(turn, audio(), headers | {"Content-Type": turn.output.media_type})
     samples, _ = await while_connected(http.receive, turn.whole()) or (b"", [])
     samples = samples or silence(settings)
     header = wav_header(settings.sample_rate, len(samples), settings.response_format)
-    return Whole(header + samples, media_type="audio/wav")
+    return Whole(header + samples, headers=headers, media_type="audio/wav")

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from talkwire.audio.output import Output
 from talkwire.languages import offered_language
@@ -17,6 +17,8 @@ SILENCE_SAMPLES = 480
 
 
 class _Fields(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
@@ -37,7 +39,7 @@ class _GenerationConfig(_Fields):
 
 class Request(_Fields):
     model_id: Any = None  # any will do
-    transcript: str = ""
+    transcript: str
     voice: str | None = None
     language: str | None = None
     output_format: _OutputFormat = _OutputFormat()
@@ -66,6 +68,10 @@ class Request(_Fields):
             "word_timestamps": word_timestamps,
         }
         return parse(Settings, fields)
+
+    def unused(self, settings: Settings) -> list[str]:
+        names = [name for part in (self, self.output_format, self.generation_config) for name in part.model_extra or ()]
+        return names + ["emotion"] * bool(self.generation_config.emotion and not settings.instructions)
 
 
 def silence(settings: Settings) -> bytes:
