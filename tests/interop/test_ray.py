@@ -1,12 +1,14 @@
 """A real Ray cluster. Its tests run in order: it grows to two replicas, loses one, and is stopped."""
 
 import asyncio
+import json
 import re
 import signal
 from contextlib import AsyncExitStack
 
 import httpx
 import pytest
+from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 import talkwire
@@ -65,6 +67,16 @@ async def test_it_is_the_same_app(cluster):
         assert not socket.connection.protocol.extensions
         await socket.send("start", "large", ref_audio=bytes(19 << 20), x_vector_only_mode=True, input="Hi")
         assert (await socket.receive())["code"] == "invalid_request"
+
+
+async def test_a_client_that_sends_and_never_reads_is_held_back(cluster):
+    message, sent = json.dumps({"context_id": "x" * 256, "padding": "x" * 4000}), 0  # each is answered with an error
+    socket = await connect("ws://127.0.0.1:8000/tts/websocket", additional_headers=KEY)
+    with pytest.raises(TimeoutError):
+        while sent < 1 << 30:
+            await asyncio.wait_for(socket.send(message), 2)
+            sent += len(message)
+    socket.transport.abort()
 
 
 async def test_it_grows_with_live_turns_and_not_with_idle_sockets(cluster):

@@ -1,11 +1,13 @@
 """The app as Ray Serve replicas. deploy/ray_serve.yaml names these, and docs/scaling.md explains it."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import uvicorn
 from ray import serve
 from ray.serve.config import AutoscalingContext
 from starlette.applications import Starlette
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from talkwire.config import Config
 from talkwire.launch import create_app
@@ -23,7 +25,8 @@ class Replica:
         That one would cut live turns when it is scaled away, compress audio, refuse large clips, and drop a socket
         that LiveKit has pooled for 40 s.
         """
-        vars(config).update(SOCKET_OPTIONS)
+        make_app = cast(Callable[[], ASGIApp], config.app)
+        vars(config).update(SOCKET_OPTIONS, app=lambda: _reading_on_demand(make_app()))
         server = DrainingServer(config)
         server.service = self._app.state.service
         return server
@@ -37,6 +40,16 @@ class Replica:
 
     async def record_autoscaling_stats(self) -> dict[str, float]:
         return {"turns": len(self._app.state.service.turns)}
+
+
+def _reading_on_demand(ray_app: ASGIApp) -> ASGIApp:
+    """To notice a client's leaving, Ray reads all that it sends into a queue with no bound. This header stops that."""
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["headers"] = [*scope["headers"], (b"x-request-disconnect-disabled", b"?1")]
+        await ray_app(scope, receive, send)
+
+    return app
 
 
 def build(args: dict[str, Any]) -> serve.Application:
