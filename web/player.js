@@ -137,7 +137,8 @@ export class Playback {
     this.#voice = await makeVoice(({ finished, ...progress }) => {
       Object.assign(this, progress);
       const lapsed = this.underruns.reduce((sum, { seconds }) => sum + seconds, this.played + this.waiting);
-      if (this.played) this.startedAt ??= performance.now() - 1000 * lapsed;
+      // A report can only be late, so the earliest estimate is the best.
+      if (this.played) this.startedAt = Math.min(this.startedAt ?? Infinity, performance.now() - 1000 * lapsed);
       if (finished) drain();
     });
     const { node, send } = this.#voice;

@@ -112,5 +112,5 @@ async def tapped_page(browser, rate=None):
 
 
 async def tapped(page):
-    """All that has been put out so far, and in the next hundred blocks."""
-    return np.round(np.array(await page.evaluate("tap.samples()")) * 32768).astype("<i2")
+    """All that has been put out so far, and in the next 0.2 s of the audio clock."""
+    return np.array((await page.evaluate("tap.samples()")).split(","), "<i2")

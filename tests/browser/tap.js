@@ -2,30 +2,33 @@
 
 const RECORDER = `registerProcessor("tap", class extends AudioWorkletProcessor {
   process([[block]]) {
-    this.port.postMessage(block ?? new Float32Array(128));
+    this.port.postMessage({ block: block ?? new Float32Array(128), time: currentTime });
     return true;
   }
 });`;
 const blocks = [];
-const waiters = [];
 
 globalThis.tap = {
   async samples() {
-    for (let more = 0; more < 100; more++) await new Promise((resolve) => waiters.push(resolve));
-    return blocks.flatMap((block) => [...block]);
+    const until = this.context.currentTime + 0.2;
+    await new Promise((resolve) => {
+      this.onBlock = (time) => time > until && resolve();
+    });
+    return blocks.join();
   },
 };
 
 globalThis.AudioContext = class extends AudioContext {
   constructor(options) {
     super(globalThis.deviceRate ? { sampleRate: globalThis.deviceRate } : options);
+    tap.context = this;
     const worklet = this.audioWorklet;
     const addModule = worklet.addModule.bind(worklet);
     const tapping = addModule(URL.createObjectURL(new Blob([RECORDER], { type: "text/javascript" }))).then(() => {
       const node = new AudioWorkletNode(this, "tap");
       node.port.onmessage = ({ data }) => {
-        blocks.push(data);
-        waiters.pop()?.();
+        blocks.push(Int16Array.from(data.block, (sample) => sample * 32768));
+        tap.onBlock?.(data.time);
       };
       node.connect(this.destination);
       AudioWorkletNode.prototype.connect = function (destination) {

@@ -51,6 +51,7 @@ async def test_speak_stop_and_speak_again(browser, piper_url):
         assert before.any() and not before[-2400:].any()
         assert (await page.locator("#buffer").text_content(), await page.locator("mark").count()) == ("0.0 s", 0)
 
+        await page.get_by_label("Seed").fill("1")
         await speak(page, SENTENCE)
         output, saved = (await tapped(page))[len(before) :], await downloaded(page)
         assert np.array_equal(sounding(output), sounding(saved))  # and so nothing of the first turn

@@ -44,9 +44,7 @@ async function answer() {
     const playback = await perform((client, audio) => client.chat(messages(), { ...checkedSettings(), ...audio }), {
       show(turn, span) {
         if (span && !isOver) message.content = turn.text.slice(0, span.to);
-        const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
         light(item, isOver ? message.content : turn.text, span);
-        if (isAtEnd) scroller.scrollTop = scroller.scrollHeight;
       },
     });
     if (playback && !playback.stopped) message.content = playback.turn.text;

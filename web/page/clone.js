@@ -11,6 +11,7 @@ import { perform, stop } from "./stage.js";
 const MAX_CLIP_MIB = 20;
 const AUDITION = "Hello! This is how I sound. Do you think it is a good likeness?";
 
+const form = byId("voice-form", HTMLFormElement);
 const drop = byId("drop");
 const status = byId("clip-status");
 const preview = byId("clip", HTMLAudioElement);
@@ -88,7 +89,12 @@ async function save() {
   const { voice } = await request("/v1/audio/voices", { method: "POST", body });
   await listVoices(voice.name);
   showLibrary();
-  status.textContent = `Saved as “${voice.name}”, and chosen as the voice.`;
+  // One person's transcript and consent must not be left standing for the next.
+  form.reset();
+  clip = undefined;
+  preview.pause();
+  preview.hidden = true;
+  status.textContent = `Saved “${voice.name}”. It is now the chosen voice.`;
 }
 
 /** @param {string} voice */
@@ -140,7 +146,7 @@ byId("clone").addEventListener("drop", (event) => {
   useFile(event.dataTransfer.files);
 });
 byId("audition").addEventListener("click", () => consent.reportValidity() && attempt(audition));
-byId("voice-form").addEventListener("submit", (event) => {
+form.addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(save);
 });

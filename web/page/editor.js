@@ -7,7 +7,6 @@ import { light } from "./words.js";
 
 export const box = byId("text", HTMLTextAreaElement);
 const mirror = byId("mirror");
-const scroller = byId("editor");
 
 /** @type {(() => void) | undefined} */
 let relight;
@@ -16,7 +15,7 @@ const redraw = () => (relight ? relight() : light(mirror, box.value));
 /** @param {string} text */
 export function setText(text) {
   box.value = text;
-  scroller.scrollTop = 0;
+  byId("editor").scrollTop = 0;
   redraw();
 }
 
@@ -31,16 +30,7 @@ export function lighter(offset = 0) {
       relight = mine;
     } else if (relight === mine) relight = undefined; // and not that of a turn which has taken its place
     redraw();
-    if (document.activeElement !== box) keepInView(mirror.querySelector("mark"));
   };
-}
-
-/** @param {HTMLElement | null} word */
-function keepInView(word) {
-  const top = word ? word.offsetTop - scroller.scrollTop : 0;
-  if (word && (top < 0 || top + word.offsetHeight > scroller.clientHeight)) {
-    scroller.scrollTop = word.offsetTop - word.offsetHeight;
-  }
 }
 
 box.addEventListener("input", redraw);

@@ -11,6 +11,7 @@ const snippet = byId("snippet");
 const copy = byId("copy");
 // The settings are strings and numbers, whose JSON is also Python and JavaScript.
 const literal = JSON.stringify;
+const scriptLiteral = (/** @type {unknown} */ value) => literal(value).replaceAll("<", "\\u003c"); // it may go in a page
 const shellWord = (/** @type {string} */ text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 /** @type {Record<string, Writer>} */
@@ -26,7 +27,8 @@ const WRITERS = {
   python: (text, fields) => `import asyncio, wave
 import talkwire
 
-text = ${literal(text)}  # or any (async) iterable of strings
+# A string, or any (async) iterable of strings
+text = ${literal(text)}
 
 async def main():
     async with talkwire.connect(${literal(serverUrl)}) as client:${key() ? "  # it reads TALKWIRE_API_KEY" : ""}
@@ -40,8 +42,9 @@ asyncio.run(main())`,
   javascript: (text, fields) => `// For a page on another origin, start the server with --allowed-origins.
 import { connect, Player } from ${literal(`${serverUrl}/static/talkwire.js`)};
 
-const text = ${literal(text).replaceAll("<", "\\u003c")}; // or any (async) iterable of strings
-const settings = { ${fields.map(([name, value]) => `${name}: ${literal(value).replaceAll("<", "\\u003c")}`).join(", ")} };
+// A string, or any (async) iterable of strings
+const text = ${scriptLiteral(text)};
+const settings = { ${fields.map(([name, value]) => `${name}: ${scriptLiteral(value)}`).join(", ")} };
 ${key() ? "const client = await connect({ token }); // your backend gets it from POST /v1/tokens" : "const client = await connect();"}
 const player = new Player();
 

@@ -46,11 +46,13 @@ export async function perform(begin, view = {}) {
   if (stops !== stopsBefore) return;
   const measured = player.play(begin(connection, { sample_rate: player.sampleRate }));
   last = { measured, view };
+  timeline.marksUnderruns = !view.isTyped;
   await follow(measured, last);
-  if (measured.turn.reason === "length") notify("The reply reached a limit on its length, and was cut short.");
-  if (!measured.stopped && measured.turn.seconds) {
-    byId("summary").textContent = `Finished. The first audio took ${byId("ttfp").textContent}.`;
-  }
+  const { reason, seconds } = measured.turn;
+  if (measured.stopped) return measured;
+  if (seconds) byId("summary").textContent = `Finished. The first audio took ${byId("ttfp").textContent}.`;
+  else notify("That text had no words to speak.");
+  if (reason === "length") notify("The reply reached a limit on its length, and was cut short.");
   return measured;
 }
 
@@ -95,7 +97,7 @@ function showFigures({ turn, underruns }, playback, { isTyped }) {
     buffer: first && `${playback.buffered.toFixed(1)} s`,
     underruns: first && !isTyped && String(underruns.length),
   };
-  for (const [id, figure] of Object.entries(figures)) byId(id).textContent = figure || "–";
+  for (const [id, figure] of Object.entries(figures)) byId(id).textContent = figure || "";
 }
 
 /** Whether there is audio still to be played. */

@@ -15,6 +15,7 @@ const LANES = /** @type {const} */ ([
 ]);
 
 export class Timeline {
+  marksUnderruns = true;
   #canvas;
   #pen;
   /** @type {{ measured: Playback, playback: Playback, now: number } | undefined} */
@@ -99,7 +100,7 @@ export class Timeline {
       place += seconds;
     }
     this.#drawWave(when, playback.active || playback.stopped ? playback.heard : turn.seconds);
-    for (const { at, seconds } of measured.underruns) {
+    for (const { at, seconds } of this.marksUnderruns ? measured.underruns : []) {
       const [from, to] = [this.#x(when(at)), this.#x(when(at) + seconds)];
       this.#ink("alarm", 0.7).fillRect(from, Y.wave - 1, Math.max(to - from, 2), 2);
     }
@@ -117,7 +118,10 @@ export class Timeline {
 
   /** A tick where a chunk arrived, and a ribbon to where it is played. @param {number} arrived @param {number} from @param {number} to @param {number} alpha */
   #drawChunk(arrived, from, to, alpha) {
-    if (to < 0 || from > 20 * this.#view.width) return; // by then it is a hairline
+    const { left, width } = this.#view;
+    this.#ink("accent");
+    if (arrived > 0) this.#bar(arrived, Y.chunks, 14);
+    if (to < left || from > left + width) return;
     const [top, bottom] = [Y.chunks + 7, Y.waveTop];
     const middle = (top + bottom) / 2;
     const pen = this.#ink("accent", alpha);
@@ -127,8 +131,6 @@ export class Timeline {
     pen.lineTo(to, bottom);
     pen.bezierCurveTo(to, middle, arrived, middle, arrived, top);
     pen.fill();
-    this.#ink("accent");
-    this.#bar(arrived, Y.chunks, 14);
   }
 
   /** @param {(place: number) => number} when @param {number} heard */
@@ -148,7 +150,7 @@ export class Timeline {
 
   #drawAxis() {
     const { from, seconds, width } = this.#view;
-    const step = [0.25, 0.5, 1, 2, 5].find((each) => (each / seconds) * width >= 64) ?? 10;
+    const step = [0.25, 0.5, 1, 2, 5].find((each) => (each / seconds) * width >= Math.max(64, width / 12)) ?? 10;
     const pen = this.#ink("muted");
     for (let tick = Math.ceil(from / step) * step; tick < from + seconds * (1 - 30 / width); tick += step) {
       pen.fillRect(this.#x(tick), Y.axis - 4, 1, 8);

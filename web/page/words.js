@@ -29,14 +29,26 @@ export class WordFinder {
   }
 }
 
-/** Show `text` in `target`, lit up to `span` or else plain. @param {HTMLElement} target @param {string} text @param {Span} [span] */
+/**
+ * Show `text` in `target`, lit up to `span` or else plain. The view follows the word, unless the reader has scrolled away.
+ * @param {HTMLElement} target @param {string} text @param {Span} [span]
+ */
 export function light(target, text, span) {
   target.classList.toggle("lit", Boolean(span));
-  if (!span?.to) {
+  if (!span) {
     target.textContent = text;
     return;
   }
+  const scroller = target.closest(".scroller");
+  const previous = target.querySelector("mark");
+  const follows = scroller && (!previous || isInView(previous, scroller));
   const heard = element("span", { textContent: text.slice(0, span.from) });
-  const word = text.slice(span.from, span.to);
-  target.replaceChildren(heard, word && element("mark", { textContent: word }), text.slice(span.to));
+  const word = element("mark", { textContent: text.slice(span.from, span.to) });
+  target.replaceChildren(heard, span.to > span.from ? word : "", text.slice(span.to));
+  if (follows && word.isConnected && !isInView(word, scroller)) scroller.scrollTop = word.offsetTop - word.offsetHeight;
+}
+
+/** @param {HTMLElement} word @param {Element} scroller */
+function isInView({ offsetTop, offsetHeight }, { scrollTop, clientHeight }) {
+  return offsetTop >= scrollTop && offsetTop + 1.5 * offsetHeight <= scrollTop + clientHeight;
 }
