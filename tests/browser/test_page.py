@@ -185,7 +185,7 @@ async def test_a_server_restart(page):
         await page.get_by_label("As you type").check()
         await page.get_by_label("Text to speak").press_sequentially("Hi. ")
         await expect(page.locator("#ttfp")).to_contain_text("ms")
-    await expect(notice(page)).to_contain_text("was lost")
+    await expect(notice(page)).to_contain_text(re.compile("was lost|shutting down"))  # whichever is told last
     await expect(page.locator("#connection")).to_have_text("Not connected")
     with serve_command("--served-model-name", "second", "--port", first.url.rpartition(":")[2]):
         await page.locator("#notice-action").click()
