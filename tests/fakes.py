@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,11 +27,12 @@ def heard(pcm):
     return "".join(chr(sample - LEVEL) for sample in np.frombuffer(pcm, "<i2")[::1920].tolist() if sample)
 
 
+@dataclass
 class Frontend:
-    card = CARD
+    card: Card = CARD
 
     def prepare(self, settings, text_is_complete, clone=None):
-        choose("voice", settings.voice, CARD.voices, unset="default")
+        choose("voice", None if clone else settings.voice, CARD.voices, unset="default")
         language = choose("language", settings.language, CARD.languages, unset="auto")
         return Script(None, None, 40, 120, 4000, language=language, grows=not text_is_complete)
 
@@ -108,28 +109,43 @@ class Code2Wav:
         return lambda: [np.int16(each.frames[start : start + count]).repeat(1920) for each, start, count in chunks]
 
 
+class Cloner:
+    def study(self, key, clip):
+        return 1
+
+    def forget(self, key):
+        pass
+
+
 @dataclass
 class Fake:
     talker: Talker
     code2wav: Code2Wav
     overlap: bool = True
+    clones: bool = False
     deploy_file = "qwen3_tts.yaml"
     deploy_schema = QwenDeploy
 
     def frontend(self, deploy):
-        return Frontend()
+        return Frontend(replace(CARD, clones=True, embedding_size=8192) if self.clones else CARD)
 
     def platform(self, deploy):
         return "cpu"
 
     def load(self, deploy, report):
         return Stages(
-            self.talker, self.code2wav, deploy.talker.max_num_seqs, self.overlap, "as a fake", probe=self.talker.probe
+            self.talker,
+            self.code2wav,
+            deploy.talker.max_num_seqs,
+            self.overlap,
+            "as a fake",
+            cloner=Cloner(),
+            probe=self.talker.probe,
         )
 
 
-def fake(talker=(), code2wav=(), overlap=True):
-    return Fake(Talker(**dict(talker)), Code2Wav(**dict(code2wav)), overlap)
+def fake(talker=(), code2wav=(), overlap=True, clones=False):
+    return Fake(Talker(**dict(talker)), Code2Wav(**dict(code2wav)), overlap, clones)
 
 
 def fake_rig(model=None, round_seconds=0.005, **flags):

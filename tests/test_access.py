@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -6,12 +7,15 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
 import talkwire
+import ways
+from clips import web_server
 from fakes import fake
 from servers import serving, socket_to
 from talkwire.access import Access
 from talkwire.app import build_app
 from talkwire.limits import MAX_TOKEN_SECONDS
 from talkwire.tokens import Grant, make_token
+from tiny_qwen import clip
 
 KEY = {"X-API-Key": "sesame"}
 ROUTES = [each for each in build_app(None, Access()).routes if each.path not in ("/", "/health", "/static")]
@@ -106,3 +110,20 @@ async def test_other_pages_and_host_names_are_refused_unless_allowed():
         with pytest.raises(InvalidStatus, match="403"):
             async with socket_to(server.url, origin="https://other.test"):
                 pass
+
+
+async def test_no_dialect_fetches_from_loopback_or_reads_a_file_by_default(tmp_path):
+    (decoy := tmp_path / "decoy.wav").write_bytes(clip(2))
+    with web_server({"/a.wav": clip(2)}) as (url, asked):
+        async with serving(fake(clones=True)) as server, socket_to(server.url) as socket:
+            for source, cause in [(f"{url}/a.wav", "public address"), (decoy.as_uri(), "--allowed-local-media-path")]:
+                fields = {"input": "Hi", "ref_audio": source, "ref_text": "Hi"}
+                assert cause in (await server.speech(**fields)).text
+                for body in ({"items": [fields]}, fields | {"items": [{}]}):
+                    assert cause in (await server.http.post("/v1/audio/speech/batch", json=body)).text
+                await socket.send("start", "a", **fields)
+                assert cause in (await socket.receive())["message"]
+                async with ways.socket_at(server.url, "/v1/audio/speech/stream") as omni:
+                    await omni.send(json.dumps({"type": "session.config"} | fields))
+                    assert cause in await omni.recv()
+    assert not asked

@@ -1,39 +1,47 @@
 """Each stated limit, just under it and far over it. The real command runs under a cap on its memory."""
 
 import asyncio
+import io
 import json
 import re
 import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import av
 import httpx
 import msgpack
+import numpy as np
 import pytest
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
+import tiny_qwen
 import ways
 from fakes import fake, heard
-from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, serve_command, serving, socket_to, until
+from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, data_uri, serve_command, serving, socket_to, until
 from talkwire import bounds, caller, protocols, turn
 from talkwire.access import Access
 from talkwire.app import build_app
 from talkwire.dialects import omni_stream
 from talkwire.limits import (
+    MAX_CLIP_BYTES,
     MAX_HEADER_BYTES,
     MAX_MESSAGE_BYTES,
     MAX_MESSAGE_VALUES,
     MAX_TURN_CHARACTERS,
     MAX_TURNS_PER_SOCKET,
 )
+from talkwire.voices.library import MAX_VOICES, Library, Voice
+from talkwire_engine.errors import TurnError
 
 HEADROOM_BYTES = 400 << 20
 REFUSAL_CPU_SECONDS = 5  # far above what any takes, and far below what the work itself would
 SOCKETS = ["/v1/stream", "/v1/audio/speech/stream", "/tts/websocket"]
 POSTS = ["/v1/audio/speech", "/v1/audio/speech/batch", "/tts/bytes", "/v1/tokens"]
 BIG = MAX_MESSAGE_BYTES - 1000
+CLIP = tiny_qwen.clip(30)
 BOMBS = {
     "maps": "[" + "{}," * (BIG // 3) + "{}]",
     "nesting": "[" * BIG,
@@ -185,18 +193,75 @@ async def test_a_messages_values_just_under_the_limit(capped):
         ("sample_rate", 48_000, 10**18),
         ("speed", 0.25, 1e-18),
         ("seed", 2**64 - 1, 10**400),
-        ("voice", "plain", "x" * BIG),
+        ("voice", "default", "x" * BIG),
         ("language", "english", "x" * BIG),
-        ("ref_text", None, "x" * BIG),
-        ("speaker_embedding", None, [0.5] * 150_000),
+        ("ref_text", "x" * 2000, "x" * BIG),
+        ("speaker_embedding", [0.5] * 8192, [0.5] * 150_000),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
 async def test_a_settings_limit(capped, field, under, over):
-    assert (await capped.post("/v1/audio/speech", json={"input": "Hi", field: under})).status_code == 200
+    clip = {"ref_audio": data_uri(CLIP)} if field == "ref_text" else {}
+    assert (await capped.post("/v1/audio/speech", json={"input": "Hi", field: under} | clip)).status_code == 200
     response = await capped.post("/v1/audio/speech", json={"input": "Hi", field: over})
     assert response.status_code == 400 and response.json()["error"]["param"].startswith(field)
     assert len(response.content) < 1000
+
+
+async def test_a_clips_size_and_length(capped):
+    with av.open(hours := io.BytesIO(), "w", "flac") as file:
+        stream = file.add_stream("flac", 48_000, {"compression_level": "0"}, layout="mono")
+        minute = av.AudioFrame.from_ndarray(np.ones((1, 60 * 48_000), np.int16), "s16", "mono")
+        minute.sample_rate = 48_000
+        packets = stream.encode(minute)
+        file.mux(packets[0])
+    frames = b"".join(map(bytes, packets[1:]))
+    for clip, cause in [
+        (CLIP.ljust(MAX_CLIP_BYTES, b"\0"), None),
+        (CLIP.ljust(BIG - 1000, b"\0"), "over 20 MiB"),
+        (hours.getvalue() + frames * 600, "too long"),
+    ]:
+        frame = msgpack.packb({"type": "start", "id": "a", "input": "Hi", "ref_audio": clip, "ref_text": "Hi"})
+        answer = await first_answer(capped.url, "/v1/stream", frame)
+        upload = await capped.post("/v1/audio/voices", data={"name": "a", "consent": "a"}, files={"audio_sample": clip})
+        if cause:
+            assert cause in answer["message"] and cause in upload.text
+        else:
+            assert answer["type"] != "error" and upload.status_code == 200
+
+
+@pytest.mark.parametrize(("field", "most"), [("name", 100), ("consent", 2000), ("speaker_description", 2000)])
+async def test_an_uploads_fields(capped, field, most):
+    for size, status in [(most, 200), (500_000, 400), (BIG - len(CLIP), 400)]:
+        fields = {"name": "a", "consent": "a", field: "x" * size}
+        assert (await capped.post("/v1/audio/voices", data=fields, files={"audio_sample": CLIP})).status_code == status
+
+
+def test_the_librarys_voices(tmp_path):
+    for number in range(MAX_VOICES - 1):
+        (tmp_path / f"{number}.voice").touch()
+    Library(tmp_path).put(Voice(name="last", consent="a", created_at=0), CLIP)
+    with pytest.raises(TurnError, match="full"):
+        Library(tmp_path).put(Voice(name="more", consent="a", created_at=0), CLIP)
+
+
+async def test_an_ids_length(capped):
+    for size, kind in [(256, "done"), (BIG, "error")]:
+        start, context = {"type": "start", "id": "x" * size, "input": ""}, {"context_id": "x" * size, "transcript": ""}
+        for path, message in [("/v1/stream", start), ("/tts/websocket", context)]:
+            answer = await first_answer(capped.url, path, json.dumps(message))
+            assert answer["type"] == kind and len(str(answer)) < 1000
+
+
+async def test_a_sockets_contexts(capped):
+    async with ways.socket_at(capped.url, "/tts/websocket") as socket:
+        for number in range(count := 50 * MAX_TURNS_PER_SOCKET):
+            await socket.send(json.dumps({"context_id": str(number), "transcript": "", "continue": True}))
+        refused = []
+        while len(refused) < count - MAX_TURNS_PER_SOCKET:
+            message = json.loads(await socket.recv())
+            refused += [int(message["context_id"])] * (message["type"] == "error")
+    assert refused == list(range(MAX_TURNS_PER_SOCKET, count))
 
 
 async def test_a_batchs_items(capped):
@@ -282,12 +347,11 @@ async def test_a_connection_that_takes_nothing_is_closed(monkeypatch):
         await until(lambda: not server.uvicorn.server_state.connections)
 
 
-async def test_clips_count_while_their_turns_are_open(server, monkeypatch):
-    monkeypatch.setattr(caller, "MAX_HELD_BYTES", 2500)
-    monkeypatch.setattr("talkwire.service.find_reference", lambda *given: None)  # the fake model does not clone
-    async with socket_to(server.url) as socket:
+async def test_clips_count_while_their_turns_are_open(monkeypatch):
+    monkeypatch.setattr(caller, "MAX_HELD_BYTES", 2 * len(CLIP))
+    async with serving(fake(clones=True)) as server, socket_to(server.url) as socket:
         for kind, name in [("start", "a"), ("start", "b"), ("start", "c"), ("cancel", "a"), ("start", "d")]:
-            await socket.send(kind, name, **{"ref_audio": bytes(1000)} if kind == "start" else {})
+            await socket.send(kind, name, **{"ref_audio": CLIP, "ref_text": "Hi"} if kind == "start" else {})
         await socket.send("end", "d")
         endings = {each["id"]: each.get("code") or each["reason"] for each in await socket.until_ended(*"acd")}
     assert endings == {"c": "overloaded", "a": "cancelled", "d": "complete"}

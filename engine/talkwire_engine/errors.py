@@ -28,6 +28,11 @@ class TurnError(Exception):
     def __str__(self) -> str:
         return self.message
 
+    def detached(self) -> "TurnError":
+        """A copy to keep, or to raise again. A kept traceback would hold its request's memory, in a cycle."""
+        self.__traceback__ = self.__context__ = None
+        return TurnError(self.message, self.code, self.param)
+
     @property
     def retryable(self) -> bool:
         return self.code in ("overloaded", "engine_error", "unavailable")

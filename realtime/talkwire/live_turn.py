@@ -89,7 +89,7 @@ class LiveTurn:
 
     def drop(self, error: TurnError) -> None:
         """End it with an error now, whether or not its client is reading."""
-        self.error = error
+        self.error = error.detached()
         self.cancel()
 
     def hear(self, event: Event) -> None:
@@ -124,7 +124,7 @@ class LiveTurn:
             self.drop(as_turn_error(error))
         self._end()
         if self.error:
-            raise self.error
+            raise self.error.detached()
 
     async def audio(self) -> AsyncIterator[bytes]:
         async for item in self.speech():
@@ -182,6 +182,7 @@ class LiveTurn:
             self._changed.set()
         if turn.outcome and self._clip_holder:
             self._clip_holder.cancel()
+            self._clip_holder = None
         if self.cancelled:
             self._end()
         wake_at = self._active_at + IDLE_TURN_SECONDS if turn.outcome else turn.wake_at
@@ -192,7 +193,7 @@ class LiveTurn:
             self._timer = asyncio.get_running_loop().call_later(wake_at - time.monotonic(), self._wake)
 
     def _wake(self) -> None:
-        self._timer_at, now = math.inf, time.monotonic()
+        self._timer, self._timer_at, now = None, math.inf, time.monotonic()
         if self._turn.outcome and now >= self._active_at + IDLE_TURN_SECONDS:
             self.drop(TurnError(f"no audio was read for {IDLE_TURN_SECONDS:.0f} s", "timeout"))
         else:

@@ -52,6 +52,13 @@ class Http(HttpToolsProtocol):
 
 
 class WebSocket(WebSocketsSansIOProtocol):
+    def connection_lost(self, exc: Exception | None) -> None:
+        """The parser is in a cycle, and full collections are rare, so it would keep its last message for long."""
+        super().connection_lost(exc)
+        self.conn.parser.close()
+        self.conn.reader.buffer.clear()
+        self.frames.clear()
+
     def handle_ping(self) -> None:
         """Answers to a client that pings and never reads would pile up without end."""
         if self.transport.get_write_buffer_size() < MAX_UNSENT_BYTES:

@@ -102,9 +102,8 @@ class Service:
             self._places.make_room(caller, self.admission, time.monotonic())
             live = self._begin(caller, settings, text is not None, whole)
         except Exception as error:
-            refusal = as_turn_error(error)
-            self.metrics.refused(caller, refusal)
-            raise refusal from None
+            self.metrics.refused(caller, refusal := as_turn_error(error))
+            raise refusal.detached() from None
         if text is not None:
             live.add_text(text, last=True)
         return live

@@ -143,7 +143,7 @@ class Turn:
 
     def fail(self, error: TurnError) -> None:
         if not self.outcome:
-            self._stop(error)
+            self._stop(error.detached())
 
     @property
     def has_news(self) -> bool:

@@ -66,13 +66,14 @@ async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result |
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        task.cancel()
+        connected.reschedule(0)
 
-    task, watcher = asyncio.ensure_future(work), asyncio.create_task(watch())
+    watcher = asyncio.create_task(watch())
     try:
-        return await task
-    except asyncio.CancelledError:
-        if not watcher.done():
+        async with asyncio.timeout(None) as connected:
+            return await work
+    except TimeoutError:
+        if not connected.expired():
             raise
         return None
     finally:
