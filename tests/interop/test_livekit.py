@@ -121,6 +121,12 @@ async def test_an_error_keeps_its_cause(server, service):
             await speak(tts, "Hello.", max_retry=0)
 
 
+async def test_the_plugin_refuses_a_format_that_would_play_as_noise(server):
+    async with using("talkwire", server.url, response_format="mp3") as tts:
+        with pytest.raises(APIError, match="response_format"):
+            await speak(tts, "Hello.")
+
+
 async def test_cartesias_service_outlasts_a_slow_llm(server):
     async with using("cartesia", server.url) as tts:
         pcm, _ = await speak(tts, "Let me look that up for you. It will take a", 5, " while.", timeout=4, max_retry=0)

@@ -36,6 +36,8 @@ class Link:
 
     async def speak(self, text: Text, sample_rate: int, settings: dict[str, Any]) -> AsyncGenerator[Chunk | Word, None]:
         """One turn. There is always a chunk, since both frameworks take none for a failure."""
+        if settings.keys() & {"response_format", "sample_rate"}:
+            raise TalkwireError("the framework sets response_format and sample_rate", "invalid_request")
         client = await self.open()
         if language := settings.get("language"):
             settings = settings | {"language": offered_language(language, client.info["languages"]) or language}

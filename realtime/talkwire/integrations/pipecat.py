@@ -133,8 +133,8 @@ class TalkwireTTSService(TTSService):
             try:
                 await self._relay(reply, context_id)
                 break
-            except TalkwireError as error:
-                if delay is None or reply.was_heard or not error.retryable:
+            except Exception as error:  # whatever it is, the context must end, or the pipeline would wait for it
+                if delay is None or reply.was_heard or not (isinstance(error, TalkwireError) and error.retryable):
                     await self.push_error(f"talkwire: {error}", error)
                     # The context stays open to take the rest of the text, which would else be spoken as a new turn.
                     async for _ in reply:

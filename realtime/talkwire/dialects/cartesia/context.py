@@ -93,6 +93,8 @@ class Context:
         return piece
 
     async def _next(self, seconds: float) -> Piece | None:
+        if self._pieces.qsize() > 1:
+            await asyncio.sleep(0)  # a backlog must not have the event loop to itself
         try:
             async with asyncio.timeout(seconds):
                 return await self._pieces.get()
