@@ -10,8 +10,6 @@ import { MIN_CUSHION, Playout } from "./playout.js";
 const CUSHION_KEPT = 0.8; // from one turn to the next, so that a bad moment is forgotten
 
 export class Player {
-  /** @type {Promise<void> | undefined} */
-  #loaded;
   /** @type {Playback | undefined} */
   #playback;
 
@@ -23,7 +21,8 @@ export class Player {
   constructor({ context = new AudioContext({ sampleRate: 24000 }), destination = context.destination } = {}) {
     this.context = context;
     this.destination = destination;
-    this.#loaded = context.audioWorklet?.addModule(new URL("worklet.js", import.meta.url));
+    /** Resolves once it can play without delay. `play` waits for it by itself. */
+    this.ready = Promise.resolve(context.audioWorklet?.addModule(new URL("worklet.js", import.meta.url)));
   }
 
   get sampleRate() {
@@ -50,8 +49,8 @@ export class Player {
 
   /** @param {number} cushion @param {(progress: Progress) => void} report @returns {Promise<Voice>} */
   async #voice(cushion, report) {
-    await this.#loaded;
-    const voice = (this.#loaded ? inWorklet : onMainThread)(this.context, cushion, report);
+    await this.ready;
+    const voice = (this.context.audioWorklet ? inWorklet : onMainThread)(this.context, cushion, report);
     voice.node.connect(this.destination);
     return voice;
   }

@@ -27,7 +27,7 @@ from playwright.async_api import expect
 
 from clips import web_server
 from fakes import CARD, FAIL, Frontend, fake, heard
-from mock_chat import ENDLESS, STATUS, mock_chat
+from mock_chat import ENDLESS, ERROR_EVENT, STATUS, mock_chat
 from servers import PATIENCE_SECONDS, serve_command, serving, socket_to
 from talkwire.access import Access
 from talkwire.chat.model import connect_chat
@@ -154,12 +154,12 @@ async def test_chat(page):
         assert heard((await downloaded(page)).tobytes()) == "You said: x"
 
         await press(page, "Clear")
-        await ask(page, f"{STATUS}500")
+        await ask(page, ERROR_EVENT)
         await expect(notice(page)).to_contain_text("the mock's own cause")
         await ask(page, "Hi")
         await expect_soon(lambda: len(llm.requests) == 4)
         said = [each["content"] for each in llm.requests[3]["messages"] if each["role"] != "system"]
-        assert said == [f"{STATUS}500\n\nHi"]
+        assert said == [f"{ERROR_EVENT}\n\nHi"]
 
 
 async def test_axe_finds_no_fault_and_nothing_is_wider_than_a_phone(page, monkeypatch):
@@ -335,7 +335,7 @@ async def test_the_snippets_run_and_give_the_pages_own_speech(page, tmp_path):
                 (tmp_path / "speech.wav").unlink()
 
             head = "<!doctype html><meta charset=utf-8><link rel=icon href=data:,><button></button>"
-            script = code["JavaScript"] + "\ndocument.querySelector('button').click()"
+            script = code["JavaScript"] + "\nawait player.ready; document.querySelector('button').click()"
             pages["/"] = f"{head}<script type=module>{script}</script>".encode()
             await page.goto(origin)
             await expect_soon(lambda: len(sent) > 1)

@@ -3,7 +3,7 @@
 import { Player } from "../talkwire.js";
 import { byId, element } from "./dom.js";
 import { attempt, notify } from "./notice.js";
-import { client } from "./server.js";
+import { client, onReady } from "./server.js";
 import { Timeline } from "./timeline.js";
 import { wav } from "./wav.js";
 import { WordFinder } from "./words.js";
@@ -102,6 +102,8 @@ function showFigures({ turn, underruns }, playback, { isTyped }) {
 
 /** Whether there is audio still to be played. */
 export const hasAudioLeft = () => Boolean(playing?.buffered);
+
+onReady(() => player.ready); // or the first turn would be played late
 
 replay.addEventListener("click", () =>
   attempt(async () => {
