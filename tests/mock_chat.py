@@ -84,6 +84,7 @@ def mock_chat(seconds_a_word=0.0, port=0):
     with ThreadingHTTPServer(("127.0.0.1", port), _Handler) as server:
         server.url, server.seconds_a_word = f"http://127.0.0.1:{server.server_port}/v1", seconds_a_word
         server.requests, server.resume, server.abandoned = [], threading.Event(), threading.Event()
+        server.handle_error = lambda *arguments: None  # a client may leave in the middle of its request
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield server

@@ -1,6 +1,7 @@
 import json
 import time
 
+import httpx
 import pytest
 from starlette.routing import Route, WebSocketRoute
 from websockets.asyncio.client import connect
@@ -65,6 +66,16 @@ async def test_a_token_speaks_and_lists_and_does_no_more(locked):
     ]:
         response = await locked.http.request(method, path, json={"input": "Hi"}, headers=bearer(holder))
         assert response.status_code == status, (method, path, holder)
+
+
+async def test_a_token_gains_nothing_by_another_spelling_or_under_a_prefix(locked):
+    headers = bearer(await new_token(locked))
+    for path in ["/v1/tokens%0A", "/v1/token%73", "/v1/tokens/"]:
+        assert (await locked.http.post(path, headers=headers, follow_redirects=True)).status_code in (403, 404)
+    app = httpx.ASGITransport(build_app(locked.service, Access(("sesame",))), root_path="/speech")
+    async with httpx.AsyncClient(transport=app, base_url="http://localhost/speech") as http:
+        assert (await http.post("/v1/tokens", headers=headers)).status_code == 403
+        assert [(await http.get(path)).status_code for path in ("/health", "/", "/v1/models")] == [200, 200, 401]
 
 
 async def test_only_a_token_on_a_socket_may_be_in_the_address(locked):

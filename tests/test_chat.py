@@ -80,6 +80,14 @@ async def test_cancel_stops_both_and_nothing_follows(socket, upstream):
     assert await asyncio.to_thread(upstream.abandoned.wait, PATIENCE_SECONDS)
 
 
+async def test_a_cancel_at_any_moment_of_the_request_is_the_last_word(socket):
+    for number in range(60):
+        await socket.send("chat", str(number), messages=user(mock_chat.ENDLESS))
+        await asyncio.sleep(number / 10_000)
+        await socket.send("cancel", str(number))
+        assert {each["id"] for each in await socket.until_ended(str(number))} == {str(number)}
+
+
 @pytest.mark.parametrize("ending", ["leaving", "max_new_tokens"])
 async def test_any_other_ending_stops_the_chat_model_too(socket, upstream, ending):
     await socket.send("chat", "a", messages=user(mock_chat.ENDLESS), max_new_tokens=None if ending == "leaving" else 5)

@@ -26,7 +26,7 @@ sys.path.append({str(Path(__file__).parent)!r})
 from mock_chat import mock_chat
 assert os.environ["VLLM_NO_USAGE_STATS"] == "1" and sys.argv[sys.argv.index("--host") + 1] == "127.0.0.1"
 if "--fail" in sys.argv:
-    sys.exit("no room for the weights")
+    sys.exit("no room for the weights: " + str(sys.argv))
 if "--slow" in sys.argv:
     subprocess.run(["sleep", "600"])
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -137,8 +137,9 @@ async def test_vllm_is_started_again_while_speech_goes_on(vllm):
 
 
 def test_a_vllm_that_cannot_start_says_why(vllm):
-    result = talkwire("serve", "--port", 0, "--llm", "any", "--llm-args=--fail", program=FAKE_TALKWIRE)
+    result = talkwire("serve", "--port", 0, "--llm", "any", "--llm-args", "--fail 'my_dir x'", program=FAKE_TALKWIRE)
     assert result.returncode == 1 and "no room for the weights" in result.stderr
+    assert "'--gpu-memory-utilization', '0.5'" in result.stderr and "'my_dir x'" in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

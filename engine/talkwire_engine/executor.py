@@ -31,13 +31,13 @@ class Executor:
         if layers.resolve().distributed_executor_backend == "uni":
             self._worker = threading.Thread(target=run_engine, args=arguments, name="engine", daemon=True)
             self._worker.start()
-            self.task_id = self._worker.native_id
+            self._task_id = self._worker.native_id
         else:
             # CUDA does not survive a fork.
             self._worker = multiprocessing.get_context("spawn").Process(target=_child, args=(os.getpid(), *arguments))
             with far_end:
                 self._worker.start()
-            self.task_id = self._worker.pid
+            self._task_id = self._worker.pid
 
     @property
     def is_alive(self) -> bool:
@@ -46,7 +46,7 @@ class Executor:
     def has_worked(self) -> bool:
         """Whether the loop has run since the last call, or waits only for a core or a disk. Only Linux tells."""
         try:
-            fields = Path(f"/proc/{self.task_id}/task/{self.task_id}/stat").read_text().rpartition(")")[2].split()
+            fields = Path(f"/proc/{self._task_id}/task/{self._task_id}/stat").read_text().rpartition(")")[2].split()
         except OSError:
             return True
         before, self._cpu_time = self._cpu_time, fields[11:13]

@@ -42,7 +42,7 @@ class AccessMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] != "lifespan" and scope["path"] != "/health":
+        if scope["type"] != "lifespan" and CALLER.get().route != "/health":
             connection = HTTPConnection(scope)
             try:
                 self._check_page(connection.headers)
@@ -65,7 +65,7 @@ class AccessMiddleware:
             raise HTTPException(403, "requests from this page are not allowed; see --allowed-origins")
 
     def _identify(self, connection: HTTPConnection, caller: Caller) -> None:
-        path, method = connection.scope["path"], connection.scope.get("method")
+        path, method = caller.route, connection.scope.get("method")
         is_page = method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
         if is_page or not self._access.keys:
             return
@@ -75,18 +75,17 @@ class AccessMiddleware:
         token = given or ("" if method else connection.query_params.get("access_token", ""))
         for index, key in enumerate(self._access.keys):
             caller.key, caller.grant = index, read_token(key, token)
-            if caller.grant:
-                return _check_grant(caller.grant, path, method)
-            if secrets.compare_digest(given.encode("latin-1"), key.encode()):
+            if caller.has_expired:
+                raise HTTPException(401, "the token has expired")
+            if caller.grant or secrets.compare_digest(given.encode("latin-1"), key.encode()):
                 return
         raise HTTPException(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
 
 
-def _check_grant(grant: Grant, path: str, method: str | None) -> None:
-    if time.time() >= grant.expires_at:
-        raise HTTPException(401, "the token has expired")
-    changes_voices = path.startswith("/v1/audio/voices") and method not in ("GET", "HEAD")
-    if path in ("/v1/tokens", "/metrics") or (changes_voices and not grant.voices):
+def refuse_tokens(*, unless_for_voices: bool = False) -> None:
+    """Called by the routes themselves, since more than one path can lead to a route."""
+    grant = CALLER.get().grant
+    if grant and not (unless_for_voices and grant.voices):
         raise HTTPException(403, "this token does not allow that; use the key")
 
 
@@ -96,6 +95,7 @@ class _TokenRequest(Strict):
 
 
 async def new_token(request: Request) -> Response:
+    refuse_tokens()
     asked = parse(_TokenRequest, await read_json(request, optional=True))
     index = CALLER.get().key
     # A server with no key accepts anything, so a client's code can be the same with and without one.

@@ -11,7 +11,7 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.types import Lifespan
 
 from talkwire import page
-from talkwire.access import Access, AccessMiddleware, new_token
+from talkwire.access import Access, AccessMiddleware, new_token, refuse_tokens
 from talkwire.bounds import BoundsMiddleware
 from talkwire.caller import Totals
 from talkwire.dialects import cartesia, native, omni_stream, openai, voices
@@ -63,4 +63,5 @@ async def health(request: Request) -> Response:
 
 
 async def metrics(request: Request) -> Response:
+    refuse_tokens()
     return Response(generate_latest(request.app.state.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -19,11 +19,11 @@ class BoundsMiddleware:
         self._app, self._totals = app, totals
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] == "/health":
+        if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        if self._totals.connections >= MAX_CONNECTIONS:
+        CALLER.set(caller := Caller(scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")), self._totals))
+        if self._totals.connections >= MAX_CONNECTIONS and caller.route != "/health":
             return await error_response(429, "the server has too many connections")(scope, receive, send)
-        CALLER.set(caller := Caller(scope["path"], self._totals))
         self._totals.connections += 1
         try:
             await self._app(scope, _body(receive, caller) if scope["type"] == "http" else _frames(receive, send), send)

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,9 @@ class VllmStyleCommand(TyperCommand):
                 argument = name + equals + value
             if name == "--stage-configs-path":
                 stop("--stage-configs-path takes vLLM-Omni's legacy files; give a deploy file with --deploy-config")
-            if name in FOREIGN_FLAGS:
+            if argument == "--llm-args":  # its value looks like a flag, and is vLLM's to read
+                kept += [argument, *islice(arguments, 1)]
+            elif name in FOREIGN_FLAGS:
                 ignored.append(name)
                 if FOREIGN_FLAGS[name] and not equals:
                     next(arguments, None)

@@ -10,6 +10,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from talkwire.access import refuse_tokens
 from talkwire.service import Service
 from talkwire.settings import Embedding, Transcript, parse
 from talkwire.voices.library import Voice
@@ -35,6 +36,7 @@ async def list_voices(request: Request) -> Response:
 
 
 async def add_voice(request: Request) -> Response:
+    refuse_tokens(unless_for_voices=True)
     service: Service = request.app.state.service
     async with request.form(max_files=1, max_fields=20) as form:
         upload = parse(_Upload, {name: value for name, value in form.items() if isinstance(value, str) and value})
@@ -62,6 +64,7 @@ async def add_voice(request: Request) -> Response:
 
 
 async def remove_voice(request: Request) -> Response:
+    refuse_tokens(unless_for_voices=True)
     name = request.path_params["name"]
     if not await asyncio.to_thread(request.app.state.service.options.library.remove, name):
         raise TurnError(f"there is no stored voice {quoted(name)}", "not_found", "name")
