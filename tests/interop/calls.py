@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from talkwire.hearing import plain_words, transcribe, word_errors
 
 STORY = (
-    "There was once an old keeper who lived by the sea and wrote down the name of every ship that passed his window. "
+    "There was once an old keeper watching yellow fishing boats returning home, who wrote down the name of each. "
     "He kept the list in a green book. Nobody ever read it."
 )
 ANSWER = "Of course, go ahead. What would you like to know?"
@@ -31,7 +31,7 @@ async def check_interrupted_call(before, after):
 
 
 def check_record(record, played):
-    """Short words last 0.1 s, and Whisper may drop or complete the one that was cut."""
+    """Whisper may drop or complete the word that was cut, and a busy machine may release one late."""
     print(f"played: {' '.join(played)}; recorded: {record}")
     assert STORY.startswith(record) and abs(len(plain_words(record)) - len(played)) <= 2
 

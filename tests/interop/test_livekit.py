@@ -97,7 +97,8 @@ async def test_it_speaks_is_interrupted_and_records_what_was_played(piper_url, s
         await session.say(llm(ANSWER))
         await session.aclose()
         await timer.aclose()
-    played = await check_interrupted_call(*speaker.turns)
+    before, after = speaker.turns
+    played = await check_interrupted_call(before[:CUT_BYTES], after)
     cut_record, record = (message.text_content.strip() for message in session.history.messages())
     assert (record, errors) == (ANSWER, [])
     if service in STREAMING:

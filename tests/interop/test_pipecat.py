@@ -40,12 +40,16 @@ SERVICES = TIMED_SERVICES | {
 }
 
 
+class Marker(frames.DataFrame):
+    """It reaches the speaker after all the audio before it."""
+
+
 class Speaker(BaseOutputTransport):
     """Plays in real time."""
 
     def __init__(self):
         super().__init__(TransportParams(audio_out_enabled=True, audio_out_end_silence_secs=0))
-        self.played, self._free_at = bytearray(), 0.0
+        self.played, self.stretches, self._free_at = bytearray(), asyncio.Queue(), 0.0
 
     async def start(self, frame):
         await super().start(frame)
@@ -59,11 +63,10 @@ class Speaker(BaseOutputTransport):
         await asyncio.sleep(self._free_at - time.monotonic())
         return True
 
-    async def take(self):
-        """What was played since the last call."""
-        await until(lambda: time.monotonic() > self._free_at + 0.1)
-        played, self.played = bytes(self.played), bytearray()
-        return played
+    async def write_transport_frame(self, frame):
+        if isinstance(frame, Marker):
+            self.stretches.put_nowait(bytes(self.played))
+            self.played.clear()
 
 
 class Call:
@@ -78,17 +81,21 @@ class Call:
         start, end = [frames.LLMFullResponseStartFrame()] * begins, [frames.LLMFullResponseEndFrame()] * ends
         await self.worker.queue_frames([*start, *map(frames.LLMTextFrame, tokens(text)), *end])
 
-    async def record(self):
-        return await asyncio.wait_for(self._records.get(), PATIENCE_SECONDS)
+    async def outcome(self):
+        """A turn's record, and what was played since the last."""
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            record = await self._records.get()
+            await self.worker.queue_frame(Marker())
+            return record, await self.speaker.stretches.get()
 
     async def reply(self, text, **options):
         await self.write(text, **options)
-        return await self.record(), await self.speaker.take()
+        return await self.outcome()
 
     async def interrupt(self, after_bytes):
         await until(lambda: len(self.speaker.played) >= after_bytes)
         await self.worker.queue_frame(frames.InterruptionFrame())
-        return await self.record(), await self.speaker.take()
+        return await self.outcome()
 
 
 @asynccontextmanager
@@ -143,7 +150,7 @@ async def test_the_plugin_delays_words_as_long_as_the_llm_delayed_their_audio(se
     async with calling(TalkwireTTSService(url=server.url)) as call:
         await call.write("Wait. Now", ends=False)
         await asyncio.sleep(4)  # also longer than Pipecat waits by default
-        await call.speaker.take()
+        call.speaker.played.clear()
         await call.write(" then one two three four five six seven eight.", begins=False)
         record, _ = await call.interrupt(24_000)
     assert record.startswith("Wait. Now") and "four" not in record
@@ -157,7 +164,8 @@ async def test_the_plugin_reconnects(server):
         await call.write("Two.")
         await until(lambda: line.calls > 1)
         line.is_up = True
-        assert (await call.record(), heard(await call.speaker.take()), call.errors) == ("Two.", "Two.", [])
+        record, pcm = await call.outcome()
+        assert (record, heard(pcm), call.errors) == ("Two.", "Two.", [])
 
         await call.write("Cut. Off", ends=False)
         await until(lambda: call.speaker.played)
