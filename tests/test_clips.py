@@ -1,5 +1,8 @@
 """Getting and decoding reference clips. Only the test's own loopback server is ever asked for one."""
 
+import gc
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -23,6 +26,9 @@ LOOPBACK = Sources(domains=("127.0.0.1",))
         ("wav", "pcm_s24le", 96_000, "5.1"),
         ("wav", "pcm_f32le", 44_100),
         ("wav", "pcm_u8", 22_050),
+        ("wav", "pcm_s64le"),
+        ("wav", "pcm_f64le"),
+        ("ipod", "alac"),
         ("mp3", "libmp3lame", 44_100),
         ("ipod", "aac"),
         ("adts", "aac"),
@@ -38,6 +44,17 @@ def test_any_form_gives_the_same_sound_ending_in_silence(form):
     assert not samples[-7000:].any()
     spectra = [np.abs(np.fft.rfft(each, 60_000)) for each in (samples, expected)]
     assert np.linalg.norm(spectra[0] - spectra[1]) < 0.1 * np.linalg.norm(spectra[1])
+
+
+def test_decoding_leaves_no_threads_behind():
+    data = clip(20)
+    gc.disable()
+    try:
+        before = len(list(Path("/proc/self/task").glob("*")))
+        clip_samples(data, 24_000, verbatim=False)
+        assert len(list(Path("/proc/self/task").glob("*"))) <= before
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,15 @@ FADE_SECONDS, CLOSING_SILENCE_SECONDS = 0.02, 0.3
 _ONLY_CLIPS = {"format_whitelist": "wav,mp3,mov,matroska,ogg,flac,aac", "protocol_whitelist": "none"}
 MAX_BAD_PACKETS = 10
 _NOT_AUDIO = "is not audio, or is damaged; wav, mp3, m4a, aac, webm, ogg and flac can be read"
+# Each of FFmpeg's, with its NumPy type, its zero and its full scale.
+_SAMPLE_FORMATS = {
+    "u8": ("u1", 128, 2**7),
+    "s16": ("i2", 0, 2**15),
+    "s32": ("i4", 0, 2**31),
+    "s64": ("i8", 0, 2**63),
+    "flt": ("f4", 0, 1),
+    "dbl": ("f8", 0, 1),
+}
 
 Floats = NDArray[np.float32]
 
@@ -49,9 +58,7 @@ def _decode(data: bytes) -> tuple[Floats, int]:
     parts: list[tuple[int, Floats]] = []
     seconds = 0.0
     for frame in _frames(data):
-        # A converter for each frame, since files that were joined change their rate or channels on the way.
-        for floats in [frame] if frame.format.name == "fltp" else av.AudioResampler("fltp").resample(frame):
-            parts.append((floats.sample_rate, floats.to_ndarray().mean(0, dtype=np.float32)))
+        parts.append((frame.sample_rate, _mono(frame)))  # files that were joined change rate or channels on the way
         # Counted, since a file that was written as a stream states no length. Codecs pad a little.
         if (seconds := seconds + frame.samples / frame.sample_rate) > MAX_CLIP_SECONDS + 0.2:
             raise _bad(f"is too long: at most {MAX_CLIP_SECONDS} s can be used")
@@ -60,6 +67,17 @@ def _decode(data: bytes) -> tuple[Floats, int]:
     rate = parts[0][0]
     runs = [(own, np.concatenate([part for _, part in run])) for own, run in groupby(parts, itemgetter(0))]
     return np.concatenate([run if own == rate else soxr.resample(run, own, rate) for own, run in runs]), rate
+
+
+def _mono(frame: av.AudioFrame) -> Floats:
+    """Not with FFmpeg's resampler, which keeps threads until it is collected."""
+    kind, zero, full_scale = _SAMPLE_FORMATS[frame.format.packed.name]
+    channels, is_planar = frame.layout.nb_channels, frame.format.is_planar
+    count = frame.samples * (1 if is_planar else channels)
+    planes = np.stack([np.frombuffer(bytes(plane), kind, count) for plane in frame.planes])
+    by_channel = planes if is_planar else planes.reshape(-1, channels).T
+    mono: Floats = (by_channel.mean(0, dtype=np.float32) - zero) / np.float32(full_scale)
+    return mono
 
 
 def _frames(data: bytes) -> Iterator[av.AudioFrame]:
