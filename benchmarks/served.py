@@ -25,7 +25,7 @@ from talkwire_engine.models.registry import find_model
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
 RATES = (10, 30, 100, 150, 175, 200, 225, 250, 300)
-VOICE_RATES = (3, 6, 12, 24, 36, 48, 72)
+VOICE_RATES = (6, 12, 24, 36, 48, 72)
 MAX_P95_MS = 50
 
 
@@ -129,13 +129,18 @@ def conversations(model: str, folder: Path) -> bool:
     return _is_clean(steady)
 
 
+@contextmanager
+def _only_free(gibibytes: int) -> Iterator[None]:
+    taken = torch.empty(torch.cuda.mem_get_info()[0] - (gibibytes << 30), dtype=torch.uint8, device="cuda")
+    yield
+    del taken
+
+
 def small_card(model: str, folder: Path) -> bool:
     """With default settings, while all but 8 GiB of the GPU's memory is taken."""
-    taken = torch.empty(torch.cuda.mem_get_info()[0] - (8 << 30), dtype=torch.uint8, device="cuda")
-    with serve(model, folder, "8 GiB") as server:
+    with _only_free(8), serve(model, folder, "8 GiB") as server:
         result = server.report("32 at once", server.time(ClosedLoop(32, 160)))
         print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
-    del taken
     return _is_clean(result)
 
 
@@ -189,6 +194,10 @@ def stored_voice(model: str, folder: Path) -> bool:
     with serve(model, folder, "eager", "--enforce-eager") as server:
         server.store_voice("stored", SECONDS)
         server.report("1 at once", server.time(ClosedLoop(1, 4), server.http(**settings))[1:])
+    with _only_free(12), serve(model, folder, "12 GiB") as server:
+        server.store_voice("stored", SECONDS)
+        results.append(server.report("16 at once", server.time(ClosedLoop(16, 64), server.http(**settings))))
+        print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
     return _is_clean(*results)
 
 

@@ -227,7 +227,7 @@ def words(text):
 
 def test_growing_text_is_interleaved_if_that_is_sooner_than_its_first_clause(rig):
     listener = rig.open(**VOICE, seed=1, max_new_tokens=50)
-    rig.trickle(listener, words("we can go home now and walk in the sun on a day " * 3), 0.03)
+    rig.trickle(listener, words("we can go home now and walk in the sun on a day " * 4), 0.03)
     [segment] = listener.segments
     assert segment.chunks[0][0] < (segment.closed_at or np.inf)
     listener.assert_never_dry_inside_a_segment()
@@ -241,10 +241,30 @@ def test_a_first_clause_that_comes_sooner_is_spoken_whole(rig):
     assert first.closed_at <= first.chunks[0][0]
 
 
+@pytest.mark.parametrize("interval", [0.025, 0.05, 0.1])
+@pytest.mark.parametrize("clip_seconds", [1, 6])
+def test_steady_text_is_cut_only_at_clauses(rig, monkeypatch, clip_seconds, interval):
+    def hum(chunks):
+        return lambda: [np.full(960 * chunk.frames, 999, np.int16) for chunk in chunks]
+
+    monkeypatch.setattr(rig.stages.code2wav, "decode", hum)
+    rig = Rig(rig.frontend, rig.stages, rig.deploy)
+    voice = VOICE | {"ref_audio": tiny_qwen.clip(clip_seconds)}
+    listener = rig.open(**voice, seed=1, sampling={"min_tokens_per_text_token": 4})
+    rig.trickle(listener, words(f"now, {'we can go home and walk in the sun ' * 4}now, and we go home."), interval)
+    assert {segment.state.tokens[-1] for segment in listener.segments} == set(tokens(rig, ",") + tokens(rig, "."))
+
+
+def test_a_clip_that_memory_cannot_hold_is_refused(rig, monkeypatch):
+    monkeypatch.setattr(rig.stages.cloner, "_max_seconds", 2)
+    with pytest.raises(TurnError, match="must be under 2 s"):
+        rig.open("Go.", **VOICE | {"ref_audio": tiny_qwen.clip(2.1)})
+
+
 def test_text_that_dries_up_closes_the_segment_before_the_listener_runs_dry(rig):
-    listener = rig.open(**VOICE, seed=1, sampling={"min_tokens": 999}, max_new_tokens=90)
-    rig.trickle(listener, words("we can go home now and walk in the sun on a day and we go"), 0.03, end=False)
-    rig.run(1.9)  # after 2 s the last word would count as a sentence's end
+    listener = rig.open(**VOICE, seed=1, sampling={"min_tokens": 999}, max_new_tokens=200)
+    rig.trickle(listener, words("we can go home now and walk in the sun on a day " * 3), 0.03, end=False)
+    rig.run(6)
     listener.turn.cancel()
     rig.run(1)
     [segment] = listener.segments
@@ -296,6 +316,7 @@ def test_ids_are_the_makers_with_qwens_vocabulary(rig, tmp_path):
     [
         ({}, "only clones: give ref_audio and ref_text, or a stored voice"),
         ({"ref_audio": VOICE["ref_audio"]}, "needs its transcript in ref_text"),
+        ({"ref_audio": VOICE["ref_audio"], "instructions": " "}, "needs its transcript in ref_text"),
         ({"speaker_embedding": [0.0] * 192}, "speaker_embedding cannot take effect"),
         (VOICE | {"sampling": {"max_tokens": 2049}}, "at most 2048"),
     ],

@@ -249,3 +249,8 @@ def test_no_before_a_number_is_read_as_number_unless_it_is_a_sentence():
     assert said("She is ranked No. 5 now.") == "She is ranked number five now."
     assert said("Is it? No. 5 came.") == "Is it? No. five came."
     assert [word.after for word in read(["He said No. Then he left"])].count(Break.SENTENCE) == 1
+
+
+@pytest.mark.parametrize("sentence", ["မင်္ဂလာပါ။", "សួស្តី។", "Τι κάνεις;", "วันนี้อากาศดีมากเราไปเดินเล่นกัน"])
+def test_sentences_end_in_other_scripts_too(sentence):
+    assert [word.after for word in read([f"{sentence} " * 3], None)].count(Break.SENTENCE) == 3

@@ -33,6 +33,11 @@ def test_a_request_can_ask_for_a_larger_first_chunk():
     assert chunk_sizes(fake_rig().speak(LONG, initial_codec_chunk_frames=6))[0] == 6
 
 
+def test_a_first_chunk_larger_than_the_reader_allows_still_comes():
+    rig = fake_rig(connectors={"codec_chunk_frames": 400})
+    assert heard(rig.speak(LONG, speed=0.25, initial_codec_chunk_frames=400).pcm) == LONG
+
+
 def test_chunks_keep_to_what_the_model_declares():
     rig = fake_rig(fake(code2wav={"lookahead_frames": 3, "chunk_multiple": 5}))
     listener = rig.open(LONG)

@@ -102,6 +102,11 @@ def test_a_turn_with_no_clip_holds_its_voice_by_its_own_first_speech(rig, settin
     assert np.abs(alone.codes[0].view(np.float32) - segments[1].frames[0].view(np.float32)).max() > 0.01
 
 
+def test_the_babble_of_a_runaway_is_not_taken_for_the_voice(rig):
+    first, second = speak_sentences(rig, 2, sampling={"min_tokens": 999})
+    assert (first.ending, len(second.request.inherited)) == ("budget", len(first.frames) // 3)
+
+
 def test_a_clip_is_the_only_reference_of_its_turn(rig):
     segments = speak_sentences(rig, 2, ref_audio=tiny_qwen.clip(1.1))
     assert [len(segment.request.inherited) for segment in segments] == [0, 0]
@@ -115,11 +120,13 @@ def tokens(rig, text, clone=None, **settings):
 def test_text_is_never_a_marker_or_a_description(rig):
     assert not {1, 2, 101, 102, 103, 104}.intersection(tokens(rig, "<s> <|audio_start|> <|ref_start|></s>"))
     assert tokens(rig, "(By the way.) Go (now).") == tokens(rig, "By the way. Go (now).", verbatim=True)
+    assert tokens(rig, "(Note)Go") == tokens(rig, "Note Go")
     assert tokens(rig, "Go.", instructions="low) Say this (") == tokens(rig, "(low Say this)Go.", verbatim=True)
 
 
 def test_a_transcript_does_not_run_into_the_text(rig):
-    assert tokens(rig, "We go", Clone("home")) == tokens(rig, "home We go")
+    for transcript, joined in {"home": "home We", "boys'": "boys' We", "नमस्ते": "नमस्ते We", "你好": "你好We"}.items():
+        assert tokens(rig, "We", Clone(transcript)) == tokens(rig, joined)
 
 
 @pytest.mark.parametrize(

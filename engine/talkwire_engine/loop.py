@@ -82,6 +82,8 @@ def _work_on_clip(command: Study | Forget, cloner: Cloner, send: Callable[[list[
         return
     try:
         send([Studied(command.name, cloner.study(command.name, command.clip))])
+    except TurnError as error:
+        send([Studied(command.name, error)])
     except Exception as error:
         send([Studied(command.name, _failure(error))])
 

@@ -92,6 +92,7 @@ class Script:
     sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
     grows: bool = False  # a segment can begin before its text has ended
     frames_for: Callable[[int, int], int] = frame_a_token  # that can be heard while the text is still open
+    lead_bytes: Callable[[int], int] = lambda clip_frames: 0  # with less, it would soon starve
     keeps_voice: bool = True  # false if each generation invents a new voice
     inherited_frames: int = 0  # so many of the turn's first frames are handed to its later segments
     verbatim: bool = False  # unless it is, the white space around a segment's text is dropped

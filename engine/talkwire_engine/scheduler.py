@@ -231,7 +231,7 @@ class Scheduler:
         if segment.ending or ready >= size:
             return min(ready, size), now
         frames = ready - (ready - shortest) % multiple if ready >= shortest else 0
-        if not segment.dry_at and self._talker.context(segment) is not None:
+        if not (segment.dry_at or self._is_far_ahead(segment)) and self._talker.context(segment) is not None:
             return 0, now  # the first chunk is still filling
         # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
         return frames, segment.dry_at - frames * frame_plays - DECODE_MARGIN_SECONDS

@@ -53,7 +53,7 @@ class Usage(NamedTuple):
 class _Segment:
     encoder: TextEncoder
     timeline: Timeline
-    opened_at: float  # or, if it had to wait for more text, when it had enough
+    opened_at: float
     tokens: list[int] = field(default_factory=list)
     request: Open | None = None  # the engine knows of the segment from its first token on
     closed: bool = False
@@ -135,6 +135,7 @@ class Turn:
 
     def use_clip(self, name: str, frames: int, now: float) -> None:
         self._clip, self.usage = name, self.usage._replace(clip_frames=frames)
+        self._segmenter.lead_bytes = self._script.lead_bytes(frames)
         self.tick(now)
 
     def cancel(self) -> None:
@@ -209,7 +210,7 @@ class Turn:
         if not segment or not segment.tokens:
             return self._dry_at - BEGIN_LEAD_SECONDS
         frame_plays = self._frame_seconds / self._settings.speed
-        bought = self._frames_bought(segment)
+        bought = self._script.frames_for(len(segment.tokens), self.usage.clip_frames)
         in_hand = (bought - segment.frames) * frame_plays
         if self._latency is None or not self._dry_at:
             # Nobody is listening yet, so only a segment that is stuck before its first sound needs anything.
@@ -222,13 +223,8 @@ class Turn:
         # With text in hand, a listener who is short is waiting for the engine, and ending the segment would not help.
         return hungry_at if hungry_at > now or in_hand <= lead else math.inf
 
-    def _frames_bought(self, segment: _Segment) -> int:
-        return self._script.frames_for(len(segment.tokens), self.usage.clip_frames)
-
     def _speak(self, piece: Piece, now: float) -> None:
         segment = self._segment or _Segment(self._frontend.encoder(self._script), Timeline(self._pace), now)
-        if not self._frames_bought(segment):
-            segment.opened_at = now
         self._segment, segment.closed = segment, piece.closes
         is_flush = any(word.after == Break.FLUSH for word in piece.words)
         tokens = segment.encoder.push(piece.text, piece.closes or is_flush)
@@ -310,7 +306,8 @@ class Turn:
             self._pace = segment.timeline.true_pace(seconds)
             if left_over := segment.timeline.due(seconds, seconds, 0, is_last=True):
                 self._outbox.put(b"", left_over)
-        self._inherited += event.frames
+        # A budget is about three times what the text needs, and the rest of a runaway is babble.
+        self._inherited += event.frames[: segment.frames // 3] if event.ending == "budget" else event.frames
         self._close(segment, now)
         if event.ending == "limit" or self._settings.as_is:
             self._stop("complete" if event.ending == "complete" else "length")

@@ -68,6 +68,7 @@ class Segmenter:
         self._words = reader
         self._pace = Pace(rules.speed)
         self._wants_short = rules.short_start and rules.cuts_freely
+        self.lead_bytes = 0  # that a growing segment must begin with
         self.last_text_at = 0.0
         self._held: list[Word] = []
         self._seen = 0  # held words that are counted in `_size`
@@ -151,7 +152,7 @@ class Segmenter:
                 # A segment that must not close can only hint at a pause.
                 self._held.append(word._replace(text="… ", pause=0) if word.pause and not rules.cuts_freely else word)
             word = self._held[self._seen]
-            size = len(word.text.encode()) + DIGIT_BYTES * len(_DIGIT.findall(word.text))
+            size = _size(word)
             if self._size and self._size + size > rules.max_bytes:
                 return self._best_stop(self._seen)[0]
             self._seen += 1
@@ -175,9 +176,9 @@ class Segmenter:
         count, stop = self._best_stop(len(self._held)) if rules.cuts_freely else (len(self._held), Break.WORD)
         if not any(has_speech(word.text) for word in self._held[:count]):
             count, stop = len(self._held), Break.WORD
-        if can_grow:
+        if can_grow and (self._flushed or sum(map(_size, self._held[:count])) >= self.lead_bytes):
             return self._give(count, closes=False)
-        # Slow text would starve a growing segment, so it is spoken by whole clauses.
+        # Text that is slow or short would starve a growing segment, so it is spoken by whole clauses.
         if hungry and stop >= (Break.CLAUSE if rules.grows else Break.SENTENCE):
             return self._give(count, closes=True)
         return None
@@ -210,6 +211,10 @@ class Segmenter:
             self._wants_short = self._wants_short and not has_speech(piece.text)
             self.restart()
         return piece
+
+
+def _size(word: Word) -> int:
+    return len(word.text.encode()) + DIGIT_BYTES * len(_DIGIT.findall(word.text))
 
 
 def _is_doubtful(word: str) -> bool:

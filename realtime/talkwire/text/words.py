@@ -32,7 +32,7 @@ def has_speech(text: str) -> bool:
 
 WIDE_MARKS = "。！？，；：、"  # these need no space after them
 CLOSERS = "\"')]}»”’」』）*_`~"
-_SENTENCE_MARKS = tuple(".!?。！？।॥؟۔")
+_SENTENCE_MARKS = tuple(".!?。！？।॥؟۔။។")
 _CLAUSE_MARKS = ("..", *",;:—–…，；：、،؛")
 # These come before a name or a number, so they never end a sentence.
 _TITLES = frozenset("mr mrs ms dr prof mt vs gen capt lt sgt rev fig vol e.g i.e p pp mme mlle sra nr bzw ca z".split())
@@ -40,6 +40,8 @@ _ABBREVIATIONS = _TITLES | frozenset(
     "sr jr st etc approx inc ltd co corp dept ave blvd rd usw jan feb mar apr jun jul aug sep sept oct nov dec".split()
 )
 _INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]|[A-Z]")
+_GREEK_QUESTION = re.compile(r"[ά-ώ]{2};$")
+_THAI_OR_LAO_SENTENCE = re.compile(r"[\u0e00-\u0eff]{20}\s$")  # they have no mark, and spaces only between phrases
 _SENTENCE_OPENERS = frozenset(
     "A After Also An And Are As At But Can Do For He Here How However I If In Is It Let My No Now Our Please See She "
     "So That The Then There These They This Those We What When Where Why Would Yes You Your".split()
@@ -51,11 +53,11 @@ def mark_break(text: str) -> Break:
     core = text.strip().rstrip(CLOSERS)
     if not core or core[-1].isalnum():
         return Break.WORD
-    if core.endswith(_CLAUSE_MARKS):
+    if core.endswith(_CLAUSE_MARKS) and not _GREEK_QUESTION.search(core):
         return Break.CLAUSE
     if core.endswith(".") and (_stem(core).lower() in _ABBREVIATIONS or _INITIALS.fullmatch(_stem(core))):
         return Break.WORD
-    return Break.SENTENCE if core.endswith(_SENTENCE_MARKS) else Break.WORD
+    return Break.SENTENCE if core.endswith((*_SENTENCE_MARKS, ";")) else Break.WORD
 
 
 def _stem(word: str) -> str:
@@ -72,6 +74,8 @@ class Breaks:
 
     def feed(self, word: Word) -> list[Word]:
         text, last = word.text.strip(), self._last
+        if not text.isascii() and _THAI_OR_LAO_SENTENCE.search(word.text):
+            word = word._replace(after=max(word.after, Break.SENTENCE))
         if text.isalpha() and last.text.rstrip().isalpha():  # the usual case, in short
             self._last = word
             return [word]

@@ -38,7 +38,7 @@ def find_reference(settings: Settings, card: Card, library: Library) -> Referenc
         refuse(settings, "ref_text", "x_vector_only_mode", because="there is no ref_audio or stored voice")
         return None
     # Speech that goes on from a clip and its transcript copies its manner too, which would undo instructions.
-    wants_sound_alone = settings.x_vector_only_mode or (card.instructions and settings.instructions)
+    wants_sound_alone = settings.x_vector_only_mode or (card.instructions and (settings.instructions or "").strip())
     if isinstance(source, list):
         check_embedding(source, card)
     elif card.needs_transcript and settings.ref_audio and not (transcript or wants_sound_alone):

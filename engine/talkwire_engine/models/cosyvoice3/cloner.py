@@ -11,7 +11,7 @@ import soxr
 import torch
 from numpy.typing import NDArray
 
-from talkwire_engine.errors import SetupError
+from talkwire_engine.errors import SetupError, TurnError
 from talkwire_engine.layers.spectrum import LogMel
 from talkwire_engine.messages import Clip
 from talkwire_engine.model import MAX_CLIP_SECONDS, Segment
@@ -64,12 +64,15 @@ def random_listener(mel: Floats, fbank: Floats) -> tuple[NDArray[Any], Floats]:
 
 
 class CosyCloner:
-    def __init__(self, listener: Listener, references: References) -> None:
-        self._listener, self._references = listener, references
+    def __init__(self, listener: Listener, references: References, max_seconds: int = MAX_CLIP_SECONDS) -> None:
+        self._listener, self._references, self._max_seconds = listener, references, max_seconds
         self._mel = LogMel(MEL_BINS, MEL_WINDOW, MEL_HOP, SAMPLE_RATE, torch.device("cpu"))
 
     def study(self, key: str, clip: Clip) -> int:
         samples = clip.values[: MAX_CLIP_SECONDS * SAMPLE_RATE]  # the tokenizer's limit
+        if len(samples) > self._max_seconds * SAMPLE_RATE:
+            problem = f"the clip is too long for this server's memory: it must be under {self._max_seconds} s"
+            raise TurnError(problem, "too_large", "ref_audio")
         narrow = torch.from_numpy(soxr.resample(samples, SAMPLE_RATE, FEATURE_RATE))
         tokens, speaker = self._listener(whisper_mel(narrow).numpy(), kaldi_fbank(narrow).numpy())
         mel = self._mel(torch.tensor(samples)).numpy()

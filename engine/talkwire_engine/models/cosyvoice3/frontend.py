@@ -8,7 +8,7 @@ from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSe
 from talkwire_engine.models.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.choices import check_task, choose, refuse
 from talkwire_engine.models.cosyvoice3.config import SAMPLE_RATE, TEXT_FOLDER, TOKEN_SAMPLES, CosyDeploy, Prompt
-from talkwire_engine.models.cosyvoice3.layout import frames_for
+from talkwire_engine.models.cosyvoice3.layout import frames_for, lead_bytes
 
 # The makers cut text into pieces of 60 to 80 tokens.
 TARGET_BYTES = 200
@@ -68,7 +68,7 @@ class CosyFrontend:
         if transcript:
             room -= len(transcript_tokens) + round(MAX_CLIP_SECONDS / self.card.frame_seconds)
         if room < 16:
-            raise TurnError("the instructions or the clip leave no room in the model's context", "too_large")
+            raise TurnError("the instructions or the clip leave no room within max_model_len", "too_large")
         whole = text_is_complete if settings.non_streaming_mode is None else settings.non_streaming_mode
         return Script(
             Prompt(head, transcript_tokens, not whole, sampling),
@@ -83,6 +83,7 @@ class CosyFrontend:
             short_start=not text_is_complete,
             grows=not whole,
             frames_for=partial(frames_for, len(transcript_tokens)),
+            lead_bytes=partial(lead_bytes, len(transcript_tokens)),
             verbatim=settings.verbatim,
         )
 

@@ -1,11 +1,14 @@
 """Where text and speech tokens go in the LM's input, and where chunks of audio may end. Ids are the LM's own."""
 
+import itertools
+
 from talkwire_engine.models.cosyvoice3.config import FILL, FIRST_TEXT_ID, START, TASK, Prompt
 
 GROUP_TEXT, GROUP_SPEECH = 5, 15  # tokens, in the interleaved layout
 BLOCK_TOKENS = 25  # the flow attends by blocks, counted from the clip's start
 FLOW_LOOKAHEAD = 3
 VOCODER_LOOKAHEAD = 3  # it needs five mel frames
+TOKEN_BYTES = 5  # of text; usually a little less
 MIN_FIRST_CHUNK = 6  # so that it plays until the next block is made
 
 # The makers let a few of these through in a row, and drop the rest.
@@ -24,6 +27,13 @@ def frames_for(transcript_tokens: int, text_tokens: int, clip_tokens: int) -> in
     made = (transcript_tokens + text_tokens) // GROUP_TEXT * GROUP_SPEECH - clip_tokens * bool(transcript_tokens)
     ready, first = made - FLOW_LOOKAHEAD - VOCODER_LOOKAHEAD, shortest_chunk(clip_tokens, 0)
     return ready - (ready - first) % BLOCK_TOKENS if ready >= first else 0
+
+
+def lead_bytes(transcript_tokens: int, clip_tokens: int) -> int:
+    """Text that buys the first chunk and a block more. The next block's then comes before that has been played."""
+    wanted = shortest_chunk(clip_tokens, 0) + BLOCK_TOKENS
+    tokens = next(count for count in itertools.count() if frames_for(transcript_tokens, count, clip_tokens) >= wanted)
+    return TOKEN_BYTES * tokens
 
 
 class Layout:

@@ -1,5 +1,6 @@
 """Loads a checkpoint, and shares the memory that its weights leave between the LM and the flow."""
 
+from talkwire_engine.errors import SetupError
 from talkwire_engine.model import MAX_CLIP_SECONDS, Stages
 from talkwire_engine.models.cosyvoice3.cloner import CosyCloner, References, random_listener, stored_listener
 from talkwire_engine.models.cosyvoice3.code2wav import CosyCode2Wav, FlowSizes
@@ -17,7 +18,7 @@ FIXED_BYTES = 1500 << 20  # the graphs
 TURN_BYTES = 2 << 20  # its mel
 TALKER_SHARE = 0.05  # of the memory: a second of speech takes the flow 300 times as much as it takes the LM
 # A block is a second.
-MIN_BLOCKS = 2 * MAX_CLIP_SECONDS  # the longest clip, and a long segment after it
+SEGMENT_BLOCKS, SHORT_CLIP_BLOCKS = 30, 10  # there must be room for a long segment after a short clip
 USUAL_BLOCKS, FEWEST_BLOCKS = 10, 5  # for each turn: where there is room, and where turns are cut to fit
 
 
@@ -31,20 +32,24 @@ def load(staging: Staging, config: ModelConfig, deploy: CosyDeploy) -> Stages:
     vocoder_build = staging.builder(staging.code2wav, "hift.pt").in_float32()
     vocoder = Vocoder(vocoder_build, config)
     vocoder_build.weights.finish()
-    references: References = {}
-    cloner = CosyCloner(
-        random_listener if deploy.load_format == "dummy" else stored_listener(staging.folder), references
-    )
 
     room = staging.room() - FIXED_BYTES
     sizes = staging.fit(int(TALKER_SHARE * room), TURN_BYTES, net.stack.page_bytes, USUAL_POSITIONS)
     longest = MAX_CLIP_SECONDS + -(-deploy.talker.default_sampling_params.max_tokens // BLOCK_TOKENS)
     fitting = int((1 - TALKER_SHARE) * room) // flow.block_bytes
-    blocks = max(min(fitting, longest + sizes.turns * USUAL_BLOCKS), MIN_BLOCKS)
+    if staging.device.type != "cuda":  # where memory that is not used costs nothing
+        fitting = max(fitting, SEGMENT_BLOCKS + MAX_CLIP_SECONDS)
+    if (missing := (SEGMENT_BLOCKS + SHORT_CLIP_BLOCKS - fitting) * flow.block_bytes) > 0:
+        problem = f"{staging.device} needs {missing / (1 - TALKER_SHARE) / 2**30:.1f} GiB more for the flow"
+        raise SetupError(f"{problem}; free some, or raise gpu_memory_utilization")
+    blocks = min(fitting, max(longest, SEGMENT_BLOCKS + MAX_CLIP_SECONDS) + sizes.turns * USUAL_BLOCKS)
     sizes = sizes._replace(turns=min(sizes.turns, blocks // FEWEST_BLOCKS))
     stream_blocks = min(longest, blocks, NOISE_FRAMES // BLOCK_MELS)
     flow_sizes = FlowSizes(sizes.turns, blocks, stream_blocks, deploy.code2wav.decode_batch_frames // BLOCK_TOKENS)
 
+    references: References = {}
+    listener = random_listener if deploy.load_format == "dummy" else stored_listener(staging.folder)
+    cloner = CosyCloner(listener, references, max_seconds=blocks - SEGMENT_BLOCKS)
     talker = CosyTalker(net, staging.talker.lane, deploy.talker, sizes, references, stream_blocks * BLOCK_TOKENS)
     code2wav = CosyCode2Wav(flow, vocoder, staging.code2wav.lane, flow_sizes, references)
     warm_ups = talker.warm_ups() + code2wav.warm_ups() + staging.clip_warm_ups(cloner, SAMPLE_RATE)[-1:]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
@@ -42,7 +43,7 @@ class VoxFrontend:
         description = re.sub(r"[()（）]", "", settings.instructions or "").strip()
         transcript = clone and clone.transcript
         preface = f"({description})" if description else transcript or ""
-        if preface[-1:].isalnum() and not settings.verbatim:
+        if transcript and unicodedata.east_asian_width(transcript[-1]) not in ("W", "F") and not settings.verbatim:
             preface += " "  # or its last word would run into the text's first
         preface_tokens = len(self._tokenizer.encode(preface)) if preface else 0
         voice_seconds = MAX_CLIP_SECONDS + 1 if clone else HELD_VOICE_SECONDS

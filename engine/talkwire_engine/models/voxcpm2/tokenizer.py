@@ -27,7 +27,8 @@ class TextTokenizer:
         for token, whole in zip(encoding.tokens, encoding.ids, strict=True):
             several = _SEVERAL_CHARACTERS.fullmatch(token)
             parts = [self._tokenizer.token_to_id(character) for character in several[1]] if several else [whole]
-            ids += [whole] if None in parts else filter(None, parts)
+            known = [part for part in parts if part is not None]
+            ids += known if known == parts else [whole]
         return ids
 
 
@@ -43,5 +44,5 @@ class WholeText(TextEncoder):
         if not final:
             return []
         # The model takes words in brackets at the front as a description of the voice, and would not speak them.
-        text = self._text if self._script.verbatim else _OPENING_BRACKETS.sub(r"\1", self._text.strip())
+        text = self._text if self._script.verbatim else _OPENING_BRACKETS.sub(r"\1 ", self._text.strip()).rstrip()
         return self._tokenizer.encode(self._script.preface + text) if text else []
