@@ -109,6 +109,22 @@ async def test_encoding_is_off_the_event_loop(monkeypatch):
     assert threads != [threading.current_thread()]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_stream_that_is_dropped_frees_its_codec_with_no_collection():
+    code = """if True:
+        import gc, os
+        from talkwire.audio.output import Output
+        def drop(count):
+            for _ in range(count):
+                Output(24_000, 24_000, "flac", 1, False).convert(bytes(9600), False)
+            return int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        gc.disable()
+        before = drop(5)
+        assert drop(50) - before < 50 << 20
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_plain_pcm_needs_no_ffmpeg():
     code = "import sys, talkwire.service as s; s.Output(22050, 24000, 'wav', 1, False).convert(bytes(9000), True)"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'av' not in sys.modules"], check=True)

@@ -1,6 +1,7 @@
 """The stages that FFmpeg does, through PyAV. Plain PCM and WAV never come here."""
 
 import io
+import weakref
 from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple, cast
@@ -90,6 +91,8 @@ class Encoder:
         # bitexact leaves out the encoder's name and Ogg's random serial number, so that a seed repeats the bytes.
         options = {"fflags": "+bitexact"} | ({} if whole else {"flush_packets": "1", **codec.container_stream_options})
         self._container = av.open(self._sink, "w", codec.container, container_options=options)
+        # For a cancelled turn: PyAV's cycles would keep the codec, up to 7 MB, until a full collection.
+        weakref.finalize(self, self._container.close)
         stream = self._container.add_stream(
             codec.name, sample_rate, {} if whole else codec.stream_options, layout="mono"
         )
