@@ -34,10 +34,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
+        self.server.replying.add(self)
         try:
             self._reply(said)
         except OSError:
             self.server.abandoned.set()
+        finally:
+            self.server.replying.remove(self)
 
     def _reply(self, said):
         self._event({"choices": [{"delta": {"role": "assistant", "content": None}}]})
@@ -80,10 +83,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def mock_chat(seconds_a_word=0.0, port=0):
-    """Yields the server, with its `url`, the `requests` it has had, and the events `resume` and `abandoned`."""
+    """Yields the server: its `url`, its `requests`, those still `replying`, and events `resume` and `abandoned`."""
     with ThreadingHTTPServer(("127.0.0.1", port), _Handler) as server:
         server.url, server.seconds_a_word = f"http://127.0.0.1:{server.server_port}/v1", seconds_a_word
         server.requests, server.resume, server.abandoned = [], threading.Event(), threading.Event()
+        server.replying = set()
         server.handle_error = lambda *arguments: None  # a client may leave in the middle of its request
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:

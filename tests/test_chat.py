@@ -10,7 +10,7 @@ import pytest
 
 import mock_chat
 from fakes import fake, heard
-from servers import PATIENCE_SECONDS, TALKWIRE, audio_of, serving, socket_to, talkwire
+from servers import PATIENCE_SECONDS, TALKWIRE, audio_of, serving, socket_to, talkwire, until
 from talkwire.chat.model import connect_chat
 from talkwire.limits import MAX_CHAT_CHARACTERS, MAX_CHAT_MESSAGES
 from talkwire_engine.errors import SetupError
@@ -80,12 +80,13 @@ async def test_cancel_stops_both_and_nothing_follows(socket, upstream):
     assert await asyncio.to_thread(upstream.abandoned.wait, PATIENCE_SECONDS)
 
 
-async def test_a_cancel_at_any_moment_of_the_request_is_the_last_word(socket):
-    for number in range(60):
+async def test_a_cancel_at_any_moment_of_the_request_is_the_last_word(socket, upstream):
+    for number in range(100):
         await socket.send("chat", str(number), messages=user(mock_chat.ENDLESS))
-        await asyncio.sleep(number / 10_000)
+        await asyncio.sleep(number / 5000)
         await socket.send("cancel", str(number))
         assert {each["id"] for each in await socket.until_ended(str(number))} == {str(number)}
+    await until(lambda: not upstream.replying)
 
 
 @pytest.mark.parametrize("ending", ["leaving", "max_new_tokens"])

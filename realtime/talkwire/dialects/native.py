@@ -74,11 +74,10 @@ class _Connection:
                 except TurnError as error:
                     await self._send_error(error)
         finally:
-            for turn, task in self._turns.values():
+            for turn_id, (turn, task) in self._turns.items():
                 turn.cancel()
                 task.cancel()
-            for task in self._replies.values():
-                task.cancel()
+                self._stop_reply(turn_id)
 
     async def _handle(self, message: dict[str, Any]) -> None:
         kind = message.pop("type", None)
@@ -146,7 +145,8 @@ class _Connection:
             turn.fail(as_turn_error(error))
 
     def _stop_reply(self, turn_id: str) -> None:
-        if reply := self._replies.get(turn_id):
+        """Only once: a second cancel would interrupt the request's closing, and leave the chat model generating."""
+        if reply := self._replies.pop(turn_id, None):
             reply.cancel()
 
     async def _deliver(self, turn_id: str, turn: LiveTurn) -> None:
@@ -161,7 +161,6 @@ class _Connection:
             await self._send_error(error, id=turn_id)
         finally:
             del self._turns[turn_id]
-            self._replies.pop(turn_id, None)
             self._remember_ending(turn_id)
 
     async def _send_speech(self, turn_id: str, turn: LiveTurn) -> None:
