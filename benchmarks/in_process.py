@@ -168,7 +168,7 @@ def stages(model: str, folder: Path) -> bool:
 def _time_stages(model: str, profile: TextIO | None) -> dict[str, float]:
     """On graphs if there is a profile to write, and else eagerly."""
     times = {}
-    for name, calls in _stage_calls(Engine(model, enforce_eager=not profile, async_chunk=False)):
+    for name, calls in _stage_calls(Engine(model, enforce_eager=not profile)):
         times[name] = 1000 * statistics.median(map(_seconds, itertools.islice(calls, 21 if profile else 5)))
         if profile:
             print(f"\n{name}", *_kernel_times(next(calls)), sep="\n", file=profile)
@@ -177,6 +177,7 @@ def _time_stages(model: str, profile: TextIO | None) -> dict[str, float]:
 
 def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
     talker, code2wav = engine.stages.talker, engine.stages.code2wav
+    engine.deploy = engine.deploy.model_copy(update={"async_chunk": False})  # the talker waits for no decoding
 
     def step(scheduler: Scheduler) -> Iterator[Work]:
         """The scheduler's own part lies between the calls."""

@@ -14,7 +14,8 @@ from talkwire_engine.models.cosyvoice3.vocoder import Vocoder
 from talkwire_engine.staging import Staging
 
 USUAL_POSITIONS = 512  # a clip, a few sentences and their speech
-FIXED_BYTES = 1500 << 20  # the graphs
+FIXED_BYTES, BATCH_BLOCK_BYTES = 900 << 20, 200 << 20  # the graphs, and what they work in
+BATCH_SHARE = 0.1  # of the memory, at most
 TURN_BYTES = 2 << 20  # its mel
 TALKER_SHARE = 0.05  # of the memory: a second of speech takes the flow 300 times as much as it takes the LM
 # A block is a second.
@@ -34,6 +35,9 @@ def load(staging: Staging, config: ModelConfig, deploy: CosyDeploy) -> Stages:
     vocoder_build.weights.finish()
 
     room = staging.room() - FIXED_BYTES
+    affordable = max(int(BATCH_SHARE * room) // BATCH_BLOCK_BYTES, 2)
+    batch_blocks = min(deploy.code2wav.decode_batch_frames // BLOCK_TOKENS, affordable)
+    room -= batch_blocks * BATCH_BLOCK_BYTES
     sizes = staging.fit(int(TALKER_SHARE * room), TURN_BYTES, net.stack.page_bytes, USUAL_POSITIONS)
     longest = MAX_CLIP_SECONDS + -(-deploy.talker.default_sampling_params.max_tokens // BLOCK_TOKENS)
     fitting = int((1 - TALKER_SHARE) * room) // flow.block_bytes
@@ -45,7 +49,7 @@ def load(staging: Staging, config: ModelConfig, deploy: CosyDeploy) -> Stages:
     blocks = min(fitting, max(longest, SEGMENT_BLOCKS + MAX_CLIP_SECONDS) + sizes.turns * USUAL_BLOCKS)
     sizes = sizes._replace(turns=min(sizes.turns, blocks // FEWEST_BLOCKS))
     stream_blocks = min(longest, blocks, NOISE_FRAMES // BLOCK_MELS)
-    flow_sizes = FlowSizes(sizes.turns, blocks, stream_blocks, deploy.code2wav.decode_batch_frames // BLOCK_TOKENS)
+    flow_sizes = FlowSizes(sizes.turns, blocks, stream_blocks, batch_blocks)
 
     references: References = {}
     listener = random_listener if deploy.load_format == "dummy" else stored_listener(staging.folder)
