@@ -14,8 +14,11 @@ from fakes import fake
 from servers import serving, socket_to
 from talkwire.access import Access
 from talkwire.app import build_app
+from talkwire.config import Config
+from talkwire.launch import read_access
 from talkwire.limits import MAX_TOKEN_SECONDS
 from talkwire.tokens import Grant, make_token
+from talkwire_engine.errors import SetupError
 from tiny_qwen import clip
 
 KEY = {"X-API-Key": "sesame"}
@@ -138,3 +141,10 @@ async def test_no_dialect_fetches_from_loopback_or_reads_a_file_by_default(tmp_p
                     await omni.send(json.dumps({"type": "session.config"} | fields))
                     assert cause in await omni.recv()
     assert not asked
+
+
+def test_a_key_loses_its_stray_white_space_and_an_empty_one_is_refused(monkeypatch):
+    monkeypatch.setenv("TALKWIRE_API_KEY", "secret\n")
+    assert read_access(Config.checked({})).keys == ("secret",)
+    with pytest.raises(SetupError, match="is empty"):
+        read_access(Config.checked({"api_key": [""]}))

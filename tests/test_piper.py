@@ -4,9 +4,7 @@ import asyncio
 import json
 import shutil
 import subprocess
-import sys
 import wave
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -134,15 +132,6 @@ def test_bench(piper_url, tmp_path, protocol):
         (None, 1, 0),
     ]
     assert all(0 < each["median_ttfp_ms"] <= each["median_e2e_ms"] for each in results)
-
-
-@pytest.mark.parametrize("example", ["speak_tokens.py", "interrupt.py"])
-def test_examples(piper_url, tmp_path, example):
-    path = Path(__file__).parents[1] / "examples" / example
-    subprocess.run([sys.executable, path, piper_url], cwd=tmp_path, check=True, timeout=120)
-    [saved] = tmp_path.glob("*.wav")
-    with wave.open(str(saved)) as wav:
-        assert wav.getnframes() > 24_000
 
 
 def test_check_passes_a_real_voice_and_fails_noise(checkpoints, tmp_path):

@@ -3,17 +3,20 @@
 import asyncio
 import os
 import re
+import resource
 import signal
 import ssl
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from socket import create_connection
 
 import httpx
 import pytest
 
 import ways
-from fakes import STALL, heard
+from fakes import FAIL, STALL, heard
 from processes import descendants, engine_of, is_running
 from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, audio_of, serve_command, socket_to, talkwire, until
 
@@ -95,6 +98,33 @@ async def test_a_signal_to_every_process_lets_live_turns_finish_and_takes_no_mor
         assert "Traceback" not in server.log.read_text()
 
 
+async def test_the_engine_comes_back_with_over_a_thousand_connections_open():
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    with fake_command() as server, ExitStack() as idle:
+        for _ in range(1100):
+            idle.enter_context(create_connection(("127.0.0.1", httpx.URL(server.url).port)))
+        assert health(server) == 200
+        os.kill(engine_of(server.pid), signal.SIGKILL)
+        await until(lambda: "the engine is running again" in server.log.read_text())
+        assert heard(await ways.all_of(ways.whole(server.url, "Back."))) == "Back."
+
+
+async def test_a_stopping_server_waits_for_a_client_that_has_yet_to_read_its_turn():
+    text = "We walk to the river. " * 5
+    with fake_command("--shutdown-timeout", PATIENCE_SECONDS) as server:
+        async with socket_to(server.url, max_queue=1) as socket:
+            socket.connection.transport.pause_reading()
+            await socket.send("start", "a", input=text)
+            await until(lambda: '"outcome": "complete"' in server.log.read_text())
+            server.terminate()
+            await until(lambda: health(server) == 503)
+            await asyncio.sleep(0.5)
+            assert server.poll() is None
+            socket.connection.transport.resume_reading()
+            assert heard(audio_of(await socket.until_ended("a"), "a")).count("river") == 5
+            assert await asyncio.to_thread(server.wait, PATIENCE_SECONDS) == 0
+
+
 async def test_turns_that_outlast_the_limit_get_a_retryable_error():
     with fake_command("--shutdown-timeout", 0.2) as server:
         async with socket_to(server.url) as socket:
@@ -155,7 +185,7 @@ async def test_tls_and_a_key_file_and_a_log_that_holds_neither_text_nor_key(tmp_
     cert, key, keys = tmp_path / "cert", tmp_path / "key", tmp_path / "keys"
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
-    keys.write_text("# the app\r\nsecret-one\r\n\r\n secret-two \r\n", "utf-8-sig")
+    keys.write_text("# the app\r\nsecret-one\r\n\r\n secret-two  # the team\r\n", "utf-8-sig")
     with fake_command("--ssl-certfile", cert, "--ssl-keyfile", key, "--api-key-file", keys) as server:
         trust = ssl.create_default_context(cafile=cert)
         with httpx.Client(base_url=server.url, verify=trust) as http:
@@ -171,8 +201,9 @@ async def test_tls_and_a_key_file_and_a_log_that_holds_neither_text_nor_key(tmp_
     assert "secret" not in log and re.findall(r'"key": (\d)', log) == ["0", "1", "0"]
 
 
-async def test_a_log_that_nobody_reads_holds_up_nothing():
-    command = [*FAKE_TALKWIRE, "serve", "--port", "0", "--distributed-executor-backend", "uni"]
+@pytest.mark.parametrize("executor", ["uni", "mp"])
+async def test_a_log_that_nobody_reads_holds_up_nothing(executor):
+    command = [*FAKE_TALKWIRE, "serve", "--port", "0", "--distributed-executor-backend", executor]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, pipesize=4096) as server:
         try:
             url = next(line for line in server.stderr if line.startswith("Ready on")).split()[-1]
@@ -180,6 +211,8 @@ async def test_a_log_that_nobody_reads_holds_up_nothing():
                 for _ in range(200):
                     await socket.send("start", "a", input="")
                     assert (await socket.receive())["reason"] == "complete"
+                await socket.send("start", "a", input=f"Well{FAIL}")
+                assert (await socket.until_ended("a"))[-1]["code"] == "engine_error"
             server.terminate()
             assert await asyncio.to_thread(server.wait, PATIENCE_SECONDS) == 0
         finally:

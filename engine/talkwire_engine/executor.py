@@ -1,12 +1,15 @@
 """Starts the engine's loop on a thread (`uni`) or in a child process (`mp`). Either way it is a socket away."""
 
 import ctypes
+import logging
 import multiprocessing
 import os
+import queue
 import signal
 import socket
 import sys
 import threading
+from logging.handlers import QueueHandler, QueueListener
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
@@ -15,6 +18,7 @@ from talkwire_engine.loop import run_engine
 from talkwire_engine.model import Checkpoint
 
 STOP_SECONDS = 5.0
+MAX_WAITING_LINES = 1000
 PR_SET_PDEATHSIG = 1
 
 
@@ -72,4 +76,8 @@ def _child(server_id: int, link: socket.socket, checkpoint: Checkpoint, layers: 
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != server_id:
             return
+    # A log that nobody reads must not hold up the loop, so lines wait on a thread, and past so many are dropped.
+    lines, logging.raiseExceptions = queue.Queue[logging.LogRecord](MAX_WAITING_LINES), False
+    logging.getLogger("talkwire").addHandler(QueueHandler(lines))
+    QueueListener(lines, logging.StreamHandler()).start()
     run_engine(link, checkpoint, layers)

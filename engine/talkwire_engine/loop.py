@@ -1,7 +1,7 @@
 """The one loop that owns the device: it takes commands, runs the scheduler's plan, and sends back audio."""
 
 import logging
-import select
+import selectors
 import socket
 import threading
 import time
@@ -42,14 +42,17 @@ def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers
                 return
             calm_collector()
             send([Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns)])
-            with ThreadPoolExecutor(1, "clips") as clip_thread:
-                _serve(link, Scheduler(stages, deploy), stages, send, clip_thread)
+            # Not `select`, which cannot watch the high descriptor that a restart under load gets.
+            with ThreadPoolExecutor(1, "clips") as clip_thread, selectors.DefaultSelector() as commands:
+                commands.register(link, selectors.EVENT_READ)
+                _serve(link, commands, Scheduler(stages, deploy), stages, send, clip_thread)
         except ConnectionError:
             pass  # the server has gone
 
 
 def _serve(
     link: socket.socket,
+    commands: selectors.BaseSelector,
     scheduler: Scheduler,
     stages: Stages,
     send: Callable[[list[Any]], None],
@@ -58,7 +61,7 @@ def _serve(
     unpacker = Unpacker()
     timeout: float | None = None
     while True:
-        if select.select([link], [], [], timeout)[0]:
+        if commands.select(timeout):
             if not (data := link.recv(1 << 20)):
                 return
             for command in unpacker.feed(data):

@@ -40,7 +40,9 @@ def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starle
         ],
         exception_handlers=dict.fromkeys([TurnError, HTTPException, ClientDisconnect], _as_error),
         middleware=[
-            Middleware(CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"]),
+            Middleware(
+                CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+            ),
             Middleware(BoundsMiddleware, Totals()),
             Middleware(AccessMiddleware, access),
         ],

@@ -1,6 +1,7 @@
 """From a `Config` to a running service: for `talkwire serve`, and for any other ASGI server."""
 
 import os
+import re
 import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -46,18 +47,20 @@ def create_app(**options: Any) -> Starlette:
 
 
 def read_access(config: Config) -> Access:
-    keys = [*(config.api_key or [os.environ.get("TALKWIRE_API_KEY", "")])]
+    keys = [key.strip() for key in config.api_key or filter(None, [os.environ.get("TALKWIRE_API_KEY")])]
     if path := config.api_key_file:
         try:
-            lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+            lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in path.read_text("utf-8-sig").splitlines()]
         except (OSError, UnicodeError) as error:
             raise SetupError(f"cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}") from None
-        if not (listed := [line for line in lines if line and not line.startswith("#")]):
+        if not (listed := list(filter(None, lines))):
             raise SetupError(f"{path} holds no key")
         keys += listed
-    if config.no_auth and any(keys):
+    if not all(keys):  # such as an unset variable in a script, which must not leave the server open
+        raise SetupError("a key in --api-key or TALKWIRE_API_KEY is empty")
+    if config.no_auth and keys:
         raise SetupError("--no-auth contradicts the key in --api-key, --api-key-file or TALKWIRE_API_KEY")
-    return Access(tuple(filter(None, keys)), is_loopback(config.host), config.allowed_origins, config.allowed_hosts)
+    return Access(tuple(keys), is_loopback(config.host), config.allowed_origins, config.allowed_hosts)
 
 
 def find_checkpoint(config: Config, tell: Callable[[str], object]) -> tuple[Checkpoint, DeployLayers]:

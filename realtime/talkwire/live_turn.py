@@ -70,9 +70,11 @@ class LiveTurn:
         return max(now - max(self._active_at, self.playback.dry_at), 0.0)
 
     def add_text(self, text: str, *, last: bool = False) -> None:
-        self._active_at = now = time.monotonic()
+        now = time.monotonic()
         self.characters += len(text)
-        self.playback.text_came(now, last)
+        if last or text.strip():  # blank text would keep a hoard of turns from being quiet
+            self._active_at = now
+            self.playback.text_came(now, last)
         self._apply(lambda: self._turn.add_text(text, now, last=last))
 
     def flush(self) -> None:

@@ -1,6 +1,7 @@
 """The open turns, and who may open another: no key takes more than its share, and quiet turns give way."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from talkwire.admission import Admission
 from talkwire.caller import Caller
@@ -19,13 +20,14 @@ class Places:
         self._search_at = 0.0
         self.turns: dict[int, LiveTurn] = {}
 
-    def make_room(self, caller: Caller, admission: Admission, now: float) -> None:
-        """Raises `TurnError` if there is none for another of this caller's turns."""
+    def make_room(self, caller: Caller, admission: Admission, now: float, check: Callable[[], object]) -> None:
+        """Raises `TurnError` if there is none. No turn gives way to one that fails `check`."""
         if self._by_key[caller.key] == self._max_per_key:
             raise TurnError(f"this key already has {self._max_per_key} turns open", "overloaded")
         if admission.admit(len(self.turns), now):
             return
-        if quiet := self._quietest(caller, now):
+        if quiet := len(self.turns) >= admission.max_turns and self._quietest(caller, now):
+            check()
             quiet.drop(TurnError("the server is full, and this turn was neither sent text nor read", "overloaded"))
         if not (quiet and admission.admit(len(self.turns), now)):
             raise TurnError("the server is full; try again shortly", "overloaded")

@@ -4,10 +4,13 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import Frame
+from websockets.protocol import State
 
 from talkwire.limits import HEADER_SECONDS, MAX_HEADER_BYTES
 
 MAX_UNSENT_BYTES = 4 << 20
+RECEIPT = b"receipt"
 
 
 class Http(HttpToolsProtocol):
@@ -52,6 +55,19 @@ class Http(HttpToolsProtocol):
 
 
 class WebSocket(WebSocketsSansIOProtocol):
+    awaits_receipt = False
+
+    def ask_for_receipt(self) -> None:
+        """A client answers a ping only once it has read all that came before."""
+        if self.conn.state is State.OPEN:
+            self.awaits_receipt = True
+            self.conn.send_ping(RECEIPT)
+            self.transport.write(b"".join(self.conn.data_to_send()))
+
+    def handle_pong(self, event: Frame) -> None:
+        self.awaits_receipt &= event.data != RECEIPT
+        super().handle_pong(event)
+
     def connection_lost(self, exc: Exception | None) -> None:
         """The parser is in a cycle, and full collections are rare, so it would keep its last message for long."""
         super().connection_lost(exc)

@@ -1,7 +1,9 @@
 """Puts the app on a port."""
 
+import asyncio
 import socket
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from talkwire import protocols
 from talkwire.access import Access
 from talkwire.app import build_app
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
-from talkwire.service import Service
+from talkwire.service import DRAIN_CHECK_SECONDS, Service
 from talkwire_engine.errors import SetupError
 
 CLOSING_SECONDS = 3  # for sockets to send what they hold, once every turn has ended
@@ -51,8 +53,22 @@ class DrainingServer(uvicorn.Server):
     service: Service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        deadline = time.monotonic() + self.service.options.shutdown_seconds
         await self.service.drain(hurry=lambda: self.force_exit)  # first, since uvicorn closes WebSockets at once
+        # A client that reads as it plays still has audio on its way, which closing under it could lose.
+        deadline = min(deadline, self.service.playing_until + CLOSING_SECONDS)
+        for connection in self.server_state.connections:
+            if isinstance(connection, protocols.WebSocket):
+                connection.ask_for_receipt()
+        while self._is_being_read() and time.monotonic() < deadline and not self.force_exit:
+            await asyncio.sleep(DRAIN_CHECK_SECONDS)
         await super().shutdown(sockets)
+
+    def _is_being_read(self) -> bool:
+        return any(
+            each.awaits_receipt if isinstance(each, protocols.WebSocket) else each.transport.get_write_buffer_size()
+            for each in self.server_state.connections
+        )
 
 
 def build_server(

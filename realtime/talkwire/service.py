@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import itertools
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -55,7 +56,8 @@ class Service:
         self._numbers = itertools.count()
         self._places = Places(options.max_turns_per_key)
         self.turns = self._places.turns
-        self._jobs: set[Caller] = set()
+        self._jobs = Counter[Caller]()
+        self.playing_until = 0.0  # when the last listener of a turn that has ended will have heard it all
         self._is_draining = False
         self.metrics = Metrics()
         self.metrics.watch("active_turns", "Turns that are open", lambda: len(self.turns))
@@ -99,7 +101,7 @@ class Service:
             self._check_welcome(caller)
             if not self._link.alive:
                 raise _engine_stopped()
-            self._places.make_room(caller, self.admission, time.monotonic())
+            self._places.make_room(caller, self.admission, time.monotonic(), lambda: self.check(settings))
             live = self._begin(caller, settings, text is not None, whole)
         except Exception as error:
             self.metrics.refused(caller, refusal := as_turn_error(error))
@@ -112,11 +114,13 @@ class Service:
     def job(self) -> Iterator[None]:
         """Around one piece of work that takes several turns. Once begun, it may finish as a single turn may."""
         self._check_welcome(caller := CALLER.get())
-        self._jobs.add(caller)
+        self._jobs[caller] += 1
         try:
             yield
         finally:
-            self._jobs.discard(caller)
+            self._jobs[caller] -= 1
+            if self._jobs[caller] <= 0:
+                del self._jobs[caller]
 
     async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
         """Take no more turns, and let the live ones finish until the time is up or `hurry` says so."""
@@ -173,7 +177,9 @@ class Service:
 
         def end() -> None:
             caller.release(clip_bytes)
-            self.metrics.ended(number, self._places.remove(number), time.monotonic())
+            self.metrics.ended(number, ended := self._places.remove(number), time.monotonic())
+            if not ended.cancelled:
+                self.playing_until = max(self.playing_until, ended.playback.dry_at)
 
         live = LiveTurn(turn, output, caller, clip, end, whole=whole, paced=self.options.paced)
         self._places.add(number, live)
