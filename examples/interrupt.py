@@ -20,7 +20,8 @@ async def say(client: talkwire.Client, text: str, wav: wave.Wave_write, barge_in
         if 2 * samples < len(chunk.data):
             break  # this cancels the turn; none of its audio reaches the next loop
     # Audio arrives faster than it plays, so go by the player's position and not by what was received.
-    return {"role": "assistant", "content": " ".join(word.text for word in speech.words if word.start < played)}
+    heard = max((word.text_end for word in speech.words if word.start < played), default=0)
+    return {"role": "assistant", "content": text[:heard]}
 
 
 async def main(url: str = "ws://127.0.0.1:8000") -> None:

@@ -16,6 +16,7 @@ PAUSE = "pause"  # a first sentence, and the second once `resume` is set
 CUT = "cut"  # it runs into its token limit
 BREAK = "break"  # the connection closes mid-reply
 ERROR_EVENT, GARBAGE, HUGE = "error event", "garbage", "huge"
+EVENT = "event "  # and JSON, which it sends before it ends the stream
 STATUS = "status "  # and a number, with which it answers
 
 
@@ -44,6 +45,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, said):
         self._event({"choices": [{"delta": {"role": "assistant", "content": None}}]})
+        if said.startswith(EVENT) and said.endswith("}"):
+            self._event(json.loads(said.removeprefix(EVENT)))
+            self.wfile.write(b"data: [DONE]\n\n")
+            return
         self._say(f"You said: {said}" + ". " * (said in (ENDLESS, PAUSE, BREAK)))
         while said == ENDLESS:
             self._say("This goes on and on. ", seconds=max(self.server.seconds_a_word, 0.01))

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from websockets.asyncio.client import connect
 from websockets.exceptions import InvalidStatus
 
+import servers
 from fakes import FAIL, fake, heard
 from servers import PATIENCE_SECONDS, serving
 from talkwire.access import Access
@@ -84,6 +85,49 @@ async def test_a_unit_is_spoken_at_once(socket, monkeypatch):
     messages = []
     while heard(audio_of(messages)) != "Pay four dollars":
         messages += await socket.until("chunk")
+
+
+async def test_waiting_text_is_spoken_after_the_buffer_delay(socket, monkeypatch):
+    monkeypatch.setattr(f"{MODULE}.context.REST_SECONDS", 3600)
+    await socket.send("a", "Let me check that", more=True, max_buffer_delay_ms=50)
+    messages = []
+    while heard(audio_of(messages)) != "Let me check that":
+        messages += await socket.until("chunk")
+
+
+async def test_word_times_cover_the_text_that_is_not_spoken(socket):
+    await socket.send(
+        "a", "<think>\nSay it.\n</think>\n\nSay [it](http://a.b).\n```\nls", True, flush=True, add_timestamps=True
+    )
+    await socket.send("a", "Done.")
+    words = [word for each in await socket.until("done") for word in each.get("word_timestamps", {}).get("words", [])]
+    assert words == ["Say it.", "Say", "[it](http://a.b).", "ls Done."]
+
+
+async def test_a_stopping_server_lets_a_context_finish_between_flushes_and_takes_no_other():
+    async with (
+        serving(fake(), options={"shutdown_seconds": PATIENCE_SECONDS}) as server,
+        socket_to(server.url) as socket,
+    ):
+        await socket.send("a", "A", more=True, flush=True)
+        await socket.until("flush_done")
+        draining = asyncio.create_task(server.service.drain())
+        await socket.send("b", "Late.")
+        assert (await socket.until("error"))[-1]["error_code"] == "unavailable" and not draining.done()
+        await socket.send("a", "B")
+        assert heard(audio_of(await socket.until("done", "error"))) == "B"
+        await draining
+
+
+async def test_refusals_at_a_sockets_limit_are_counted(monkeypatch):
+    monkeypatch.setattr(f"{MODULE}.socket.MAX_TURNS_PER_SOCKET", 0)
+    monkeypatch.setattr("talkwire.dialects.native.MAX_TURNS_PER_SOCKET", 0)
+    async with serving(fake()) as server, socket_to(server.url) as socket, servers.socket_to(server.url) as native:
+        await socket.send("a", "Hi")
+        await socket.until("error")
+        await native.send("start", "a")
+        await native.until_ended("a")
+        assert 'talkwire_refusals_total{code="overloaded"} 2' in (await server.http.get("/metrics")).text
 
 
 async def test_flushes_are_numbered_and_word_times_run_on_across_them(socket):

@@ -1,6 +1,8 @@
 """The `chat` message and `talkwire chat`, with a mock chat server."""
 
 import asyncio
+import os
+import pty
 import signal
 import subprocess
 import wave
@@ -106,6 +108,10 @@ async def test_any_other_ending_stops_the_chat_model_too(socket, upstream, endin
         ("status 429", "overloaded", True, "answered 429"),
         ("status 500", "unavailable", True, "answered 500: the mock's own cause"),
         (mock_chat.ERROR_EVENT, "unavailable", True, "failed: the mock's own cause"),
+        ('event {"object": "error", "message": "out of memory"}', "unavailable", True, "failed: out of memory"),
+        ('event {"choices": [{"finish_reason": "error"}]}', "unavailable", True, "reason error"),
+        ('event {"choices": [{"finish_reason": "abort"}]}', "unavailable", True, "reason abort"),
+        ('event {"choices": [{"finish_reason": "content_filter"}]}', "invalid_request", False, "content_filter"),
         (mock_chat.BREAK, "unavailable", True, "did not finish"),
         (mock_chat.GARBAGE, "unavailable", True, "no chat completion"),
         (mock_chat.HUGE, "unavailable", True, "over 1 MiB"),
@@ -197,3 +203,14 @@ async def test_ctrl_c_in_the_terminal_keeps_only_what_was_heard(socket, upstream
     kept = upstream.requests[-1]["messages"][-2]["content"]
     assert process.returncode == 0 and printed.endswith("You said: Next.\n")
     assert printed.startswith(kept) and len(kept) < len(printed.splitlines()[0])
+
+
+async def test_the_terminal_outlasts_a_refusal_a_cut_reply_and_an_empty_one(socket, upstream, tmp_path):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"status 400\ncut\nevent {}\nHi\n\x04")
+    arguments = "chat", "--url", socket.server.url, "--system", "", "-o", tmp_path / "all.wav"
+    result = await asyncio.to_thread(talkwire, *arguments, stdin=terminal)
+    os.close(keyboard)
+    os.close(terminal)
+    assert result.returncode == 0 and "answered 400" in result.stderr and "cut short" in result.stderr
+    assert [each["content"] for each in upstream.requests[-1]["messages"]] == ["cut", "You said: cut", "event {}\n\nHi"]

@@ -1,14 +1,16 @@
 """What OpenAI's clients send when they are left to their defaults."""
 
+import asyncio
 import base64
 import io
 import json
+from dataclasses import replace
 
 import av
 import pytest
 
-from fakes import fake, heard
-from servers import serving
+from fakes import CARD, fake, heard
+from servers import serving, socket_to, until
 
 TEXT = "Good morning."
 
@@ -50,3 +52,35 @@ async def test_an_alias_chooses_the_voice():
         for voice, meant in [("Alloy", "first"), ("ash", "second"), (None, "second")]:
             assert f"unknown voice '{meant}'" in (await server.speech(voice=voice, input=TEXT)).text
         assert (await server.speech(voice="plain", input=TEXT)).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("takes", "size", "ignored"), [(True, 9, None), (True, 501, "instructions"), (False, 9, "instructions")]
+)
+async def test_instructions_that_the_model_cannot_take_are_dropped_and_named(monkeypatch, takes, size, ignored):
+    monkeypatch.setattr("fakes.CARD", replace(CARD, instructions=takes))
+    async with serving(fake()) as server:
+        response = await server.speech(model="tts-1", input=TEXT, instructions="x" * size, response_format="pcm")
+    assert (heard(response.content), response.headers.get("X-Ignored-Fields")) == (TEXT, ignored)
+
+
+async def test_nothing_to_say_is_a_moment_of_silence(server):
+    for asked in ({}, {"stream": False}):
+        assert mp3_seconds((await server.speech(model="tts-1", input="🎉", **asked)).content) > 0
+        assert (await server.speech(model="tts-1", input="🎉", response_format="pcm", **asked)).content == bytes(960)
+    assert "speech.audio.delta" in (await server.speech(model="tts-1", input="🎉", stream_format="sse")).text
+
+
+async def test_a_batch_waits_for_room_once_it_has_begun_and_is_else_refused_whole():
+    async with serving(fake(), talker={"max_num_seqs": 2}) as server, socket_to(server.url) as other:
+
+        def batch():
+            return server.http.post("/v1/audio/speech/batch", json={"items": [{"input": "Sure."}] * 6 + [{}]})
+
+        await other.send("start", "a")
+        await until(lambda: server.service.turns)
+        results = (await batch()).json()["results"]
+        assert [each.get("code") for each in results] == [None] * 6 + ["invalid_request"]
+        await other.send("start", "b")
+        await until(lambda: len(server.service.turns) == 2)
+        assert [reply.status_code for reply in await asyncio.gather(batch(), batch())] == [429, 429]

@@ -1,5 +1,6 @@
 """What reaches the model, for text as chat models write it."""
 
+import math
 import re
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from talkwire.text.dictionary import Dictionary, read_dictionary
 from talkwire.text.reader import Reader
+from talkwire.text.timing import Timeline
 from talkwire.text.words import Break
 from talkwire_engine.errors import SetupError
 
@@ -29,6 +31,8 @@ def read(pieces, language="english", entries=None):
 def said(text, language="english", entries=None):
     words = read([text], language, entries)
     assert read(list(text), language, entries) == words
+    for word in words:
+        assert all(map(text.startswith, word.written.split(), word.places))
     return " ".join("".join(word.text + f"[{word.pause}]" * bool(word.pause) for word in words).split())
 
 
@@ -223,6 +227,11 @@ def test_nothing_raises_and_the_cuts_do_not_matter(parts, data, language):
     words = read([text], language, ENTRIES)
     assert read(pieces, language, ENTRIES) == read(list(text), language, ENTRIES) == words
     rest = text
+    timeline = Timeline(1)
+    timeline.add(words)
+    timed = timeline.due(0, math.inf, 0, is_last=True)
+    assert all(text[: word.text_end].endswith(word.text) for word in timed)
+    assert [word.text_end for word in timed] == sorted({word.text_end for word in timed})
     for written in " ".join(word.written for word in words).split():  # the client's own words, in order
         assert written in rest
         rest = rest.partition(written)[2]

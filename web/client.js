@@ -24,7 +24,10 @@ import { decode, encode } from "./msgpack.js";
  */
 
 /** @typedef {{ role: "system" | "user" | "assistant", content: string }} ChatMessage */
-/** @typedef {{ text: string, start: number, end: number }} Word in seconds from the turn's first sample */
+/**
+ * @typedef {{ text: string, start: number, end: number, textEnd: number }} Word in seconds from the turn's first
+ * sample. `turn.text.slice(0, textEnd)` ends with it
+ */
 /** @typedef {{ text: string, at: number }} Piece `at` is when it left or came, by `performance.now()` */
 /** @typedef {{ samples: Int16Array<ArrayBuffer>, sampleRate: number, at: number }} Chunk */
 
@@ -54,7 +57,7 @@ export function connect({ url = new URL("..", import.meta.url), token } = {}) {
   const address = new URL(
     String(url)
       .replace(/^http/, "ws")
-      .replace(/\/*(\/v1\/stream)?$/, "/v1/stream"),
+      .replace(/\/*(\/v1(\/stream)?\/*)?$/, "/v1/stream"),
   );
   if (token) address.searchParams.set("access_token", token);
   const socket = new WebSocket(address);
@@ -172,6 +175,7 @@ export class Turn extends EventTarget {
   #takesText = true;
   #send;
   #release;
+  #place = { codePoints: 0, index: 0 };
 
   /** Use a `Client`. @param {(message: object) => Error | undefined} send @param {() => void} release */
   constructor(send, release) {
@@ -240,13 +244,24 @@ export class Turn extends EventTarget {
       this.seconds += samples.length / message.sample_rate;
       this.#changed();
     } else if (message.type === "words") {
-      this.words.push(...message.words);
+      for (const [index, word] of message.words.entries()) {
+        this.words.push({ ...word, textEnd: this.#indexOf(message.text_ends[index]) });
+      }
       this.#changed();
     } else if (message.type === "reply") this.#note(message.text);
     else if (message.type === "done") this.#finish({ reason: message.reason });
     else if (message.type === "error") {
       this.#finish({ error: new TalkwireError(message.message, message.code, message.retryable) });
     }
+  }
+
+  /** The server counts code points, and a string counts some of them twice. @param {number} codePoints no fewer than last time */
+  #indexOf(codePoints) {
+    const place = this.#place;
+    for (; place.codePoints < codePoints; place.codePoints++) {
+      place.index += (this.text.codePointAt(place.index) ?? 0) > 0xffff ? 2 : 1;
+    }
+    return place.index;
   }
 
   /** @param {object} message */

@@ -2,7 +2,7 @@
 
 import { MIN_CUSHION, Playout } from "./playout.js";
 
-/** @import { Turn } from "./client.js" */
+/** @import { Chunk, Turn } from "./client.js" */
 /** @import { Command, Progress } from "./playout.js" */
 /** @typedef {{ node: AudioNode, send: (command: Command) => void }} Voice a playout, as a node of the audio graph */
 /** @typedef {(report: (progress: Progress) => void) => Promise<Voice>} MakeVoice */
@@ -34,7 +34,7 @@ export class Player {
    * @param {Turn} turn
    */
   play(turn) {
-    this.stop();
+    this.#playback?.stop({ cancel: turn !== this.#playback.turn });
     this.context.resume();
     const cushion = Math.max((this.#playback?.cushion ?? 0) * CUSHION_KEPT, MIN_CUSHION);
     this.#playback = new Playback(turn, this.context, (report) => this.#voice(cushion, report));
@@ -92,6 +92,8 @@ export class Playback {
   #context;
   /** @type {Voice | undefined} */
   #voice;
+  #cancels = true;
+  #stopReading = () => {};
 
   /** Use a `Player`. @param {Turn} turn @param {AudioContext} context @param {MakeVoice} makeVoice */
   constructor(turn, context, makeVoice) {
@@ -104,7 +106,7 @@ export class Playback {
       })
       .finally(() => {
         this.active = false;
-        turn.cancel();
+        if (this.#cancels) turn.cancel();
       });
   }
 
@@ -119,11 +121,14 @@ export class Playback {
     return Math.max(this.played - onItsWay, 0);
   }
 
-  stop() {
+  /** @param {{ cancel?: boolean }} [options] whether to cancel the turn too */
+  stop({ cancel = true } = {}) {
     if (!this.active) return;
     this.active = false;
     this.stopped = true;
-    this.turn.cancel();
+    this.#cancels = cancel;
+    if (cancel) this.turn.cancel();
+    this.#stopReading();
     this.#voice?.send("stop");
   }
 
@@ -143,8 +148,16 @@ export class Playback {
     const { node, send } = this.#voice;
     const rate = this.#context.sampleRate;
     try {
-      for await (const { samples, sampleRate } of this.turn) {
-        if (this.stopped) break;
+      // Not `for await`, which would cancel a turn that is being played again.
+      const chunks = this.turn[Symbol.asyncIterator]();
+      while (!this.stopped) {
+        /** @type {Chunk | void} */
+        const chunk = await new Promise((resolve, reject) => {
+          this.#stopReading = () => resolve(undefined);
+          chunks.next().then(({ value }) => resolve(value), reject);
+        });
+        if (!chunk || this.stopped) break;
+        const { samples, sampleRate } = chunk;
         if (sampleRate !== rate) throw new RangeError(`this player needs speech with sample_rate: ${rate}`);
         send(samples);
       }

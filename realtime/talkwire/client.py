@@ -52,6 +52,7 @@ class Word:
     start: float  # seconds from the turn's first sample
     end: float
     estimated: bool
+    text_end: int = 0  # the turn's `text[:text_end]` ends with this word
 
 
 @asynccontextmanager
@@ -62,7 +63,7 @@ async def connect(
 
     It counts as lost once a ping goes unanswered for `ping_timeout`. The default suits a caller that blocks to play.
     """
-    address = re.sub("^http", "ws", url).rstrip("/").removesuffix("/v1/stream") + "/v1/stream"
+    address = re.sub("^http", "ws", url).rstrip("/").removesuffix("/v1/stream").removesuffix("/v1") + "/v1/stream"
     api_key = api_key or os.environ.get("TALKWIRE_API_KEY")
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
@@ -78,10 +79,10 @@ async def connect(
         ready = msgpack.unpackb(await socket.recv())
     except InvalidStatus as error:
         status, body = error.response.status_code, bytes(error.response.body or b"").decode(errors="replace")
-        problem = f"{url} refused the connection with {status}: {body[:300]}"
+        problem = f"{address} refused the connection with {status}: {body[:300]}"
         raise TalkwireError(problem, "refused", retryable=status == 429 or status >= 500) from None
     except (OSError, ValueError, WebSocketException) as error:
-        raise TalkwireError(f"cannot connect to {url}: {error}", "connection", retryable=True) from None
+        raise TalkwireError(f"cannot connect to {address}: {error}", "connection", retryable=True) from None
     client = Client(socket, ready)
     receiver = asyncio.create_task(client._receive())
     try:
@@ -141,6 +142,7 @@ class Speech:
 
     def __init__(self, client: Client, opening: dict[str, Any], pieces: Text | None = None) -> None:
         self._client, self._opening, self._pieces = client, opening, pieces
+        self._has_begun = False
         self.reason: str | None = None
         """Why it ended, once it has: `complete`, `cancelled` or `length`."""
         self.words: list[Word] = []
@@ -156,7 +158,9 @@ class Speech:
 
     async def events(self) -> AsyncGenerator[Chunk | Word | str, None]:
         """In place of the chunks alone: chunks, words and the pieces of a chat's answer, each as it arrives."""
-        client = self._client
+        if self._has_begun:
+            raise RuntimeError("a turn can be iterated only once; call speak or chat again")
+        self._has_begun, client = True, self._client
         turn_id = next(client._ids)
         inbox = client._inboxes[turn_id] = asyncio.Queue()
         sender: asyncio.Task[None] | None = None
@@ -172,8 +176,10 @@ class Speech:
                     yield Chunk(message["data"], message["sample_rate"], message["seq"])
                     await asyncio.sleep(0)  # a caller that blocks to play must still let the socket be served
                 elif message["type"] == "words":
-                    for word in message["words"]:
-                        self.words.append(Word(**word, estimated=message["estimated"]))
+                    for word, text_end in zip(message["words"], message["text_ends"], strict=True):
+                        self.words.append(
+                            Word(word["text"], word["start"], word["end"], message["estimated"], text_end)
+                        )
                         yield self.words[-1]
                 elif message["type"] == "reply":
                     self.reply += message["text"]

@@ -58,11 +58,11 @@ class Outbox:
     def put(self, pcm: bytes, words: list[TimedWord]) -> None:
         """`words` are timed from the segment's start."""
         offset, timed = self.seconds - self.segment_seconds, []
-        for text, start, end in words:
+        for text, start, end, text_end in words:
             # An estimate may have run past the end of the segment before.
             start = max(round((offset + start) / self._speed, 3), self._last_word_end)
             self._last_word_end = max(round((offset + end) / self._speed, 3), start)
-            timed.append(TimedWord(text, start, self._last_word_end))
+            timed.append(TimedWord(text, start, self._last_word_end, text_end))
         self._unread.append(Speech(pcm, timed))
         self._bytes_put += len(pcm)
 

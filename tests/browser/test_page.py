@@ -136,6 +136,14 @@ async def test_live_typing(page):
         await page.keyboard.type("s ")
         await expect_soon(lambda: texts(sent) == ["start", " one ", "two ", "cancel", "start", "twos "])
 
+        await page.keyboard.press("Escape")
+        await page.keyboard.type("unsaid")
+        await page.keyboard.press("Escape")
+        await page.clock.run_for(5000)
+        await page.keyboard.type(" go ")
+        await expect_soon(lambda: texts(sent)[-1].endswith("go "))
+        assert texts(sent)[6:] == ["cancel", "start", " go "]
+
 
 async def test_chat(page):
     async with chatting() as (server, llm):
@@ -160,6 +168,13 @@ async def test_chat(page):
         await expect_soon(lambda: len(llm.requests) == 4)
         said = [each["content"] for each in llm.requests[3]["messages"] if each["role"] != "system"]
         assert said == [f"{ERROR_EVENT}\n\nHi"]
+
+        await press(page, "Clear")
+        await ask(page, f"{STATUS}400")
+        await expect(notice(page)).to_contain_text("answered 400")
+        await ask(page, "Hi")
+        await expect_soon(lambda: len(llm.requests) == 6)
+        assert llm.requests[5]["messages"] == [{"role": "user", "content": "Hi"}]
 
 
 async def test_axe_finds_no_fault_and_nothing_is_wider_than_a_phone(page, monkeypatch):

@@ -194,6 +194,25 @@ async def test_turns_overlap_and_each_has_one_ending(page):
         await server.until_idle()
 
 
+async def test_a_playing_turn_can_be_played_again_and_its_words_know_their_place(page):
+    script = """async () => {
+      const { connect, Player } = await import("./static/talkwire.js");
+      const { spanAt } = await import("./static/page/words.js");
+      const [turn, player] = [(await connect()).open(), new Player()];
+      const first = player.play(turn);
+      await player.ready;
+      const second = player.play(turn);
+      await first.finished;
+      turn.write("<think>Go 🎉</think>Go 🎉 on");
+      turn.end();
+      await second.finished;
+      return [turn.reason, second.played > 0, spanAt(turn, 0.01), spanAt(turn, 9)];
+    }"""
+    async with serving(fake()) as server:
+        await visit(page, server.url)
+        assert await page.evaluate(script) == ["complete", True, {"from": 20, "to": 22}, {"from": 26, "to": 28}]
+
+
 async def test_the_example_on_another_origin(page):
     pages = {}
     with web_server(pages) as (origin, _):

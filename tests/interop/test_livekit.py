@@ -122,6 +122,17 @@ async def test_an_error_keeps_its_cause(server, service):
             await speak(tts, "Hello.", max_retry=0)
 
 
+async def test_the_plugin_never_takes_unspoken_text_for_a_word(server):
+    async with using("talkwire", server.url) as tts:
+        _, words = await speak(tts, *tokens("<think>Go on 🎉</think> Go on"))
+    assert words == ["<think>Go on 🎉</think> Go", " on"]
+
+
+async def test_openais_service_takes_text_with_nothing_to_say(server):
+    async with using("openai", server.url) as tts:
+        assert (await tts.synthesize("🎉", conn_options=APIConnectOptions(max_retry=0)).collect()).duration < 0.5
+
+
 async def test_the_plugin_refuses_a_format_that_would_play_as_noise(server):
     async with using("talkwire", server.url, response_format="mp3") as tts:
         with pytest.raises(APIError, match="response_format"):

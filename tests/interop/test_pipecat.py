@@ -130,6 +130,28 @@ async def test_the_record_is_what_the_llm_wrote(piper_url, service):
     assert call.errors == []
 
 
+UNSPOKEN = [
+    "See [it](https://x.com/a) so",
+    "<think>Be brief.</think>\n\nSee so",
+    "<think>\nSee, so.\n\nBe brief.\n</think>\n\nSee so",
+    "Run:\n```sh\nls -l /a /b /c\n```\nso",
+]
+
+
+async def test_the_record_keeps_its_place_past_text_that_is_not_spoken(server):
+    async def check(service, opening):
+        async with calling(TIMED_SERVICES[service](server.url)) as call:
+            await call.write(f"{opening} on we go, and then a very long way further. That is the end.")
+            record, _ = await call.interrupt(96_000)
+        assert "".join(record.split()).startswith("".join(opening.split())) and "end" not in record, (service, record)
+        assert "]( " not in record
+
+    await asyncio.gather(
+        *(check(service, opening) for service in TIMED_SERVICES for opening in UNSPOKEN),
+        check("talkwire", "<think>\n\n</think>\n\nSee so"),
+    )
+
+
 @pytest.mark.parametrize("service", TIMED_SERVICES)
 async def test_an_interruption_ends_the_turn_on_the_server(server, service):
     async with calling(TIMED_SERVICES[service](server.url)) as call:

@@ -1,5 +1,6 @@
 // The Chat tab. An answer that is interrupted is cut where its listener stopped hearing it, for the model too.
 
+import { TalkwireError } from "../talkwire.js";
 import { byId, element } from "./dom.js";
 import { attempt } from "./notice.js";
 import { checkedSettings } from "./settings.js";
@@ -37,6 +38,11 @@ function messages() {
   return joined;
 }
 
+/** Take the questions that have no answer out of the history, or they would be refused again with the next. */
+function dropUnanswered() {
+  history.length = history.findLastIndex(({ role, content }) => role === "assistant" && content) + 1;
+}
+
 async function answer() {
   const { message, item } = add("assistant", "");
   let isOver = false;
@@ -51,6 +57,7 @@ async function answer() {
     else item.classList.add("interrupted");
   } catch (error) {
     message.content = ""; // so that trying again asks the same
+    if (error instanceof TalkwireError && !error.retryable && error.code !== "key") dropUnanswered();
     throw error;
   } finally {
     isOver = true;

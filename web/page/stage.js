@@ -6,7 +6,7 @@ import { attempt, notify } from "./notice.js";
 import { client, onReady } from "./server.js";
 import { Timeline } from "./timeline.js";
 import { wav } from "./wav.js";
-import { WordFinder } from "./words.js";
+import { spanAt } from "./words.js";
 
 /** @import { Client, Playback, Turn } from "../talkwire.js" */
 /** @import { Span } from "./words.js" */
@@ -59,7 +59,6 @@ export async function perform(begin, view = {}) {
 /** @param {Playback} playback @param {NonNullable<typeof last>} take */
 async function follow(playback, { measured, view }) {
   const { turn } = playback;
-  const finder = new WordFinder(turn);
   let shown = "";
 
   function update() {
@@ -67,7 +66,7 @@ async function follow(playback, { measured, view }) {
     showFigures(measured, playback, view);
     timeline.show(measured, playback);
     replay.disabled = download.disabled = !(turn.ended && turn.seconds);
-    const span = finder.at(playback.heard);
+    const span = spanAt(turn, playback.heard);
     const state = `${turn.text.length} ${span.to}`;
     if (playback.active && state !== shown) view.show?.(turn, span);
     shown = state;
@@ -120,7 +119,12 @@ download.addEventListener("click", () => {
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 });
 
-for (const button of document.querySelectorAll(".stop")) button.addEventListener("click", stop);
-addEventListener("keydown", ({ key, isComposing }) => {
-  if (key === "Escape" && !isComposing) stop();
-});
+/** @param {() => void} listener called when the user asks for silence */
+export function onStop(listener) {
+  for (const button of document.querySelectorAll(".stop")) button.addEventListener("click", listener);
+  addEventListener("keydown", ({ key, isComposing }) => {
+    if (key === "Escape" && !isComposing) listener();
+  });
+}
+
+onStop(stop);

@@ -3,7 +3,7 @@
 import { box, lighter } from "./editor.js";
 import { attempt } from "./notice.js";
 import { checkedSettings } from "./settings.js";
-import { hasAudioLeft, perform, stop } from "./stage.js";
+import { hasAudioLeft, onStop, perform, stop } from "./stage.js";
 
 /** @import { Turn } from "../talkwire.js" */
 
@@ -45,6 +45,8 @@ export function finishTyping() {
   turn?.end();
   turn = from = undefined;
 }
+
+onStop(finishTyping);
 
 const sentTo = () => (from ?? box.value.length) + (turn?.text.length ?? 0);
 

@@ -17,6 +17,11 @@ SILENCE_SECONDS = IDLE_TURN_SECONDS - 10  # so that the error names the chat mod
 MAX_EVENT_BYTES = 1 << 20
 # A server tokenises a message with its template, so these would end it or begin another speaker's.
 _CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|[be]os>|(?:start|end)_of_turn>|\w+\|>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])")
+_FAILED_ENDINGS: dict[str | None, Code] = {
+    "error": "unavailable",
+    "abort": "unavailable",
+    "content_filter": "invalid_request",  # the same messages would be stopped again
+}
 _CODES: dict[int, Code] = {400: "invalid_request", 413: "too_large", 422: "invalid_request", 429: "overloaded"}
 
 
@@ -59,8 +64,14 @@ class _Choice(BaseModel):
 
 class _Event(BaseModel):
     choices: list[_Choice] = []
+    object: Any = None
+    type: Any = None
     error: dict[str, Any] | str | None = None
     message: str | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return bool(self.error or "error" in (self.object, self.type) or (self.message and not self.choices))
 
     @property
     def cause(self) -> str | None:
@@ -88,12 +99,14 @@ class ChatModel:
                 async for data in _event_data(response):  # to the very end, so that the connection can be used again
                     if data == b"[DONE]":
                         has_ended = True
-                    elif (event := _Event.model_validate_json(data)).error:
-                        raise _failure(f"failed: {event.cause}")
+                    elif (event := _Event.model_validate_json(data)).is_failure:
+                        raise _failure(f"failed: {event.cause or 'it gave no cause'}")
                     elif event.choices:
                         choice = event.choices[0]
                         has_ended = has_ended or bool(choice.finish_reason)
                         yield Piece(choice.delta.content or "", choice.finish_reason)
+                        if code := _FAILED_ENDINGS.get(choice.finish_reason):
+                            raise _failure(f"broke off its reply, with the reason {choice.finish_reason}", code)
                 if not has_ended:
                     raise _failure("did not finish its stream of events")
         except httpx.ReadTimeout:

@@ -37,25 +37,34 @@ def chat(
     try:
         with open_sink(output, SAMPLE_RATE) if output else nullcontext() as file:
             for question in _questions():
-                asked, reply = [*messages, {"role": "user", "content": question}], _Reply()
+                asked, reply = _with_question(messages, question), _Reply()
                 try:
                     with nullcontext(file) if file else speakers(SAMPLE_RATE) as sink:
                         asyncio.run(reply.hear(url, api_key, asked, settings, sink))
                 except KeyboardInterrupt:
                     reply.keep_what_was_heard()
                 except TalkwireError as error:
-                    if not (error.retryable and sys.stdin.isatty()):
+                    if (error.code == "refused" and not error.retryable) or not sys.stdin.isatty():
                         raise
                     console.print(f"\nerror: {error}", style="red")
                     continue
                 print(flush=True)
-                messages = [*asked, {"role": "assistant", "content": reply.text}]
+                if reply.was_cut:
+                    console.print("The reply reached a limit on its length, and was cut short.", style="yellow")
+                messages = [*asked, {"role": "assistant", "content": reply.text}] if reply.text.strip() else asked
     except UnicodeError:
         stop("the text is not UTF-8")
     except TalkwireError as error:
         stop(f"{error}\nIs `talkwire serve --llm MODEL` running?" if error.code == "connection" else error)
     except OSError as error:
         stop(error)
+
+
+def _with_question(messages: list[dict[str, str]], question: str) -> list[dict[str, str]]:
+    """Many chat models insist that the roles alternate, so a question with no answer joins the next."""
+    if messages and messages[-1]["role"] == "user":
+        messages, question = messages[:-1], f"{messages[-1]['content']}\n\n{question}"
+    return [*messages, {"role": "user", "content": question}]
 
 
 def _questions() -> Iterator[str]:
@@ -68,6 +77,7 @@ def _questions() -> Iterator[str]:
 class _Reply:
     def __init__(self) -> None:
         self.text = ""
+        self.was_cut = False
         self._words: list[Word] = []
         self._seconds = self._dry_at = 0.0  # of audio so far, and when that will have played
 
@@ -75,7 +85,8 @@ class _Reply:
         self, url: str, api_key: str | None, messages: list[dict[str, str]], settings: dict[str, Any], sink: Sink
     ) -> None:
         async with connect(url, api_key=api_key) as client:
-            async for event in client.chat(messages, **settings).events():
+            speech = client.chat(messages, **settings)
+            async for event in speech.events():
                 if isinstance(event, Chunk):
                     sink(event.data)
                     self._seconds += (seconds := len(event.data) / 2 / event.sample_rate)
@@ -85,8 +96,9 @@ class _Reply:
                 else:
                     self.text += event
                     print(_TERMINAL_CONTROL.sub("", event), end="", flush=True)
+            self.was_cut = speech.reason == "length"
 
     def keep_what_was_heard(self) -> None:
         """So that the model does not take the rest as said."""
         played = self._seconds - max(self._dry_at - time.monotonic(), 0)
-        self.text = " ".join(word.text for word in self._words if word.start < played)
+        self.text = self.text[: max((word.text_end for word in self._words if word.start < played), default=0)]

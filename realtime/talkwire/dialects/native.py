@@ -10,6 +10,7 @@ from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from talkwire.audio.output import FORMATS
+from talkwire.caller import CALLER
 from talkwire.chat.model import Chat, ChatModel
 from talkwire.dialects.decoding import decode_json, decode_msgpack
 from talkwire.limits import MAX_TURNS_PER_SOCKET
@@ -117,7 +118,9 @@ class _Connection:
             if is_chat and not model:
                 raise TurnError("this server has no chat model; start it with --llm or --llm-url")
             if len(self._turns) >= MAX_TURNS_PER_SOCKET:
-                raise TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} turns at once", "overloaded")
+                full = TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} turns at once", "overloaded")
+                self._service.metrics.refused(CALLER.get(), full)
+                raise full.detached()
             if model:
                 chat = parse(Chat, {name: fields.pop(name) for name in Chat.model_fields.keys() & fields.keys()})
                 turn = self._service.open(parse(Settings, fields))
@@ -167,8 +170,9 @@ class _Connection:
         seq = 0
         async for item in turn.speech():
             if isinstance(item, list):
-                words, estimated = [word._asdict() for word in item], not self._service.card.exact_word_times
-                await self._send(type="words", id=turn_id, words=words, estimated=estimated)
+                words = [{"text": word.text, "start": word.start, "end": word.end} for word in item]
+                text_ends, estimated = [word.text_end for word in item], not self._service.card.exact_word_times
+                await self._send(type="words", id=turn_id, words=words, text_ends=text_ends, estimated=estimated)
             elif turn.output.seconds:  # a file's header alone is no audio
                 await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=item)
                 seq += 1

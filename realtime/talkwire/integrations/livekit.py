@@ -87,9 +87,8 @@ class _Stream(tts.SynthesizeStream):
                         output_emitter.push(event.data)
                         continue
                     # These become the chat history, so each takes with it the spaces and markup before it.
-                    if (at := self._pushed_text.find(event.text, timed)) >= 0:
-                        text, timed = self._pushed_text[timed : at + len(event.text)], at + len(event.text)
-                        output_emitter.push_timed_transcript(TimedString(text, event.start, event.end))
+                    text, timed = self._pushed_text[timed : event.text_end], event.text_end
+                    output_emitter.push_timed_transcript(TimedString(text, event.start, event.end))
         except TalkwireError as error:
             failure = APIConnectionError if error.code == "connection" else APIError
             raise failure(str(error), retryable=error.retryable) from error

@@ -8,8 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import regex
-from pipecat.frames.frames import EndFrame, Frame, TTSAudioRawFrame, TTSStoppedFrame
-from pipecat.processors.frame_processor import FrameProcessorSetup
+from pipecat.frames.frames import (
+    EndFrame,
+    Frame,
+    LLMFullResponseStartFrame,
+    LLMTextFrame,
+    TTSAudioRawFrame,
+    TTSStoppedFrame,
+)
+from pipecat.processors.frame_processor import FrameDirection, FrameProcessorSetup
 from pipecat.services.settings import TTSSettings
 from pipecat.services.tts_service import TextAggregationMode, TTSService
 from pipecat.utils.types import NOT_GIVEN, NotGiven
@@ -17,8 +24,10 @@ from pipecat.utils.types import NOT_GIVEN, NotGiven
 from talkwire.client import DEFAULT_URL, FLUSH, Chunk, Piece, TalkwireError
 from talkwire.integrations.link import Link
 from talkwire.limits import IDLE_TURN_SECONDS
+from talkwire.text.cover import Cover
 
 RETRY_SECONDS = (0.1, 0.5, 2.0)  # only while none of the turn has been heard
+_ONLY_TAGS = regex.compile(r"(?:\s|</?\w{0,40}>?){0,200}")
 _HAS_NO_SPACES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
 
 
@@ -38,9 +47,11 @@ class _Reply:
         self._changed = asyncio.Event()
         self._ended = False
         self.was_heard = False
+        self.cover = Cover()
 
     def add(self, *pieces: Piece, last: bool = False) -> None:
         self._pieces += pieces
+        self.cover.add("".join(piece for piece in pieces if isinstance(piece, str)))
         self._ended = self._ended or last
         self._changed.set()
 
@@ -77,6 +88,7 @@ class TalkwireTTSService(TTSService):
         super().__init__(settings=all_settings, push_text_frames=False, push_start_frame=True, **defaults | options)
         self._link = Link(url, api_key)
         self._turns: dict[str, tuple[_Reply, asyncio.Task[None]]] = {}
+        self._opening: str | None = None  # the LLM's response, while it is nothing but tags
 
     def can_generate_metrics(self) -> bool:
         return True
@@ -91,6 +103,17 @@ class TalkwireTTSService(TTSService):
             await self._link.open()
         except TalkwireError as error:
             await self.push_error(f"talkwire: {error}", error)
+
+    async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
+        if isinstance(frame, LLMFullResponseStartFrame):
+            self._opening = ""
+        elif isinstance(frame, LLMTextFrame) and self._opening is not None:
+            # Blank lines would make two sentences of an empty <think>, and Pipecat can match no word past those.
+            known, text = len(self._opening), self._opening + frame.text
+            tags = _ONLY_TAGS.match(text)[0]  # type: ignore[index]
+            opening, rest = regex.sub(r"\n\s+", "\n", tags), text[len(tags) :]
+            frame.text, self._opening = (opening + rest)[known:], None if rest else opening
+        await super().process_frame(frame, direction)
 
     async def stop(self, frame: EndFrame) -> None:
         for reply, _ in self._turns.values():
@@ -155,6 +178,7 @@ class TalkwireTTSService(TTSService):
                     seconds += len(event.data) / 2 / event.sample_rate
                     frame = TTSAudioRawFrame(event.data, event.sample_rate, 1, context_id=context_id)
                     await self.append_to_audio_context(context_id, frame)
-                else:
+                elif texts := reply.cover.take(event.text, event.text_end):
                     is_unspaced = bool(_HAS_NO_SPACES.search(event.text))
-                    await self.add_word_timestamps([(event.text, event.start + stalled)], context_id, is_unspaced)
+                    timed = [(text, event.start + stalled) for text in texts]
+                    await self.add_word_timestamps(timed, context_id, is_unspaced)

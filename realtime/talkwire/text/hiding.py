@@ -54,14 +54,15 @@ class Hider:
             fence = _FENCE.fullmatch(raw)
             if fence and not self._in_backticks and (ends_line or (self._line_is_new and not fence[1])):
                 self._fence, self._fence_began_on_this_line = fence[2], True
-                return Token(f" {fence[1] or ''}\n", after=token.after or Break.SENTENCE)
+                return Token(f" {fence[1] or ''}\n", after=token.after or Break.SENTENCE, start=token.places[0] - 1)
             self._in_backticks ^= len(re.findall("`+", raw)) % 2 == 1
         return token
 
     def _in_fence(self, token: Token, raw: str, fence: str) -> Token:
         if self._line_is_new and raw.startswith(fence) and not raw.lstrip(fence[0])[:1].isalnum():
             self._fence = None
-            return Token(token.text.lstrip().lstrip(fence[0]).lstrip(".,;:"), after=token.after)
+            rest = token.text.lstrip().lstrip(fence[0]).lstrip(".,;:")
+            return Token(rest, after=token.after, start=token.start + len(token.text) - len(rest))
         if self._fence_began_on_this_line and fence in raw:
             self._fence = None
         return Token("", after=token.after)

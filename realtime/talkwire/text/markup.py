@@ -118,7 +118,7 @@ class Markup:
         self._line_is_new = False
         lead = " " * (not self._spaced and (token.text[0].isspace() or token.is_tag))
         self._spaced = token.text[-1].isspace()
-        word = Word(lead + text + " " * self._spaced, after, raw, settled=bool(is_item_number))
+        word = Word(lead + text + " " * self._spaced, after, raw, settled=bool(is_item_number), places=token.places)
         words = before + self._release()
         if self._in_row and not ends_line:
             self._cell_end = word

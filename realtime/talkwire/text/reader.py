@@ -74,4 +74,4 @@ class Reader:
 
 def _as_written(token: Token) -> list[Word]:
     ends_line = Break.CLAUSE if token.text.endswith("\n") else Break.WORD
-    return [Word(token.text, token.after or ends_line, token.text.strip())]
+    return [Word(token.text, token.after or ends_line, token.text.strip(), places=token.places)]

@@ -21,6 +21,7 @@ class TimedWord(NamedTuple):
     text: str
     start: float
     end: float
+    text_end: int  # where it ends in the turn's text, in code points
 
 
 class Timeline:
@@ -55,10 +56,13 @@ class Timeline:
         words = []
         while self._waiting and (is_last or self._waiting[0].start - shift < end):
             word = self._waiting.popleft()
-            words.append(TimedWord(word.text, max(word.start - shift, start), max(word.end - shift, start)))
+            words.append(word._replace(start=max(word.start - shift, start), end=max(word.end - shift, start)))
         if is_last and words and words[-1].end > end:  # the speech was quicker than the estimate
             scale = (end - start) / (words[-1].end - start)
-            words = [TimedWord(text, start + (a - start) * scale, start + (b - start) * scale) for text, a, b in words]
+            words = [
+                TimedWord(text, start + (a - start) * scale, start + (b - start) * scale, text_end)
+                for text, a, b, text_end in words
+            ]
         return words
 
     def true_pace(self, seconds: float) -> float:
@@ -67,8 +71,13 @@ class Timeline:
 
     def _place(self, word: Word, start: float, end: float) -> None:
         """Words that were read as one, such as "March 3", share their time by length."""
-        parts = word.written.split() if word.written.isascii() else _WRITTEN.findall(word.written)
-        step = (end - start) / max(sum(map(len, parts)), 1)
-        for part in parts:
-            self._waiting.append(TimedWord(part, start, start + step * len(part)))
+        parts = []
+        for written, place in zip(word.written.split(), word.places, strict=True):
+            if written.isascii():
+                parts.append((written, place + len(written)))
+            else:
+                parts += [(found[0], place + found.end()) for found in _WRITTEN.finditer(written)]
+        step = (end - start) / max(sum(len(part) for part, _ in parts), 1)
+        for part, text_end in parts:
+            self._waiting.append(TimedWord(part, start, start + step * len(part), text_end))
             start += step * len(part)

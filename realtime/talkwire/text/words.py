@@ -19,11 +19,13 @@ class Word(NamedTuple):
     written: str = ""  # what the client wrote
     pause: float = 0.0  # seconds of silence after it
     settled: bool = False  # later stages must leave it as it is
+    places: tuple[int, ...] = ()  # where each of `written.split()` begins in the turn's text
 
 
 def joined(words: list[Word]) -> Word:
     written = " ".join(word.written for word in words)
-    return words[-1]._replace(text="".join(word.text for word in words), written=written)
+    places = tuple(place for word in words for place in word.places)
+    return words[-1]._replace(text="".join(word.text for word in words), written=written, places=places)
 
 
 def has_speech(text: str) -> bool:

@@ -6,11 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from talkwire.dialects.cartesia.request import silence
+from talkwire.dialects.silence import silence
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS
 from talkwire.live_turn import LiveTurn
 from talkwire.service import Service
 from talkwire.settings import Settings
+from talkwire.text.cover import Cover
 from talkwire.text.timing import TimedWord
 from talkwire_engine.errors import TurnError
 
@@ -23,7 +24,7 @@ Send = Callable[..., Awaitable[None]]
 
 class Piece(NamedTuple):
     text: str = ""
-    is_unit: bool = False  # whole words, to be spoken now
+    patience: float = REST_SECONDS  # how long it may wait for more text; with none, it is whole words
     flush: bool = False
     last: bool = False
     rests: bool = False  # it stands for text that did not come
@@ -38,6 +39,7 @@ class Context:
         self._service, self._settings, self._send = service, settings, send
         self._pieces: asyncio.Queue[Piece] = asyncio.Queue()
         self._characters = 0
+        self._cover = Cover()
         self._flush_id = 1
         self._seconds = self._dry_at = 0.0  # of the audio sent, and when it will have played
         self.text_ended = False
@@ -67,12 +69,17 @@ class Context:
     async def _speak_turn(self, first: Piece) -> Piece:
         """Returns the piece that ended the turn."""
         turn = self._service.open(self._settings, first.text if first.ends_turn else None)
+        self._cover.add(" ")
+        text_start = self._cover.length
+        if first.ends_turn:
+            self._cover.add(first.text)
         feeder = asyncio.create_task(self._feed(turn, first))
         try:
             began, waiting_since = self._seconds, time.monotonic()
             async for item in turn.speech():
                 if isinstance(item, list):
-                    await self._send("timestamps", word_timestamps=word_times(item, began), flush_id=self._flush_id)
+                    times = word_times(self._covering(item, text_start), began)
+                    await self._send("timestamps", word_timestamps=times, flush_id=self._flush_id)
                 else:
                     seconds = began + turn.output.seconds - self._seconds
                     await self._send_audio(item, seconds, time.monotonic() - waiting_since)
@@ -82,13 +89,26 @@ class Context:
             feeder.cancel()
             turn.cancel()
 
+    def _covering(self, words: list[TimedWord], text_start: int) -> list[TimedWord]:
+        """Cartesia's clients expect every word of their text back, spoken or not."""
+        covering = []
+        for word in words:
+            if texts := self._cover.take(word.text, text_start + word.text_end):
+                covering += [word._replace(text=skipped, end=word.start) for skipped in texts[:-1]]
+                covering.append(word._replace(text=texts[-1]))
+        return covering
+
     async def _feed(self, turn: LiveTurn, piece: Piece) -> Piece:
         while not piece.ends_turn:
-            turn.add_text(piece.text + " " * piece.is_unit)
-            if piece.is_unit:
+            self._cover.add(text := piece.text if piece.patience else piece.text + " ")
+            turn.add_text(text)
+            # Counted from the last piece, so that a word is never split while its LLM is still writing.
+            patience = min(piece.patience, REST_SECONDS)
+            if not (following := await self._next(patience) if patience else None):
                 turn.flush()
-            piece = await self._next(REST_SECONDS) or Piece(rests=True)
+            piece = following or await self._next(REST_SECONDS - patience) or Piece(rests=True)
         if not turn.text_ended:
+            self._cover.add(piece.text)
             turn.add_text(piece.text, last=True)
         return piece
 

@@ -1,13 +1,12 @@
 """POST /tts/bytes"""
 
-from collections.abc import AsyncIterator
-
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from talkwire.audio.output import wav_header
-from talkwire.dialects.cartesia.request import Request, silence
+from talkwire.dialects.cartesia.request import Request
 from talkwire.dialects.http import Stream, Whole, ignored_fields, read_json, while_connected
+from talkwire.dialects.silence import audio_or_silence, silence
 from talkwire.service import Service
 from talkwire.settings import parse
 
@@ -20,15 +19,8 @@ async def speech(http: HttpRequest) -> Response:
     headers = ignored_fields(request.unused(settings), known=set())
     turn = service.open(settings, request.transcript, whole=is_wav)
 
-    async def audio() -> AsyncIterator[bytes]:
-        async for data in turn.audio():
-            if turn.output.seconds:  # a file's header alone is no audio
-                yield data
-        if not turn.output.seconds:
-            yield silence(settings)
-
     if not is_wav:
-        return Stream(turn, audio(), headers | {"Content-Type": turn.output.media_type})
+        return Stream(turn, audio_or_silence(turn, settings), headers | {"Content-Type": turn.output.media_type})
     samples, _ = await while_connected(http.receive, turn.whole()) or (b"", [])
     samples = samples or silence(settings)
     header = wav_header(settings.sample_rate, len(samples), settings.response_format)

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from talkwire.audio.output import Output
 from talkwire.languages import offered_language
 from talkwire.service import Service
 from talkwire.settings import Settings, parse
@@ -13,7 +12,6 @@ from talkwire.settings import Settings, parse
 _FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 _SPEEDS = {"slow": 0.85, "normal": 1.0, "fast": 1.15}
 _CARTESIA_VOICE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-SILENCE_SAMPLES = 480
 
 
 class _Fields(BaseModel):
@@ -72,9 +70,3 @@ class Request(_Fields):
     def unused(self, settings: Settings) -> list[str]:
         names = [name for part in (self, self.output_format, self.generation_config) for name in part.model_extra or ()]
         return names + ["emotion"] * bool(self.generation_config.emotion and not settings.instructions)
-
-
-def silence(settings: Settings) -> bytes:
-    """The speech for text with nothing to say, such as an emoji: clients take no audio for a failure."""
-    output = Output(settings.sample_rate, settings.sample_rate, settings.response_format, 1, whole=True)
-    return output.convert(bytes(2 * SILENCE_SAMPLES), last=True)

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from talkwire.caller import CALLER
 from talkwire.dialects.cartesia.context import Context, Piece, word_times
 from talkwire.dialects.cartesia.request import Request
 from talkwire.dialects.decoding import decode_json
@@ -33,7 +34,7 @@ class _Generate(Request):
     continues: bool = Field(False, alias="continue")
     flush: bool = False
     add_timestamps: bool = False
-    max_buffer_delay_ms: int | None = None
+    max_buffer_delay_ms: int = Field(3000, ge=0, lt=2**31)
 
 
 async def stream(socket: WebSocket) -> None:
@@ -78,7 +79,7 @@ class _Connection:
             try:
                 request = parse(_Generate, fields)
                 piece = Piece(
-                    request.transcript, request.max_buffer_delay_ms == 0, request.flush, not request.continues
+                    request.transcript, request.max_buffer_delay_ms / 1000, request.flush, not request.continues
                 )
                 (context or self._open(context_id, request)).add(piece)
             except TurnError:
@@ -86,8 +87,9 @@ class _Connection:
                 raise
 
     def _open(self, context_id: str, request: _Generate) -> Context:
-        if len(self._contexts) >= MAX_TURNS_PER_SOCKET:
-            raise TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} contexts at once", "overloaded")
+        if error := self._refusal():
+            self._service.metrics.refused(CALLER.get(), error)
+            raise error.detached()
         if request.output_format.container != "raw":
             raise TurnError("output_format.container must be raw on the WebSocket")
         settings = request.settings(self._service, request.add_timestamps)
@@ -95,9 +97,20 @@ class _Connection:
         self._contexts[context_id] = context, asyncio.create_task(self._deliver(context_id, context))
         return context
 
+    def _refusal(self) -> TurnError | None:
+        """An open context's job lets this socket begin any turn, so a new context is checked here."""
+        if not self._service.healthy:
+            return TurnError("the server is shutting down, or its speech engine has stopped", "unavailable")
+        if CALLER.get().has_expired:
+            return TurnError("the token has expired; connect again with a new one", "unauthorized")
+        if len(self._contexts) >= MAX_TURNS_PER_SOCKET:
+            return TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} contexts at once", "overloaded")
+        return None
+
     async def _deliver(self, context_id: str, context: Context) -> None:
         try:
-            await context.speak()
+            with self._service.job():
+                await context.speak()
         except TurnError as error:
             del self._contexts[context_id]
             self._drop(context_id, ignore_rest=not context.text_ended and error.code != "timeout")

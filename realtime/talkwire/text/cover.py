@@ -1,0 +1,41 @@
+"""Timed words that cover the whole text, for a client that follows them through it and loses its place at a gap."""
+
+import regex
+
+from talkwire.text.tags import TAG
+from talkwire.text.words import has_speech
+
+_ATTACHED = regex.compile(rf"(?:(?:{TAG.pattern})[^\w\s<\[\]]*){{0,8}}", TAG.flags)  # such as a link's address
+# Pipecat steps over stray marks and lone tags by itself, and may have counted them with the sentence before.
+# Its Cartesia service also makes one space of any white space within a word, which then no longer matches.
+_GAPS = regex.compile(r"(?<!\S)(?:<[^<>]{1,300}>){1,8}(?!\S)|\s{2,}|[^\S ]")
+_TAGS = regex.compile(r"<[^<>]+>")
+_FROM_FIRST_SOLID = regex.compile(r"[<\p{L}\p{N}].*", regex.DOTALL)
+
+
+class Cover:
+    def __init__(self) -> None:
+        self._text = ""
+        self._pieces: list[str] = []
+        self._covered = 0
+        self.length = 0
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        self.length += len(text)
+
+    def take(self, word: str, text_end: int) -> list[str]:
+        """The unspoken text before the next timed word, and then that word with the markup that is attached to it."""
+        if self._pieces:
+            self._text, self._pieces = "".join([self._text, *self._pieces]), []
+        if text_end <= self._covered:
+            return []
+        start = max(text_end - len(word), self._covered)
+        *earlier, nearest = map(_solid, _GAPS.split(self._text[self._covered : start]))
+        self._covered = _ATTACHED.match(self._text, text_end).end()  # type: ignore[union-attr]
+        return [*(text.rstrip() for text in earlier if text), nearest + self._text[start : self._covered]]
+
+
+def _solid(skipped: str) -> str:
+    found = _FROM_FIRST_SOLID.search(skipped)
+    return found[0] if found and has_speech(_TAGS.sub("", skipped)) else ""
