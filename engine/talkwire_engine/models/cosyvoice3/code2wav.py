@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -16,16 +15,10 @@ from talkwire_engine.models.cosyvoice3.cloner import References, Voice, voice_of
 from talkwire_engine.models.cosyvoice3.config import MEL_BINS, MELS_A_TOKEN, SAMPLE_RATE, SPEAKER_SIZE, TOKEN_SAMPLES
 from talkwire_engine.models.cosyvoice3.flow import Flow
 from talkwire_engine.models.cosyvoice3.layout import BLOCK_TOKENS, FLOW_LOOKAHEAD, VOCODER_LOOKAHEAD
+from talkwire_engine.models.cosyvoice3.sizing import FlowSizes
 from talkwire_engine.models.cosyvoice3.vocoder import Vocoder
 
 NO_VOICE = Voice([], np.zeros((0, MEL_BINS), np.float32), np.zeros(SPEAKER_SIZE, np.float32))
-
-
-class FlowSizes(NamedTuple):
-    turns: int
-    pages: int  # a block each
-    stream_blocks: int  # the most of one segment, with its clip's
-    batch_blocks: int
 
 
 class CosyCode2Wav:
