@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ if not torch.cuda.is_available():
     torch.set_num_threads(1)  # the tiny models only lose by more
     os.environ["OMP_NUM_THREADS"] = "1"
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background run ignores it, and so would its children
 sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))  # for its way of looking at processes
 
 import harness

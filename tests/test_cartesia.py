@@ -119,6 +119,14 @@ async def test_a_stopping_server_lets_a_context_finish_between_flushes_and_takes
         await draining
 
 
+async def test_a_context_between_flushes_hears_when_the_server_can_wait_no_longer():
+    async with serving(fake()) as server, socket_to(server.url) as socket:
+        await socket.send("a", "A", more=True, flush=True)
+        await socket.until("flush_done")
+        await server.service.drain()
+        assert (await socket.until("error"))[-1]["error_code"] == "unavailable"
+
+
 async def test_refusals_at_a_sockets_limit_are_counted(monkeypatch):
     monkeypatch.setattr(f"{MODULE}.socket.MAX_TURNS_PER_SOCKET", 0)
     monkeypatch.setattr("talkwire.dialects.native.MAX_TURNS_PER_SOCKET", 0)

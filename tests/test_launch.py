@@ -31,7 +31,7 @@ def test_the_app_starts_its_engine_off_the_main_thread(monkeypatch, tmp_path):
     ("options", "cause"),
     [
         ({"host": "0.0.0.0"}, "open to other machines"),
-        ({"host": "0.0.0.0", "api_key": ""}, "open to other machines"),
+        ({"host": "0.0.0.0", "api_key": ""}, "is empty"),
         ({"api_key": "a", "no_auth": True}, "contradicts"),
         ({"api_key_file": "/dev/null"}, "holds no key"),
         ({"api_key_file": "nowhere"}, "cannot read nowhere"),

@@ -17,6 +17,7 @@ from talkwire_engine import kernels
 from talkwire_engine.config import read_deploy
 from talkwire_engine.errors import SetupError
 from talkwire_engine.layers.builder import Builder
+from talkwire_engine.model import Stages
 from talkwire_engine.models import registry
 from talkwire_engine.models.qwen3_tts.codec_encoder import UNUSED_ENCODER_TENSORS, CodecEncoder
 from talkwire_engine.models.qwen3_tts.codec_net import UNUSED_TENSORS, CodecNet
@@ -78,7 +79,7 @@ def test_every_tensor_of_the_derived_lists_is_consumed(family, tmp_path, monkeyp
         return opened.setdefault(path.name, StoredWeights(path.name, tensors, tensors.get, meta))
 
     monkeypatch.setattr(StoredWeights, "open", open_listed)
-    monkeypatch.setattr(Staging, "finish", lambda *parts: None)
+    monkeypatch.setattr(Staging, "finish", lambda *parts: Stages(None, None, 0, False, "not warmed up"))
     monkeypatch.setattr("onnxruntime.InferenceSession", lambda *arguments, **options: None)
     checkpoint = find_model(str(tmp_path))
     deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()

@@ -9,6 +9,7 @@ import soxr
 
 WHISPER = "openai/whisper-base"
 WHISPER_RATE = 16_000
+TOKENS_PER_SECOND = 14  # about three times those of ordinary speech
 
 
 @cache
@@ -28,7 +29,8 @@ def transcribe(pcm: bytes, sample_rate: int = 24_000, language: str = "english")
     audio = soxr.resample(np.frombuffer(pcm, "<i2").astype(np.float32) / 32768, sample_rate, WHISPER_RATE)
     audio = np.pad(audio, (WHISPER_RATE // 2, 0))  # it skips words that begin at the very first sample
     features = processor(audio, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
-    tokens = model.generate(features, language=language, max_new_tokens=200)
+    most = min(round(TOKENS_PER_SECOND * len(audio) / WHISPER_RATE), 200)  # in noise it hears words without end
+    tokens = model.generate(features, language=language, max_new_tokens=most)
     return str(processor.batch_decode(tokens, skip_special_tokens=True)[0]).strip()
 
 

@@ -4,9 +4,9 @@ import asyncio
 import importlib
 import itertools
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from talkwire.admission import Admission
@@ -33,6 +33,7 @@ from talkwire_engine.messages import Event, Load, Studied
 from talkwire_engine.model import Checkpoint, Frontend, Report, Script
 
 DRAIN_CHECK_SECONDS = 0.05
+_JOB: ContextVar[object] = ContextVar("job", default=None)  # that this task works on
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Service:
         self._numbers = itertools.count()
         self._places = Places(options.max_turns_per_key)
         self.turns = self._places.turns
-        self._jobs = Counter[Caller]()
+        self._jobs: dict[object, Callable[[TurnError], object]] = {}
         self.playing_until = 0.0  # when the last listener of a turn that has ended will have heard it all
         self._is_draining = False
         self.metrics = Metrics()
@@ -111,16 +112,19 @@ class Service:
         return live
 
     @contextmanager
-    def job(self) -> Iterator[None]:
+    def job(self, on_drop: Callable[[TurnError], object] = lambda error: None) -> Iterator[None]:
         """Around one piece of work that takes several turns. Once begun, it may finish as a single turn may."""
-        self._check_welcome(caller := CALLER.get())
-        self._jobs[caller] += 1
+        try:
+            self._check_welcome(caller := CALLER.get())
+        except TurnError as error:
+            self.metrics.refused(caller, error)
+            raise
+        _JOB.set(job := object())
+        self._jobs[job] = on_drop
         try:
             yield
         finally:
-            self._jobs[caller] -= 1
-            if self._jobs[caller] <= 0:
-                del self._jobs[caller]
+            self._jobs.pop(job, None)
 
     async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
         """Take no more turns, and let the live ones finish until the time is up or `hurry` says so."""
@@ -131,10 +135,11 @@ class Service:
             async with asyncio.timeout(seconds):
                 while (self.turns or self._jobs) and not hurry():
                     await asyncio.sleep(DRAIN_CHECK_SECONDS)
+        drops = [*(live.drop for live in self.turns.values()), *self._jobs.values()]
         self._jobs.clear()
-        if self.turns:
-            for live in list(self.turns.values()):
-                live.drop(_stopping())
+        for drop in drops:
+            drop(_stopping())
+        if drops:
             await asyncio.sleep(DRAIN_CHECK_SECONDS)  # for their errors to be sent
 
     def reattach(self, link: EngineLink) -> None:
@@ -152,7 +157,7 @@ class Service:
         link.lost.add_done_callback(lambda _: self._fail_all())
 
     def _check_welcome(self, caller: Caller) -> None:
-        if caller in self._jobs:
+        if _JOB.get() in self._jobs:
             return
         if self._is_draining:
             raise _stopping()

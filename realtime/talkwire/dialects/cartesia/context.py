@@ -42,6 +42,7 @@ class Context:
         self._cover = Cover()
         self._flush_id = 1
         self._seconds = self._dry_at = 0.0  # of the audio sent, and when it will have played
+        self._error: TurnError | None = None
         self.text_ended = False
 
     def add(self, piece: Piece) -> None:
@@ -50,6 +51,11 @@ class Context:
             raise TurnError(f"a context takes at most {MAX_TURN_CHARACTERS:,} characters", "too_large")
         self._pieces.put_nowait(piece)
         self.text_ended = piece.last
+
+    def drop(self, error: TurnError) -> None:
+        """End it if it is waiting for text."""
+        self._error = error
+        self._pieces.put_nowait(Piece(last=True))
 
     async def speak(self) -> None:
         """Send all but the ending. Raises `TurnError` if that is an error."""
@@ -60,6 +66,8 @@ class Context:
             piece = first
             if first.text.strip():
                 piece, had_text = await self._speak_turn(first), True
+            if self._error:
+                raise self._error.detached()
             if piece.flush:
                 await self._send("flush_done", flush_done=True, flush_id=self._flush_id)
                 self._flush_id += 1

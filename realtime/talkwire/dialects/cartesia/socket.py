@@ -87,7 +87,8 @@ class _Connection:
                 raise
 
     def _open(self, context_id: str, request: _Generate) -> Context:
-        if error := self._refusal():
+        if len(self._contexts) >= MAX_TURNS_PER_SOCKET:
+            error = TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} contexts at once", "overloaded")
             self._service.metrics.refused(CALLER.get(), error)
             raise error.detached()
         if request.output_format.container != "raw":
@@ -97,19 +98,9 @@ class _Connection:
         self._contexts[context_id] = context, asyncio.create_task(self._deliver(context_id, context))
         return context
 
-    def _refusal(self) -> TurnError | None:
-        """An open context's job lets this socket begin any turn, so a new context is checked here."""
-        if not self._service.healthy:
-            return TurnError("the server is shutting down, or its speech engine has stopped", "unavailable")
-        if CALLER.get().has_expired:
-            return TurnError("the token has expired; connect again with a new one", "unauthorized")
-        if len(self._contexts) >= MAX_TURNS_PER_SOCKET:
-            return TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} contexts at once", "overloaded")
-        return None
-
     async def _deliver(self, context_id: str, context: Context) -> None:
         try:
-            with self._service.job():
+            with self._service.job(context.drop):
                 await context.speak()
         except TurnError as error:
             del self._contexts[context_id]
