@@ -12,6 +12,7 @@ import families
 import harness
 import tiny_qwen
 from harness import Rig
+from talkwire.languages import offered_language
 from talkwire_engine.errors import SetupError, TurnError
 from talkwire_engine.model import Clone, VoiceSettings
 from talkwire_engine.models.registry import find_model
@@ -138,6 +139,11 @@ def test_a_setting_that_cannot_take_effect_is_refused(rig, settings):
     with pytest.raises(TurnError) as refusal:
         rig.open("Go.", **settings)
     assert refusal.value.param in settings
+
+
+@pytest.mark.parametrize(("code", "name"), [("my", "burmese"), ("km-KH", "khmer"), ("lo", "lao")])
+def test_frameworks_can_name_its_rarer_languages_by_code(rig, code, name):
+    assert offered_language(code, rig.frontend.card.languages) == name
 
 
 def test_version_1_is_refused_by_name(tmp_path):

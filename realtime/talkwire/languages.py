@@ -8,11 +8,11 @@ _NAMES = dict(
     for pair in (
         "ar:arabic bg:bulgarian bn:bengali ca:catalan cs:czech cy:welsh da:danish de:german el:greek en:english "
         "es:spanish eu:basque fa:farsi fi:finnish fr:french gu:gujarati he:hebrew hi:hindi hr:croatian hu:hungarian "
-        "id:indonesian is:icelandic it:italian ja:japanese ka:georgian kk:kazakh kn:kannada ko:korean "
-        "lb:luxembourgish lv:latvian ml:malayalam mr:marathi ms:malay nb:norwegian ne:nepali nl:dutch no:norwegian "
-        "pa:punjabi pl:polish pt:portuguese ro:romanian ru:russian sk:slovak sl:slovenian sq:albanian sr:serbian "
-        "sv:swedish sw:swahili ta:tamil te:telugu th:thai tl:tagalog tr:turkish uk:ukrainian ur:urdu vi:vietnamese "
-        "zh:chinese"
+        "id:indonesian is:icelandic it:italian ja:japanese ka:georgian kk:kazakh km:khmer kn:kannada ko:korean "
+        "lb:luxembourgish lo:lao lv:latvian ml:malayalam mr:marathi ms:malay my:burmese nb:norwegian ne:nepali "
+        "nl:dutch no:norwegian pa:punjabi pl:polish pt:portuguese ro:romanian ru:russian sk:slovak sl:slovenian "
+        "sq:albanian sr:serbian sv:swedish sw:swahili ta:tamil te:telugu th:thai tl:tagalog tr:turkish uk:ukrainian "
+        "ur:urdu vi:vietnamese zh:chinese"
     ).split()
 )
 
