@@ -16,6 +16,7 @@ from talkwire_engine.errors import TurnError
 from talkwire_engine.models.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
 from talkwire_engine.models.qwen3_tts.frontend import PATTERN
+from tiny_qwen import VOCABULARY
 
 # The tiny tokenizer has each of these words as one token.
 FIRST = "The sun is on the walk home, and we can go to it now."
@@ -27,8 +28,7 @@ def tokens(text):
 
 
 def said(rig, listener):
-    decode = rig.frontend._tokenizer._tokenizer.id_to_token
-    return ["".join(map(decode, segment.state.tokens)).replace("Ġ", " ") for segment in listener.segments]
+    return ["".join(VOCABULARY[id] for id in segment.state.tokens).replace("Ġ", " ") for segment in listener.segments]
 
 
 @pytest.fixture(scope="module")

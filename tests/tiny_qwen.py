@@ -6,7 +6,6 @@ import wave
 
 import numpy as np
 from safetensors.torch import save_file
-from tokenizers.pre_tokenizers import ByteLevel
 
 from invented import Invented
 from talkwire_engine.models.qwen3_tts.codec_encoder import CodecEncoder
@@ -25,6 +24,10 @@ VARIANTS = {
 CODES = 64
 CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tts_pad>", "<tts_text_bos>", "<tts_text_eod>"]
 WORDS = "assistant user The Ġthe Ġand Ġwe Ġcan Ġgo Ġto Ġit Ġis Ġof Ġin Ġon Ġa Ġsun Ġday Ġwalk Ġhome Ġnow"
+# Byte-level BPE writes printable bytes as themselves, and the other 68 as the characters from 256 up.
+BYTE_SYMBOLS = [chr(code) for code in (*range(33, 127), *range(161, 173), *range(174, 256 + 68))]
+MERGES = list(dict.fromkeys((word[:end], word[end]) for word in WORDS.split() for end in range(1, len(word))))
+VOCABULARY = BYTE_SYMBOLS + [first + second for first, second in MERGES]
 SPEAKER_ENCODER = {"enc_dim": 64, "sample_rate": 24_000, "enc_channels": [16, 16, 16, 16, 48], "enc_res2net_scale": 4}
 CODEC_ENCODER = {
     "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 16,
@@ -114,12 +117,11 @@ def _stack(width, inner, head_size, kv_heads):
 
 
 def write_tokenizer(folder):
-    merges = list(dict.fromkeys((word[:end], word[end]) for word in WORDS.split() for end in range(1, len(word))))
-    vocabulary = {token: index for index, token in enumerate(sorted(ByteLevel.alphabet()) + [a + b for a, b in merges])}
+    vocabulary = {token: index for index, token in enumerate(VOCABULARY)}
     control = {token: len(vocabulary) + index for index, token in enumerate(CONTROL)}
     added = {number: {"content": token, "special": True} for token, number in control.items()}
     (folder / "vocab.json").write_text(json.dumps(vocabulary))
-    (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in merges), "utf-8")
+    (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in MERGES), "utf-8")
     (folder / "tokenizer_config.json").write_text(
         json.dumps({"tokenizer_class": "Qwen2Tokenizer", "added_tokens_decoder": added})
     )

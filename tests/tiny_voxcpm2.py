@@ -5,7 +5,6 @@ import string
 
 import torch
 from safetensors.torch import save_file
-from tokenizers import Tokenizer, models, normalizers
 
 from invented import Invented
 from talkwire_engine.config import read_deploy, read_json
@@ -64,7 +63,13 @@ def _write_tokenizer(folder):
     tokens = ["<unk>", "<s>", "</s>", *"▁你好。", *string.ascii_letters, *string.digits, *string.punctuation, *MARKERS]
     tokens += [f"<0x{byte:02X}>" for byte in range(256)] + [first + second for first, second in merges]
     vocabulary = {token: index for index, token in enumerate(tokens)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True, fuse_unk=True))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-    tokenizer.add_special_tokens([*tokens[:3], *MARKERS])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    model = {"type": "BPE", "unk_token": "<unk>", "byte_fallback": True, "fuse_unk": True}
+    spaces = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False) | {"special": True}
+    file = {
+        "version": "1.0",
+        "added_tokens": [{"id": vocabulary[token], "content": token, **flags} for token in (*tokens[:3], *MARKERS)],
+        "normalizer": {"type": "Sequence", "normalizers": spaces},
+        "model": model | {"vocab": vocabulary, "merges": merges},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(file))

@@ -223,11 +223,17 @@ def _mapping(value: object, what: str) -> Tree:
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
-def read_json(path: Path, schema: type[Schema]) -> Schema:
-    """One of a checkpoint's JSON files."""
+def read_text(path: Path) -> str:
+    """Read one of a checkpoint's text files. Raises `SetupError` if it is missing or not UTF-8."""
     try:
-        return schema.model_validate_json(path.read_text("utf-8-sig"))
+        return path.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise SetupError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def read_json(path: Path, schema: type[Schema]) -> Schema:
+    """Read one of a checkpoint's JSON files. Raises `SetupError` if it does not fit `schema`."""
+    try:
+        return schema.model_validate_json(read_text(path))
     except ValidationError as error:
         raise SetupError(f"{path}: {first_problem(error)[1]}") from None

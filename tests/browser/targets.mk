@@ -3,7 +3,7 @@ BROWSER_TOOLS := tests/browser/node_modules
 
 .PHONY: test-browser lint-web
 
-test-browser: lint-web .venv/has-playwright
+test-browser: lint-web .venv/has-test
 	$(BIN)/pytest -n 2 --dist loadfile tests/browser $(ARGS)
 
 lint-web: $(BROWSER_TOOLS)
@@ -12,8 +12,4 @@ lint-web: $(BROWSER_TOOLS)
 
 $(BROWSER_TOOLS): tests/browser/package.json
 	npm install --prefix tests/browser --no-package-lock --no-audit --no-fund --ignore-scripts
-	touch $@
-
-.venv/has-playwright: .venv/has-test
-	$(BIN)/pip install --quiet playwright
 	touch $@

@@ -4,37 +4,39 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from pydantic import RootModel
 
-from talkwire_engine.errors import SetupError
+from talkwire_engine.config import read_json, read_text
 from talkwire_engine.model import TextEncoder
+from talkwire_engine.models.tokenizer import build_tokenizer
+
+_PLAIN_TAG = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": True, "special": False}
 
 
 class TextTokenizer:
-    def __init__(self, folder: Path, pattern: str) -> None:
-        try:
-            self._tokenizer = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
-        except Exception as error:  # the library raises no narrower type
-            raise SetupError(f"cannot read vocab.json and merges.txt in {folder}: {error}") from None
-        self._tokenizer.normalizer = normalizers.NFC()
-        self._tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-            [
-                pre_tokenizers.Split(Regex(pattern), "isolated"),
-                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-            ]
-        )
-        self.size: int = self._tokenizer.get_vocab_size()
-        self.tag_marks: set[str] = set()
-        self._control_ids = 0
+    """The tokenizer in a folder's vocab.json and merges.txt."""
 
-    def add_tags(self, tags: Sequence[str], control_ids: int) -> None:
-        """Strings that are one token each. Their ids follow the vocabulary's and so many control ids."""
-        self._tokenizer.add_tokens(list(tags))
-        self.tag_marks.update(*tags)
+    def __init__(self, folder: Path, pattern: str, tags: Sequence[str] = (), control_ids: int = 0) -> None:
+        """Each of `tags` is one token. Their ids come after the vocabulary's and `control_ids` more."""
+        vocabulary = read_json(folder / "vocab.json", RootModel[dict[str, int]]).root
+        lines = read_text(folder / "merges.txt").split("\n")
+        merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
+        self.size = len(vocabulary)
+        self.tag_marks = set("".join(tags))
         self._control_ids = control_ids
+        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+        spec = {
+            "version": "1.0",
+            "added_tokens": [{"id": id, "content": tag, **_PLAIN_TAG} for id, tag in enumerate(tags, self.size)],
+            "normalizer": {"type": "NFC"},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [split, to_bytes]},
+            "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
+        }
+        self._encode = build_tokenizer(spec, f"vocab.json with merges.txt in {folder}")
 
     def encode(self, text: str) -> list[int]:
-        return [id if id < self.size else id + self._control_ids for id in self._tokenizer.encode(text).ids]
+        return [id if id < self.size else id + self._control_ids for id in self._encode(text)]
 
 
 class GrowingText(TextEncoder):

@@ -45,8 +45,7 @@ class CosyFrontend:
 
     def __init__(self, folder: Path, deploy: CosyDeploy) -> None:
         self._stage = deploy.talker
-        self._tokenizer = TextTokenizer(folder / TEXT_FOLDER, PATTERN)
-        self._tokenizer.add_tags(TAGS, CONTROL_IDS)
+        self._tokenizer = TextTokenizer(folder / TEXT_FOLDER, PATTERN, TAGS, CONTROL_IDS)
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
         """The model finds the language itself, so that setting guides only the cleaning of text."""

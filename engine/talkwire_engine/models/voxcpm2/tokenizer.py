@@ -1,35 +1,52 @@
 """Text to ids. The control strings are left out of the vocabulary, so no text can become a control token."""
 
-import json
 import re
 from pathlib import Path
+from typing import Any
 
-from tokenizers import Tokenizer
+from pydantic import BaseModel, ConfigDict
 
-from talkwire_engine.errors import SetupError
+from talkwire_engine.config import read_json
 from talkwire_engine.model import Script, TextEncoder
+from talkwire_engine.models.tokenizer import build_tokenizer
 
-_SEVERAL_CHARACTERS = re.compile("▁*([\u4e00-\u9fff]{2,})")
+_CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2,}")
 _OPENING_BRACKETS = re.compile(r"^[(（\s]+([^)）]*)[)）]*")
 
 
+class _Model(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    vocab: dict[str, int]
+
+
+class _TokenizerFile(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    model: _Model
+
+
 class TextTokenizer:
+    """The tokenizer in a folder's tokenizer.json, with upstream's rule of one Chinese character to a token."""
+
     def __init__(self, folder: Path) -> None:
         path = folder / "tokenizer.json"
-        try:
-            self._tokenizer = Tokenizer.from_str(json.dumps(json.loads(path.read_bytes()) | {"added_tokens": []}))
-        except Exception as error:  # the library raises no narrower type
-            raise SetupError(f"cannot read {path}: {error}") from None
+        file = read_json(path, _TokenizerFile)
+        no_markers: dict[str, Any] = {"added_tokens": [], "post_processor": None}
+        self._encode = build_tokenizer(file.model_dump() | no_markers, str(path))
+        self._splits = _chinese_splits(file.model.vocab)
 
     def encode(self, text: str) -> list[int]:
-        """The model was trained with Chinese characters one to a token."""
-        encoding, ids = self._tokenizer.encode(re.sub(r"\s+", " ", text), add_special_tokens=False), list[int]()
-        for token, whole in zip(encoding.tokens, encoding.ids, strict=True):
-            several = _SEVERAL_CHARACTERS.fullmatch(token)
-            parts = [self._tokenizer.token_to_id(character) for character in several[1]] if several else [whole]
-            known = [part for part in parts if part is not None]
-            ids += known if known == parts else [whole]
-        return ids
+        ids = self._encode(re.sub(r"\s+", " ", text))
+        return [part for id in ids for part in self._splits.get(id, [id])]
+
+
+def _chinese_splits(vocabulary: dict[str, int]) -> dict[int, list[int]]:
+    """Map each token that upstream splits to its characters' ids. It splits "▁今天" only if "今天" is a token too."""
+    splits = {}
+    for token, id in vocabulary.items():
+        word = token.replace("▁", "")
+        if _CHINESE_WORD.fullmatch(word) and word in vocabulary and all(each in vocabulary for each in word):
+            splits[id] = [vocabulary[character] for character in word]
+    return splits
 
 
 class WholeText(TextEncoder):
