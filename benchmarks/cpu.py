@@ -40,8 +40,9 @@ TEXTS = {
 
 async def first_audio(runs: int = 15) -> None:
     checkpoint = find_model(DEFAULT_MODEL)
-    plain = PiperVoice.load(checkpoint.path)
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema)
+    checkpoint.download_weights(layers)
+    plain = PiperVoice.load(checkpoint.path)
     print(f"{'first audio, median ms':28}{'piper-tts':>10}{'talkwire':>10}{'ratio':>7}")
     with bind("127.0.0.1", 0) as listener:
         async with start_service(

@@ -37,18 +37,16 @@ class Engine:
     def __init__(self, model: str, **flags: Any) -> None:
         gc.collect()
         torch.cuda.empty_cache()
-        checkpoint = find_model(model, with_weights=False)
+        checkpoint = find_model(model)
         flags["load_format"] = "dummy"
         self.deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
         self.frontend = checkpoint.frontend(self.deploy)
         self.stages = checkpoint.load(self.deploy, lambda *progress: None)
         self.card, self._clip = self.frontend.card, None
         if self.stages.cloner:
-            self._clip, noise = (
-                "clip",
-                np.random.default_rng(0).standard_normal(SECONDS * self.card.clip_rate, np.float32),
-            )
-            self.stages.cloner.study(self._clip, Clip(0.1 * noise, in_context=True))
+            self._clip, rate = "clip", self.card.clip_rate or 24_000
+            noise = np.random.default_rng(0).standard_normal(SECONDS * rate, np.float32)
+            self.stages.cloner.study(self._clip, Clip(0.1 * noise, rate, in_context=True))
 
     def frames(self, seconds: float) -> int:
         return round(seconds / self.card.frame_seconds)

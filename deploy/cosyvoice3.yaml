@@ -13,6 +13,7 @@ connectors:
 
 stages:
   - stage_id: 0 # the speech LM
+    weights_file: llm.pt # or llm.rl.pt, tuned by reinforcement learning, for which upstream reports fewer errors
     dtype: auto
     enforce_eager: false
     triton_kernels: true

@@ -3,11 +3,14 @@
 import io
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import av
 import numpy as np
 
+from fakes import CARD
+from talkwire.voices import clips
 from tiny_qwen import clip_samples
 
 
@@ -47,3 +50,8 @@ def web_server(pages):
             yield f"http://127.0.0.1:{server.server_port}", asked
         finally:
             server.shutdown()
+
+
+def decoded(data, verbatim):
+    """A clip's samples as Qwen3-TTS gets them."""
+    return clips.clip_samples(data, replace(CARD, clip_rate=24_000, clip_silence_seconds=0.3), verbatim)[0]

@@ -5,5 +5,5 @@ from fakes import fake
 from talkwire.cli import app
 
 if __name__ == "__main__":
-    talkwire.launch.find_model = lambda name, with_weights: fake(clones=True)
+    talkwire.launch.find_model = lambda name: fake(clones=True)
     app(prog_name="talkwire")

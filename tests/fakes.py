@@ -30,6 +30,7 @@ def heard(pcm):
 @dataclass
 class Frontend:
     card: Card = CARD
+    is_slow = False
 
     def prepare(self, settings, text_is_complete, clone=None):
         choose("voice", None if clone else settings.voice, CARD.voices, unset="default")
@@ -125,6 +126,9 @@ class Fake:
     clones: bool = False
     deploy_file = "qwen3_tts.yaml"
     deploy_schema = QwenDeploy
+
+    def download_weights(self, layers):
+        pass
 
     def frontend(self, deploy):
         return Frontend(replace(CARD, clones=True, embedding_size=8192) if self.clones else CARD)

@@ -40,5 +40,7 @@ def recorded_cases(family, clip_rate):
     for case in cases:
         case["settings"]["verbatim"] = True
         if "clip_seconds" in case:
-            case["settings"]["ref_audio"] = tiny_qwen.clip(case["clip_seconds"], rate=clip_rate, hiss=0.02)
+            case["settings"]["ref_audio"] = tiny_qwen.clip(
+                case["clip_seconds"], rate=case.get("clip_rate", clip_rate), hiss=0.02
+            )
     return {case["name"]: case for case in cases}, np.load(REFERENCE / f"{family}.npz")

@@ -23,7 +23,9 @@ GREEDY = {"sampling": {"temperature": 0}, "subtalker_sampling": {"temperature": 
 
 
 def load(checkpoint, **flags):
-    deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
+    layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags)
+    checkpoint.download_weights(layers)
+    deploy = layers.resolve()
     return checkpoint.frontend(deploy), checkpoint.load(deploy, lambda *progress: None), deploy
 
 
@@ -97,8 +99,8 @@ class Rig:
         delivery = Delivery(async_chunk=self.deploy.async_chunk, waits_for_clip=bool(reference), **dict(delivery))
         turn = Turn(number, settings, script, self.frontend, delivery, self._commands.append, self.now)
         if reference:
-            values = clip_samples(reference.source, self.frontend.card.clip_rate, settings.verbatim)
-            clip = Clip(values, bool(reference.clone.transcript))
+            values, rate = clip_samples(reference.source, self.frontend.card, settings.verbatim)
+            clip = Clip(values, rate, bool(reference.clone.transcript))
             turn.use_clip(f"clip {number}", self.stages.cloner.study(f"clip {number}", clip), self.now)
         if text is not None:
             turn.add_text(text, self.now, last=True)

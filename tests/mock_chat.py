@@ -16,6 +16,7 @@ PAUSE = "pause"  # a first sentence, and the second once `resume` is set
 CUT = "cut"  # it runs into its token limit
 BREAK = "break"  # the connection closes mid-reply
 ERROR_EVENT, GARBAGE, HUGE = "error event", "garbage", "huge"
+NEW_NAME = "new name"  # it refuses max_tokens, as OpenAI's reasoning models do
 EVENT = "event "  # and JSON, which it sends before it ends the stream
 STATUS = "status "  # and a number, with which it answers
 
@@ -30,6 +31,9 @@ class _Handler(BaseHTTPRequestHandler):
         said = body["messages"][-1]["content"]
         if self.path != "/v1/chat/completions":
             return self._answer(404, {})
+        if said == NEW_NAME and "max_tokens" in body:
+            problem = "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+            return self._answer(400, {"error": {"message": problem}})
         if said.startswith(STATUS):
             return self._answer(int(said.removeprefix(STATUS)), {"error": {"message": "the mock's own cause"}})
         self.send_response(200)

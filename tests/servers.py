@@ -51,6 +51,7 @@ class Running:
 async def serving(checkpoint, access=None, options=(), **flags):
     flags = {"distributed_executor_backend": "uni", **flags}
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags)
+    checkpoint.download_weights(layers)
     with bind("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as voices:
         options = Options(**{"model_names": ("test",), "library": Library(Path(voices)), **dict(options)})
         async with start_service(options, checkpoint, layers, lambda *progress: None) as service:

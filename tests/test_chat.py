@@ -1,6 +1,7 @@
 """The `chat` message and `talkwire chat`, with a mock chat server."""
 
 import asyncio
+import json
 import os
 import pty
 import signal
@@ -214,3 +215,18 @@ async def test_the_terminal_outlasts_a_refusal_a_cut_reply_and_an_empty_one(sock
     os.close(terminal)
     assert result.returncode == 0 and "answered 400" in result.stderr and "cut short" in result.stderr
     assert [each["content"] for each in upstream.requests[-1]["messages"]] == ["cut", "You said: cut", "event {}\n\nHi"]
+
+
+async def test_content_in_parts_is_spoken_without_its_thinking(socket):
+    parts = [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}, {"type": "text", "text": "Yes."}]
+    event = json.dumps({"choices": [{"delta": {"content": parts}}]})
+    await socket.send("chat", "a", messages=user(mock_chat.EVENT + event))
+    messages = await socket.until_ended("a")
+    assert (reply_of(messages), messages[-1]["type"]) == ("Yes.", "done")
+
+
+async def test_the_token_limit_goes_under_the_name_that_the_server_takes(socket, upstream):
+    for turn_id, name in {"a": "max_tokens", "b": "max_completion_tokens"}.items():
+        await socket.send("chat", turn_id, messages=user(mock_chat.NEW_NAME), llm={name: 50})
+        assert (await socket.until_ended(turn_id))[-1]["type"] == "done"
+    assert [request.get("max_completion_tokens") for request in upstream.requests] == [None, 50, 50]

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from clips import encoded, web_server
+from clips import decoded, encoded, web_server
 from servers import data_uri
 from talkwire.limits import MAX_CLIP_BYTES
-from talkwire.voices.clips import clip_samples
 from talkwire.voices.sources import Sources, is_public
 from talkwire_engine.errors import TurnError
 from tiny_qwen import clip
@@ -39,7 +38,7 @@ LOOPBACK = Sources(domains=("127.0.0.1",))
     ids=lambda form: f"{form[0]} {form[1]}",
 )
 def test_any_form_gives_the_same_sound_ending_in_silence(form):
-    samples, expected = clip_samples(encoded(*form), 24_000, verbatim=False), true_samples(2)
+    samples, expected = decoded(encoded(*form), verbatim=False), true_samples(2)
     assert len(samples) / 24_000 == pytest.approx(2.3, abs=0.05)
     assert not samples[-7000:].any()
     spectra = [np.abs(np.fft.rfft(each, 60_000)) for each in (samples, expected)]
@@ -51,7 +50,7 @@ def test_decoding_leaves_no_threads_behind():
     gc.disable()
     try:
         before = len(list(Path("/proc/self/task").glob("*")))
-        clip_samples(data, 24_000, verbatim=False)
+        decoded(data, verbatim=False)
         assert len(list(Path("/proc/self/task").glob("*"))) <= before
     finally:
         gc.enable()
@@ -72,12 +71,12 @@ def test_decoding_leaves_no_threads_behind():
 )
 def test_a_bad_clip_is_told_what_is_wrong(data, message):
     with pytest.raises(TurnError, match=message):
-        clip_samples(data, 24_000, verbatim=False)
+        decoded(data, verbatim=False)
 
 
 def test_the_limits_themselves_pass_and_verbatim_changes_nothing():
-    assert [len(clip_samples(clip(seconds), 24_000, False)) for seconds in (1, 30)] == [31_200, 727_200]
-    np.testing.assert_allclose(clip_samples(clip(0.2), 24_000, verbatim=True), true_samples(0.2), atol=1e-4)
+    assert [len(decoded(clip(seconds), verbatim=False)) for seconds in (1, 30)] == [31_200, 727_200]
+    np.testing.assert_allclose(decoded(clip(0.2), verbatim=True), true_samples(0.2), atol=1e-4)
 
 
 def test_a_playlist_reaches_nothing(tmp_path, monkeypatch):
@@ -87,7 +86,7 @@ def test_a_playlist_reaches_nothing(tmp_path, monkeypatch):
         hls = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{url}/a.wav\n#EXT-X-ENDLIST\n"
         for playlist in ("ffconcat version 1.0\nfile decoy.wav\n", hls):
             with pytest.raises(TurnError, match="not audio"):
-                clip_samples(playlist.encode(), 24_000, False)
+                decoded(playlist.encode(), verbatim=False)
     assert asked == []
 
 
@@ -161,7 +160,7 @@ MP3 = encoded("mp3", "libmp3lame", 44_100)
     ids=["padded", "joined", "cut short", "half a sample"],
 )
 def test_a_clip_that_a_player_would_play_is_read(data, seconds):
-    assert len(clip_samples(data, 24_000, verbatim=True)) / 24_000 == pytest.approx(seconds, abs=0.15)
+    assert len(decoded(data, verbatim=True)) / 24_000 == pytest.approx(seconds, abs=0.15)
 
 
 async def test_a_percent_encoded_data_uri():

@@ -17,11 +17,10 @@ import torch
 import harness
 import talkwire
 from cases import ORACLE, needs_outside_data
-from clips import encoded, web_server
+from clips import decoded, encoded, web_server
 from harness import Rig, samples
 from servers import data_uri, serve_command, serving, socket_to
 from servers import talkwire as run_talkwire
-from talkwire.voices.clips import clip_samples
 from talkwire.voices.library import Library
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
 from talkwire_engine.models.qwen3_tts.cloner import QwenCloner
@@ -67,7 +66,7 @@ def upload(http, name, data=CLIP, **fields):
 @pytest.mark.parametrize("name", ["ref_short", "ref_long"])
 def test_the_encoders_match_the_makers(name):
     cloner = harness.load(Qwen3TTS(ORACLE / "base"), dtype="float32", talker={"max_num_seqs": 1})[1].cloner
-    given = clip_samples((ORACLE / f"{name}.wav").read_bytes(), 24_000, verbatim=True)
+    given = decoded((ORACLE / f"{name}.wav").read_bytes(), verbatim=True)
     given = torch.tensor(given, device="cuda" if torch.cuda.is_available() else "cpu")
     codec, speaker = np.load(ORACLE / f"cases/encode_{name}.npz"), np.load(ORACLE / f"cases/speaker_{name}.npz")
     assert cloner.codec_encoder(given).tolist() == codec["codes"].tolist()

@@ -11,9 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import families
+import harness
 import tiny_qwen
 from cases import OUTSIDE, needs_outside_data
 from harness import Rig
+from servers import serving
 from talkwire_engine.errors import TurnError
 from talkwire_engine.layers.spectrum import LogMel
 from talkwire_engine.model import Clone, VoiceSettings
@@ -21,6 +23,7 @@ from talkwire_engine.models.cosyvoice3 import features, layout
 from talkwire_engine.models.cosyvoice3.config import FILL, FIRST_TEXT_ID, START, TASK, Prompt
 from talkwire_engine.models.cosyvoice3.frontend import TAGS, CosyFrontend
 from talkwire_engine.models.cosyvoice3.layout import Layout
+from talkwire_engine.models.registry import find_model
 
 CASES, RECORDED = families.recorded_cases("cosyvoice3", 24_000)
 VOICE = {"ref_audio": tiny_qwen.clip(1.0), "ref_text": "The sun."}
@@ -237,7 +240,7 @@ def test_a_first_clause_that_comes_sooner_is_spoken_whole(rig):
     listener = rig.open(**VOICE | {"ref_audio": tiny_qwen.clip(3)}, seed=1, max_new_tokens=20)
     rig.trickle(listener, words("we can go, and walk home in the sun"), 0.03)
     first = listener.segments[0]
-    assert first.state.tokens == tokens(rig, "we can go,")
+    assert first.state.tokens == tokens(rig, "we can go.")
     assert first.closed_at <= first.chunks[0][0]
 
 
@@ -252,7 +255,8 @@ def test_steady_text_is_cut_only_at_clauses(rig, monkeypatch, clip_seconds, inte
     voice = VOICE | {"ref_audio": tiny_qwen.clip(clip_seconds)}
     listener = rig.open(**voice, seed=1, sampling={"min_tokens_per_text_token": 4})
     rig.trickle(listener, words(f"now, {'we can go home and walk in the sun ' * 4}now, and we go home."), interval)
-    assert {segment.state.tokens[-1] for segment in listener.segments} == set(tokens(rig, ",") + tokens(rig, "."))
+    assert {segment.state.tokens[-1] for segment in listener.segments} == set(tokens(rig, "."))
+    assert all(segment.state.tokens[-2] == tokens(rig, "now")[-1] for segment in listener.segments[:-1])
 
 
 def test_a_clip_that_memory_cannot_hold_is_refused(rig, monkeypatch):
@@ -273,7 +277,7 @@ def test_text_that_dries_up_closes_the_segment_before_the_listener_runs_dry(rig)
 
 
 def tokens(rig, text):
-    return rig.frontend.encoder(rig.frontend.prepare(VoiceSettings(), True)).push(text, True)
+    return rig.frontend.encoder(rig.frontend.prepare(VoiceSettings(verbatim=True), True)).push(text, True)
 
 
 def test_the_server_adds_the_prefix_unless_the_client_has(rig):
@@ -283,8 +287,8 @@ def test_the_server_adds_the_prefix_unless_the_client_has(rig):
     head, transcript = opening("The sun.")
     assert (head[:-1], transcript) == (tokens(rig, "You are a helpful assistant."), tokens(rig, "The sun."))
     assert opening("You are a helpful assistant.<|endofprompt|>The sun.") == (head, transcript)
-    assert opening(None, instructions="You are a helpful assistant. Shout.<|endofprompt|>") == opening(
-        None, instructions="Shout."
+    assert opening(None, instructions="You are a helpful assistant. 请用广东话表达。<|endofprompt|>") == opening(
+        None, instructions="请用广东话表达。"
     )
     assert not set(range(head[-1] - 3, head[-1] + 1)).intersection(tokens(rig, "<|endofprompt|><|im_end|>"))
 
@@ -298,14 +302,14 @@ def test_an_llms_cues_become_the_models_sounds(rig, language):
 def test_a_tag_that_arrives_in_pieces_is_one_token(rig):
     encoder = rig.frontend.encoder(rig.frontend.prepare(VoiceSettings(), False))
     pieces = [encoder.push(character, False) for character in "go [quick_breath] now"] + [encoder.push("", True)]
-    assert [token for piece in pieces for token in piece] == tokens(rig, "go [quick_breath] now")
+    assert [token for piece in pieces for token in piece] == tokens(rig, "go [quick_breath] now.")
 
 
 @needs_outside_data
 def test_ids_are_the_makers_with_qwens_vocabulary(rig, tmp_path):
     shutil.copytree(OUTSIDE / "qwen3-tts/tokenizer", tmp_path / "CosyVoice-BlankEN")
     frontend = CosyFrontend(tmp_path, rig.deploy)
-    script = frontend.prepare(VoiceSettings(), True)
+    script = frontend.prepare(VoiceSettings(verbatim=True), True)
     added = json.loads((OUTSIDE / "cosyvoice3/special_tokens.json").read_text())["additional_special_tokens"]
     assert script.prompt.head[-1] == 151_646
     assert frontend.encoder(script).push("".join(TAGS), True) == [151_644 + added.index(tag) for tag in TAGS]
@@ -319,8 +323,94 @@ def test_ids_are_the_makers_with_qwens_vocabulary(rig, tmp_path):
         ({"ref_audio": VOICE["ref_audio"], "instructions": " "}, "needs its transcript in ref_text"),
         ({"speaker_embedding": [0.0] * 192}, "speaker_embedding cannot take effect"),
         (VOICE | {"sampling": {"max_tokens": 2049}}, "at most 2048"),
+        (VOICE | {"instructions": "Speak like a pirate."}, "would read these instructions aloud.*loud, soft"),
+        (VOICE | {"instructions": "Do not sound angry."}, "would read these instructions aloud"),
+        (VOICE | {"ref_text": "Be a pirate.<|endofprompt|>The sun."}, "would read these instructions aloud"),
     ],
 )
 def test_what_is_missing_or_cannot_take_effect_is_said(rig, settings, message):
     with pytest.raises(TurnError, match=message):
         rig.open("Go.", **settings)
+
+
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [
+        ("Speak slowly.", "请用尽可能慢地语速说一句话。"),
+        ("Sound happy.", "请非常开心地说一句话。"),
+        ("In a Sichuan accent, please", "请用四川话表达。"),
+        ("shout", "Please say a sentence as loudly as possible."),
+    ],
+)
+def test_a_named_style_becomes_the_instruction_that_the_model_was_trained_on(rig, asked, given):
+    head = rig.frontend.prepare(VoiceSettings(instructions=asked), True, Clone(None)).prompt.head
+    assert head[:-1] == tokens(rig, f"You are a helpful assistant. {given}")
+
+
+async def test_other_vendors_instructions_are_dropped_and_reported():
+    async with serving(find_model(str(families.folder_of("cosyvoice3"))), talker={"max_num_seqs": 2}) as server:
+        upload = {"name": "mine", "consent": "yes", "ref_text": "The sun."}
+        await server.http.post("/v1/audio/voices", data=upload, files={"audio_sample": VOICE["ref_audio"]})
+        openai = await server.speech(
+            model="tts-1", input="Go.", voice="mine", instructions="Be a pirate.", max_new_tokens=1
+        )
+        request = {"transcript": "🙂", "voice": "mine", "generation_config": {"emotion": "curious"}}
+        cartesia = await server.http.post("/tts/bytes", json=request)
+    assert (openai.status_code, openai.headers["x-ignored-fields"]) == (200, "instructions")
+    assert (cartesia.status_code, cartesia.headers["x-ignored-fields"]) == (200, "emotion")
+
+
+@pytest.mark.parametrize(
+    ("reply", "first"),
+    [
+        ("Sure, we can go home now, and walk in the sun.", "Sure, we can go home now."),
+        ("好的，我们现在回家，再去散步。", "好的，我们现在回家。"),
+        ("Sure", "Sure."),
+        ("“Sure!”", "“Sure!”"),
+    ],
+)
+def test_a_first_segment_has_half_the_transcripts_length_and_a_closing_stop(rig, reply, first):
+    voice = {"ref_audio": tiny_qwen.clip(3), "ref_text": "The sun is on the day, and we go home."}
+    listener = rig.open(**voice, seed=1, max_new_tokens=1)
+    rig.trickle(listener, reply, 0.01)
+    assert listener.segments[0].state.tokens == tokens(rig, first)
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "is_refused"),
+    [
+        ("今日はいい天気です。", None, True),
+        ("天気", "japanese", True),
+        ("キョー ワ イイ テンキ デス。", "japanese", False),
+        ("鲜の每日很好喝。", None, False),
+        ("The word for thanks is ありがとう.", None, False),
+    ],
+)
+def test_japanese_is_refused_unless_it_is_in_katakana(rig, text, language, is_refused):
+    outcome = rig.speak(text, language=language, **VOICE, max_new_tokens=1).turn.outcome
+    assert ("only in katakana" in str(outcome)) == is_refused
+
+
+def test_a_clip_gets_no_closing_silence(rig):
+    assert rig.speak("Go.", **VOICE, max_new_tokens=1).turn.usage.clip_frames == 25
+
+
+def test_the_lm_tuned_by_reinforcement_learning_can_be_chosen(tmp_path):
+    folder = shutil.copytree(families.folder_of("cosyvoice3"), tmp_path / "model")
+    (folder / "llm.pt").rename(folder / "llm.rl.pt")
+    talker = {"weights_file": "llm.rl.pt", "max_num_seqs": 1}
+    rig = Rig(*harness.load(find_model(str(folder)), dtype="float32", talker=talker))
+    listener = open_case(rig, "sound alone")
+    rig.run()
+    check(listener, "sound alone")
+
+
+def test_the_vocoder_clamps_magnitudes_at_100(rig):
+    vocoder = rig.stages.code2wav._vocoder
+    x = 4 * torch.randn(1, 40, 18, generator=torch.Generator().manual_seed(0))
+    spectrum = torch.polar(x[..., :9].exp().clip(max=1e2), x[..., 9:].sin()).transpose(1, 2)
+    expected = torch.istft(spectrum, 16, 4, 16, torch.hann_window(16))
+    device = vocoder._synthesis.device
+    samples = vocoder._inverse_transform(x.to(device), torch.tensor([[39]], device=device)).cpu()
+    assert x.max() > np.log(100)
+    torch.testing.assert_close(samples[:, : expected.shape[1]], expected, atol=1e-3, rtol=0)

@@ -132,17 +132,6 @@ def test_a_weight_file_cannot_run_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-@pytest.mark.parametrize("family", ["cosyvoice3", "voxcpm2"])
-def test_a_hub_id_brings_all_that_a_model_needs(family, tmp_path, monkeypatch):
-    def download(repo, name):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        return shutil.copy(families.folder_of(family) / name, tmp_path / name)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert harness.load(find_model("Some/model", with_weights=False), load_format="dummy")[1].cloner
-    assert harness.load(find_model("Some/model"))[1].cloner
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -176,20 +165,6 @@ def test_random_weights_need_no_weight_files(folder):
     audio = rig.speak("Hello.", max_new_tokens=3, ignore_eos=True).audio
     assert len(audio) == 3 * 1920
     assert 0.001 < audio.std() < 0.9
-
-
-def test_a_hub_id_downloads_only_what_is_needed(checkpoints, monkeypatch):
-    asked = []
-
-    def download(repo, name):
-        asked.append(name)
-        return checkpoints["custom"] / name
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    assert find_model("Some/model", with_weights=False).folder == checkpoints["custom"]
-    assert not any(name.endswith(".safetensors") for name in asked)
-    assert find_model("Some/model").folder == checkpoints["custom"]
-    assert sum(name.endswith(".safetensors") for name in asked) == 2
 
 
 def test_a_missing_extra_says_how_to_install_it(folder, monkeypatch):

@@ -5,20 +5,24 @@ import json
 import shutil
 import subprocess
 import wave
+from pathlib import Path
+from threading import get_ident
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
 import pytest
-from piper import PiperVoice, SynthesisConfig
+from piper import PhonemeType, PiperVoice, SynthesisConfig
 
 import harness
 import talkwire
 from harness import Rig, words_heard
-from servers import TALKWIRE, audio_of, socket_to
+from servers import TALKWIRE, audio_of, serving, socket_to
 from servers import talkwire as run_talkwire
 from talkwire.cli.serve import DEFAULT_MODEL
-from talkwire_engine.errors import TurnError
+from talkwire_engine.errors import SetupError, TurnError
 from talkwire_engine.model import VoiceSettings
+from talkwire_engine.models.piper.phonemes import Phonemes
 from talkwire_engine.models.registry import find_model
 
 TEXT = "The morning train is late again. Please wait near the blue door."
@@ -27,7 +31,9 @@ KEY_WORDS = {"morning", "train", "late", "wait", "blue", "door"}
 
 @pytest.fixture(scope="module")
 def voice_file():
-    return find_model(DEFAULT_MODEL).path
+    checkpoint = find_model(DEFAULT_MODEL)
+    checkpoint.download_weights(None)
+    return checkpoint.path
 
 
 @pytest.fixture(scope="module")
@@ -136,7 +142,55 @@ def test_bench(piper_url, tmp_path, protocol):
 
 def test_check_passes_a_real_voice_and_fails_noise(checkpoints, tmp_path):
     good = run_talkwire("check", "-o", tmp_path / "good")
-    assert (good.returncode, len(list(tmp_path.glob("good/*.wav")))) == (0, 6), good.stderr
-    (tmp_path / "brief.yaml").write_text("stages: [{stage_id: 0, default_sampling_params: {max_tokens: 80}}]")
+    assert (good.returncode, len(list(tmp_path.glob("good/*.wav")))) == (0, 7), good.stderr
+    summary = good.stderr.partition("to paste into a bug report")[2]
+    assert all(part in summary for part in ("Python 3.", "onnxruntime 1.", "on the CPU", "Word error rate, long"))
+    (tmp_path / "brief.yaml").write_text("stages: [{stage_id: 0, default_sampling_params: {max_tokens: 40}}]")
     bad = run_talkwire("check", checkpoints["design"], "-o", tmp_path, "--deploy-config", tmp_path / "brief.yaml")
     assert (bad.returncode, "FAILED" in bad.stderr) == (1, True), bad.stderr
+    assert (tmp_path / "chinese-1.wav").exists()
+
+
+def voice_with(voice_file, folder, **fields):
+    """The default voice's network under a changed config."""
+    config = json.loads(Path(f"{voice_file}.json").read_text("utf-8")) | fields
+    (folder / "other.onnx").symlink_to(voice_file)
+    (folder / "other.onnx.json").write_text(json.dumps(config))
+    return find_model(str(folder / "other.onnx"))
+
+
+def test_a_config_with_pythons_name_for_its_phoneme_type_loads(voice_file, tmp_path):
+    assert Rig(*harness.load(voice_with(voice_file, tmp_path, phoneme_type="PhonemeType.ESPEAK"))).speak("Hi.").pcm
+
+
+@pytest.mark.parametrize(("phoneme_type", "extra"), [("pinyin", "zh"), ("japanese", "ja"), ("thai", "th")])
+def test_a_missing_phonemiser_names_its_extra_before_the_download(voice_file, tmp_path, phoneme_type, extra):
+    with pytest.raises(SetupError, match=rf"pip install 'piper-tts\[{extra}\]'"):
+        voice_with(voice_file, tmp_path, phoneme_type=phoneme_type).download_weights(None)
+
+
+def test_words_are_found_among_ids_that_are_padded_by_syllable():
+    def to_ids(phonemes):  # a start, a pad after each tone, and an end
+        return [1, *(id for phoneme in phonemes for id in ([5, 0] if phoneme.isdigit() else [5])), 2]
+
+    phonemes = ["n", "i", "3", "h", "ao", "3"]
+    config = SimpleNamespace(phoneme_type=PhonemeType.PINYIN, phoneme_id_map=dict.fromkeys(phonemes))
+    encoder = Phonemes(SimpleNamespace(config=config, phonemize=lambda text: [phonemes], phonemes_to_ids=to_ids))
+    assert len(encoder.push("你好", True)) == 10
+    assert encoder.locate(["你", "好"]) == [(1, 5), (5, 9)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [({"phoneme_type": "hebrew"}, "שלום לכולם בבית"), ({"espeak": {"voice": "ar"}}, "مرحبا بكم جميعا")],
+    ids=["hebrew", "arabic"],
+)
+async def test_a_phonemisers_network_runs_once_and_off_the_event_loop(voice_file, tmp_path, monkeypatch, fields, text):
+    threads, phonemize = [], PiperVoice.phonemize
+    async with serving(voice_with(voice_file, tmp_path, **fields)) as server, socket_to(server.url) as socket:
+        monkeypatch.setattr(PiperVoice, "phonemize", lambda *call: threads.append(get_ident()) or phonemize(*call))
+        await socket.send("start", "a", input=text)
+        messages = await socket.until_ended("a")
+    words = [word for message in messages if message["type"] == "words" for word in message["words"]]
+    assert [word["text"] for word in words if word["end"] > word["start"]] == text.split()
+    assert len(threads) == 1 and get_ident() not in threads

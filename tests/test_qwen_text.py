@@ -16,6 +16,7 @@ from talkwire_engine.errors import TurnError
 from talkwire_engine.models.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
 from talkwire_engine.models.qwen3_tts.frontend import PATTERN
+from talkwire_engine.models.qwen3_tts.voices import default_voice
 from tiny_qwen import VOCABULARY
 
 # The tiny tokenizer has each of these words as one token.
@@ -125,7 +126,7 @@ def test_the_end_token_waits_for_the_texts_own_end(qwen):
     assert min(len(listener.codes) for listener in runs[False]) >= 45  # the text's length in tokens
 
 
-@pytest.mark.parametrize(("text", "frames"), [("The sun.", 192), ("The" + " sun" * 17, 12 * 18)])
+@pytest.mark.parametrize(("text", "frames"), [("The", 36), ("The sun.", 60), ("The" + " sun" * 17, 240)])
 def test_speech_that_never_ends_is_cut_at_its_budget(qwen, text, frames):
     listener = Rig(*qwen).speak(text, sampling={"min_tokens": 9999})
     assert (len(listener.codes), listener.turn.outcome) == (frames, "length")
@@ -161,7 +162,7 @@ def test_a_value_in_a_deploy_file_changes_what_the_predictor_draws(checkpoints, 
 @pytest.mark.parametrize(
     ("variant", "settings", "message"),
     [
-        ("custom", {"voice": "nobody"}, "unknown voice 'nobody'; this model has: default, vivian, eric, ryan"),
+        ("custom", {"voice": "nobody"}, "unknown voice 'nobody'; this model has: default, ryan, eric, vivian"),
         ("custom", {"language": "sichuan_dialect"}, "unknown language"),
         ("custom", {"task_type": "VoiceDesign"}, "this is a CustomVoice model"),
         ("custom", {"sampling": {"heat": 1}}, "sampling: this model has no 'heat'"),
@@ -224,3 +225,34 @@ def test_the_real_tokenizers_cases(tokenizer):
 def test_ignore_eos_is_refused_if_its_frames_do_not_fit(qwen):
     for settings in ({"max_new_tokens": 4096}, {"max_new_tokens": 20, "sampling": {"max_tokens": 10, "top_k": None}}):
         assert Rig(*qwen).speak("Hi", ignore_eos=True, **settings).turn.outcome.param == "max_new_tokens"
+
+
+@pytest.mark.parametrize(
+    ("settings", "text", "speaker"),
+    [
+        ({}, "We go.", "ryan"),
+        ({}, "“你好”, we go.", "vivian"),
+        ({}, "3 Hello 你好", "ryan"),
+        ({"language": "Chinese"}, "OK, 你好", "vivian"),
+        ({"language": "English"}, "你好 means hello", "ryan"),
+        ({"voice": "vivian"}, "We go.", "vivian"),
+    ],
+)
+def test_the_default_voice_suits_the_language_or_the_first_word(qwen, settings, text, speaker):
+    rig, fixed = Rig(*qwen), {"seed": 1, "max_new_tokens": 2}
+    expected = rig.speak(text, **settings | {"voice": speaker}, **fixed).codes.tolist()
+    assert rig.speak(text, **settings, **fixed).codes.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "speaker"), [("今日は", "ono_anna"), ("안녕", "sohee"), ("Привет", "ryan"), ("", "ryan")]
+)
+def test_each_script_has_its_native_speaker(text, speaker):
+    assert default_voice(None, text, ["vivian", "ryan", "ono_anna", "sohee"]) == speaker
+
+
+def test_the_default_voice_holds_through_a_reply_that_changes_script(quick):
+    rig = Rig(*quick)
+    listener = rig.speak(f"{FIRST} " * 4 + "你好。")
+    assert listener.segments[0].state.tokens != listener.segments[-1].state.tokens
+    assert listener.segments[0].state.request.prompt == listener.segments[-1].state.request.prompt

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 import families
 import harness
 import tiny_qwen
+import tiny_voxcpm2
 from harness import Rig
 from talkwire.languages import offered_language
 from talkwire_engine.errors import SetupError, TurnError
@@ -101,6 +102,52 @@ def test_a_turn_with_no_clip_holds_its_voice_by_its_own_first_speech(rig, settin
     alone = rig.speak("We go.", **settings, **ONE_PATCH | {"seed": segments[1].request.seed})
     assert alone.segments[0].state.tokens == segments[1].tokens
     assert np.abs(alone.codes[0].view(np.float32) - segments[1].frames[0].view(np.float32)).max() > 0.01
+
+
+def test_a_short_opener_waits_until_there_is_five_seconds_of_text(rig):
+    reply = "Sure! We can go home now, and we can go on the walk. We can go to the sea and the sun. We go home."
+    listener = rig.open(seed=1, max_new_tokens=2)
+    rig.trickle(listener, [f"{word} " for word in reply.split()], 1 / 30)
+    assert listener.segments[0].state.tokens == tokens(rig, reply.removesuffix(" We go home."))
+
+
+def test_a_short_opener_is_spoken_if_the_text_falls_quiet(rig):
+    listener = rig.open(seed=1, max_new_tokens=2)
+    rig.trickle(listener, ["Sure! "], 1.9, end=False)
+    assert not listener.pcm
+    rig.run(0.5)
+    assert listener.pcm
+
+
+def test_a_reference_of_under_five_seconds_is_repeated(rig):
+    _, second = speak_sentences(rig, 2)
+    clip_turn = rig.speak("We go.", ref_audio=tiny_qwen.clip(1.1), max_new_tokens=1).segments[0].state
+    for segment in (second, clip_turn):
+        patches = segment.filled - len(segment.tokens) - len(segment.frames)
+        assert patches * rig.frontend.card.frame_seconds >= 5
+
+
+def test_chinese_is_cut_before_it_would_whistle(rig):
+    listener = rig.speak(("你好" * 6 + "。") * 9, ref_audio=tiny_qwen.clip(1), seed=1)
+    assert [len(segment.state.tokens) for segment in listener.segments] == [
+        1 + 3 * 13
+    ] * 3  # a space, and three sentences
+
+
+def test_an_llms_cues_become_the_models_tags(rig):
+    [segment] = rig.speak("We go [laughs] now. [sighs] Go [coughs] on.", max_new_tokens=1).segments
+    assert segment.state.tokens == tokens(rig, "We go [laughing] now. [sigh] Go on.")
+
+
+def test_a_clip_gets_no_closing_silence(rig):
+    assert rig.speak("Go.", ref_audio=tiny_qwen.clip(1.6), max_new_tokens=1).turn.usage.clip_frames == 10
+
+
+def test_a_config_with_stretched_rotary_positions_is_refused(tmp_path):
+    config = tiny_voxcpm2.CONFIG | {"lm_config": tiny_voxcpm2.CONFIG["lm_config"] | {"max_position_embeddings": 4096}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(SetupError, match="must equal original_max_position_embeddings"):
+        find_model(str(tmp_path))
 
 
 def test_the_babble_of_a_runaway_is_not_taken_for_the_voice(rig):

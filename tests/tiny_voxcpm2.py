@@ -13,7 +13,7 @@ from talkwire_engine.models.voxcpm2.talker_net import TalkerNet
 from talkwire_engine.models.voxcpm2.vae import VaeDecoder, VaeEncoder
 
 MARKERS = ["<|audio_start|>", "<|audio_end|>", "<|ref_start|>", "<|ref_end|>"]  # 101 to 104
-WORDS = "▁the ▁and ▁we ▁can ▁go ▁home ▁now .We 你好 ▁你好"
+WORDS = "▁the ▁and ▁we ▁can ▁go ▁home ▁now .We 你好 ▁你好 ▁好你"
 FACTORS = [1.0, 1.1, 1.4, 2.0, 3.5, 8.0, 17.0, 30.0]
 LOCAL = {"hidden_dim": 32, "ffn_dim": 48, "num_heads": 4, "num_layers": 2, "kv_channels": 16}
 CONFIG = {

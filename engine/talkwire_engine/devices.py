@@ -4,17 +4,31 @@ import importlib.util
 
 import torch
 
+from talkwire_engine.diagnosis import refuse_unusable_gpu
 from talkwire_engine.errors import SetupError
 
 
 def find_device(name: str) -> torch.device:
+    """Return the device that --device names. `auto` is the CPU only on a machine with no GPU."""
     if name == "auto":
         found = torch.accelerator.current_accelerator(check_available=True)
         name = found.type if found and found.type != "mps" else "cpu"
+        if name == "cpu":
+            refuse_unusable_gpu()
+    elif name.startswith("cuda") and not torch.cuda.is_available():
+        refuse_unusable_gpu()
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SetupError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
+
+
+def describe(device: torch.device) -> str:
+    """Name the device for the start-up line, with a GPU's model and memory."""
+    if device.type != "cuda":
+        return str(device)
+    card = torch.cuda.get_device_properties(device)
+    return f"{device} ({card.name}, {card.total_memory / 2**30:.0f} GiB)"
 
 
 def platform_of(device: torch.device) -> str:
@@ -31,6 +45,14 @@ def _has_bfloat16(device: torch.device) -> bool:
     return torch.cuda.is_bf16_supported(False) if device.type == "cuda" else device.type in ("xpu", "npu")
 
 
-def runs_triton(device: torch.device) -> bool:
-    is_recent_nvidia = platform_of(device) == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return is_recent_nvidia and importlib.util.find_spec("triton") is not None
+def why_no_triton(device: torch.device) -> str | None:
+    """Return the reason why the Triton kernels cannot run on `device`, or None if they can."""
+    if platform_of(device) != "cuda":
+        return "its kernels need an NVIDIA GPU"
+    major, minor = torch.cuda.get_device_capability(device)
+    if major < 8:
+        card = torch.cuda.get_device_name(device)
+        return f"its kernels need compute capability 8.0, and the {card} has {major}.{minor}"
+    if not importlib.util.find_spec("triton"):
+        return "Triton is not installed; run `pip install triton`"
+    return None

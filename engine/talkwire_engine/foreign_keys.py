@@ -13,7 +13,7 @@ _STAGE = """
     kv_cache_memory_bytes max_model_len max_num_batched_tokens max_num_seqs mm_processor_cache_gb num_replicas
     attention_backend disable_log_stats hf_overrides kv_cache_dtype skip_tokenizer_init tokenizer_mode
     output_connectors silence_ban_frames skip_mm_profiling subtalker_sampling_params tensor_parallel_size
-    max_batch_size max_cached_voices triton_kernels tts_max_instructions_length
+    max_batch_size max_cached_voices triton_kernels tts_max_instructions_length weights_file
     inference_cfg_rate inference_timesteps noise_seed sway_sampling_coef
 """
 _SAMPLING = """

@@ -36,8 +36,9 @@ def as_floats(columns: Tensor) -> Tensor:
 class Lane:
     """A stage's share of the device. Lanes have their own stream and memory, so they can run at the same time."""
 
-    def __init__(self, device: torch.device, graphs: bool, urgent: bool = False) -> None:
-        self.device, self.graphs = device, graphs
+    def __init__(self, device: torch.device, graphs: bool, urgent: bool = False, pads: bool = False) -> None:
+        """With `pads`, eager batches get the sizes that graphs have, so that both give the very same numbers."""
+        self.device, self.graphs, self.pads = device, graphs, pads
         self.stream = torch.cuda.Stream(device, priority=-urgent) if device.type == "cuda" else None
         self.pool = torch.cuda.graph_pool_handle() if graphs else None
 
@@ -84,15 +85,18 @@ class Replay:
     def __init__(self, function: Callable[[Tensor], Tensor], lane: Lane, sizes: list[int], idle: Sequence[int]) -> None:
         """`idle` is a table row that harms no stream. Batches are padded with it."""
         self._function, self._lane = function, lane
-        self._sizes = sizes if lane.graphs else sizes[:1]
+        self._sizes = sizes
         self._idle = np.array(idle, np.int64)[:, None]
         self._captured: dict[int, _Captured] = {}
 
     def __call__(self, table: Table) -> Tensor:
-        if not self._lane.graphs:
-            return self._function(torch.from_numpy(np.ascontiguousarray(table)).to(self._lane.device))
         count = table.shape[1]
-        captured = self._captured[self._sizes[bisect_left(self._sizes, count)]]
+        size = self._sizes[bisect_left(self._sizes, count)]
+        if not self._lane.graphs:
+            if self._lane.pads:
+                table = np.hstack([table, self._idle.repeat(size - count, 1)])
+            return self._function(torch.from_numpy(np.ascontiguousarray(table)).to(self._lane.device))[:count]
+        captured = self._captured[size]
         captured.table[:, :count] = table
         captured.table[:, count:] = self._idle
         captured.graph.replay()
@@ -100,7 +104,8 @@ class Replay:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         """What must be done before the first call. The largest comes first, so the others fit in its memory."""
-        return [partial(self._warm_up, size) for size in reversed(self._sizes)]
+        sizes = self._sizes if self._lane.graphs else self._sizes[:1]
+        return [partial(self._warm_up, size) for size in reversed(sizes)]
 
     def _warm_up(self, size: int) -> None:
         lane = self._lane

@@ -1,18 +1,31 @@
-"""Downloads from the model hub, which caches them and shows their progress."""
+"""Gets a model's files from the model hub. Files that are in its cache are used without asking the hub."""
 
 from pathlib import Path
 
 from talkwire_engine.errors import SetupError
 
 
-def download(repo: str, names: list[str]) -> Path:
-    """Fetch files of a repository, and return the folder that holds them."""
-    from huggingface_hub import hf_hub_download  # slow to import, and a local model needs none of it
+def download(repo: str, names: list[str], revision: str | None = None) -> Path:
+    """Fetch files of one revision of a repository, and return the folder that holds them.
 
+    The folder is named after that revision, so its name fetches further files into the same folder.
+    """
     for name in names:
-        try:
-            path = Path(hf_hub_download(repo, name))
-        except Exception as error:  # the hub client raises its own errors, its HTTP library's and the system's
-            cause = " ".join(str(error.__cause__ or error).split())
-            raise SetupError(f"cannot download {name} from {repo} on the model hub: {cause}") from None
-    return path.parents[name.count("/")]
+        folder = _fetch(repo, name, revision).parents[name.count("/")]
+        revision = folder.name
+    return folder
+
+
+def _fetch(repo: str, name: str, revision: str | None) -> Path:
+    import huggingface_hub  # slow to import, and a local model needs none of it
+
+    cached = huggingface_hub.try_to_load_from_cache(repo, name, revision=revision)
+    if isinstance(cached, str):
+        return Path(cached)
+    if cached is not None:  # the cache also remembers which files a revision lacks
+        raise SetupError(f"{repo} on the model hub has no {name}")
+    try:
+        return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision))
+    except Exception as error:  # the hub client raises its own errors, its HTTP library's and the system's
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise SetupError(f"cannot download {name} from {repo} on the model hub: {cause}") from None

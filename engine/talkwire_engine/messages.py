@@ -66,7 +66,8 @@ class Ping:
 
 @dataclass(slots=True)
 class Clip:
-    values: NDArray[np.float32]  # samples at `Card.clip_rate`, or a speaker embedding
+    values: NDArray[np.float32]  # samples, or a speaker embedding
+    sample_rate: int = 0
     in_context: bool = False  # whether speech will go on from it, after its transcript
     is_embedding: bool = False
 

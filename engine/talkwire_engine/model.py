@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from talkwire_engine.config import Deploy, Strict
+from talkwire_engine.config import Deploy, DeployLayers, Strict
 from talkwire_engine.messages import Clip, Ending, Open
 
 PAGE_POSITIONS = 16  # context positions in one page of a KV cache
@@ -53,7 +53,9 @@ class Card:
     clones: bool = False
     needs_clip: bool = False  # it has no voice of its own
     needs_transcript: bool = False  # of a clip, unless the client asks for the clip's sound alone
-    clip_rate: int = 24_000  # samples a second, at which it studies clips
+    clip_rate: int | None = None  # the sample rate that it wants clips in; None if it resamples them itself
+    clip_silence_seconds: float = 0.0  # of silence that a clip is made to end in
+    follows: Callable[[str], bool] = lambda instructions: True  # false for instructions that it would refuse
     embedding_size: int = 0  # of a speaker embedding, if it takes one
     sounds: Mapping[str, str] = field(default_factory=dict)  # its tags for laughter, sigh, breath and cough
 
@@ -87,6 +89,7 @@ class Script:
     max_tokens: int  # the most text that fits in one generation
     max_frames: int = sys.maxsize
     prompt_tokens: int = 0  # of the client's instructions
+    min_bytes: int = 0  # the model speaks shorter text badly, so a segment waits for this much while text is coming
     language: str | None = None  # only if the request or the voice fixes it
     short_start: bool = False  # the first audio waits on the first segment's whole text, so that should be short
     sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
@@ -97,9 +100,12 @@ class Script:
     inherited_frames: int = 0  # so many of the turn's first frames are handed to its later segments
     verbatim: bool = False  # unless it is, the white space around a segment's text is dropped
     preface: str = ""  # text that is tokenised with each segment's, in front of it
+    prompt_for: Callable[[str], Any] | None = None  # gives the prompt in place of `prompt`, from the turn's first text
 
 
 class TextEncoder(ABC):
+    is_slow = False  # if so, a segment's text comes all at once, and `push` is called on a worker thread
+
     @abstractmethod
     def push(self, text: str, final: bool) -> list[int]:
         """Add to a segment's text, and return the tokens that no further text can change, or if `final` all."""
@@ -216,6 +222,9 @@ class Checkpoint(Protocol):
 
     deploy_file: str
     deploy_schema: type[Deploy]
+
+    def download_weights(self, layers: DeployLayers) -> None:
+        """Fetch the weights that are not on disk yet. Raises `SetupError` first if the model could not run here."""
 
     def frontend(self, deploy: Any) -> Frontend: ...
 

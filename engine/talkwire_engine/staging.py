@@ -5,25 +5,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from talkwire_engine import kernels
-from talkwire_engine.devices import find_device, find_dtype, platform_of, runs_triton
+from talkwire_engine.devices import describe, find_device, find_dtype, platform_of, why_no_triton
+from talkwire_engine.diagnosis import require_build_tools
 from talkwire_engine.errors import SetupError
 from talkwire_engine.graphs import Lane
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.messages import Clip
 from talkwire_engine.model import MAX_CLIP_SECONDS, PAGE_POSITIONS, Cloner, Code2Wav, Report, Stages, Talker
 from talkwire_engine.models.torch_model import TorchDeploy, TorchStage
-from talkwire_engine.weights import RandomWeights, StoredWeights
+from talkwire_engine.weights import CountedWeights, RandomWeights, StoredWeights
 
 HOST_BYTES = 5 << 30  # which a CPU touches only as far as it is used
 CUDA_CONTEXT_BYTES = 700 << 20
 
 WarmUp = Callable[[], None]
+Net = TypeVar("Net")
 
 
 class Sizes(NamedTuple):
@@ -33,11 +35,21 @@ class Sizes(NamedTuple):
 
 class Stage:
     def __init__(self, config: TorchStage, device: torch.device, urgent: bool) -> None:
-        fused = config.triton_kernels and runs_triton(device)
+        no_kernels = why_no_triton(device) if config.triton_kernels else "triton_kernels is off"
+        self.why_no_graphs = no_kernels or ("enforce_eager is set" if config.enforce_eager else None)
+        fused = not no_kernels
+        if fused:
+            require_build_tools()
         self.dtype = find_dtype(config.dtype, device)
         self.kernels = kernels.load_fused() if fused else kernels.PLAIN
         # The plain kernels look at their indices on the host, which a graph cannot do.
-        self.lane = Lane(device, graphs=fused and not config.enforce_eager, urgent=urgent)
+        self.lane = Lane(device, graphs=not self.why_no_graphs, urgent=urgent, pads=fused)
+
+    def measure(self, make: Callable[[Builder], Net]) -> tuple[Net, int]:
+        """Build a network without its weights, and return it with the bytes that they will take."""
+        weights = CountedWeights()
+        net = make(Builder(weights, torch.device("meta"), self.dtype, kernels.PLAIN))
+        return net, weights.numbers * self.dtype.itemsize
 
     def __str__(self) -> str:
         eager = "eager" if self.kernels is kernels.PLAIN else "eager with Triton"
@@ -66,14 +78,26 @@ class Staging:
         free, total = torch.cuda.mem_get_info(self.device)
         return int(min(free, (share or 1) * total - torch.cuda.memory_reserved(self.device) - CUDA_CONTEXT_BYTES))
 
+    def require_memory(self, needed: int) -> None:
+        """Raise `SetupError` if a GPU has less than `needed` bytes for the model."""
+        if self.device.type == "cuda" and (room := self.room()) < needed:
+            raise self.out_of_memory(needed - room)
+
+    def out_of_memory(self, missing: int) -> SetupError:
+        """The error for a device that has `missing` bytes too few."""
+        return SetupError(
+            f"{self.device} is out of memory: this model needs at least {max(missing / 2**30, 0.1):.1f} GiB more. "
+            "Stop other programs on the GPU (`nvidia-smi` lists them), raise --gpu-memory-utilization if it is set, "
+            "or serve a smaller model"
+        )
+
     def fit(self, room: int, turn_bytes: int, page_bytes: int, usual_positions: int) -> Sizes:
         """Share `room` between turns and the talker's KV cache. `usual_positions` is an average over a turn's life."""
         stage, usual_pages = self._deploy.talker, usual_positions // PAGE_POSITIONS
         one_context = -(-stage.max_model_len // PAGE_POSITIONS)
         fitting = min(room // (turn_bytes + usual_pages * page_bytes), (room - one_context * page_bytes) // turn_bytes)
         if fitting < 1:
-            problem = f"{self.device} has too little memory left after the weights"
-            raise SetupError(f"{problem}; free some, or raise gpu_memory_utilization")
+            raise self.out_of_memory(turn_bytes + one_context * page_bytes - room)
         turns = min(stage.max_num_seqs, fitting)
         # A few turns may all be long, while many average out.
         wanted = max(turns * usual_pages, min(turns, 64) * one_context)
@@ -84,7 +108,7 @@ class Staging:
 
         def try_clip(seconds: float) -> None:
             noise = np.random.default_rng(0).standard_normal(int(seconds * clip_rate), np.float32)
-            cloner.study("", Clip(0.1 * noise, in_context=True))
+            cloner.study("", Clip(0.1 * noise, clip_rate, in_context=True))
             cloner.forget("")
 
         lengths = (MAX_CLIP_SECONDS + 0.5, 20, 14, 10, 7, 5, 3, 1.3) if self.device.type != "cpu" else ()
@@ -101,7 +125,10 @@ class Staging:
             warm_up()
         self._report("Warming up", len(warm_ups), len(warm_ups))
         graphs = self.talker.lane.graphs, self.code2wav.lane.graphs
-        summary = f"on {self.device}: the talker {self.talker}, code2wav {self.code2wav}, for up to {turns} turns"
+        stages = f"the talker {self.talker}, code2wav {self.code2wav}"
+        summary = f"on {describe(self.device)}: {stages}, for up to {turns} turns"
+        if reason := self.talker.why_no_graphs or self.code2wav.why_no_graphs:
+            summary += f" (no CUDA graphs, since {reason})"
         return Stages(talker, code2wav, turns, all(graphs), summary, any(graphs), cloner, probe=self._wait)
 
     def _wait(self) -> None:

@@ -75,6 +75,20 @@ class WeightNormed:
         self._weights.finish(unused)
 
 
+class CountedWeights:
+    """Makes tensors that take no memory, and counts their numbers. It sizes a model before its weights are there."""
+
+    def __init__(self) -> None:
+        self.numbers = 0
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        self.numbers += math.prod(shape)
+        return torch.empty(shape, device="meta")
+
+    def finish(self, unused: tuple[str, ...] = ()) -> None:
+        pass
+
+
 class RandomWeights:
     """For timing. Each tensor follows from its name, and is scaled so that signals neither vanish nor blow up."""
 

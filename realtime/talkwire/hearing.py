@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import soxr
+from numpy.typing import NDArray
 
 WHISPER = "openai/whisper-base"
 WHISPER_RATE = 16_000
+WINDOW_SECONDS = 29  # Whisper hears 30 at a time, and half a second of silence goes in front
 TOKENS_PER_SECOND = 14  # about three times those of ordinary speech
 
 
@@ -24,9 +26,20 @@ def load_whisper() -> tuple[Any, Any]:
 
 
 def transcribe(pcm: bytes, sample_rate: int = 24_000, language: str = "english") -> str:
-    """Of the first 30 seconds."""
-    processor, model = load_whisper()
+    """Return what Whisper hears in 16-bit mono samples. Long audio is cut at its quietest moments."""
     audio = soxr.resample(np.frombuffer(pcm, "<i2").astype(np.float32) / 32768, sample_rate, WHISPER_RATE)
+    heard, tenth = [], WHISPER_RATE // 10
+    while len(audio) > WINDOW_SECONDS * WHISPER_RATE:
+        loudness = np.abs(audio[: WINDOW_SECONDS * WHISPER_RATE]).reshape(-1, tenth).sum(1)
+        middle = len(loudness) // 2
+        cut = (middle + int(loudness[middle:].argmin())) * tenth
+        heard.append(_transcribe_window(audio[:cut], language))
+        audio = audio[cut:]
+    return " ".join([*heard, _transcribe_window(audio, language)])
+
+
+def _transcribe_window(audio: NDArray[np.float32], language: str) -> str:
+    processor, model = load_whisper()
     audio = np.pad(audio, (WHISPER_RATE // 2, 0))  # it skips words that begin at the very first sample
     features = processor(audio, sampling_rate=WHISPER_RATE, return_tensors="pt").input_features
     most = min(round(TOKENS_PER_SECOND * len(audio) / WHISPER_RATE), 200)  # in noise it hears words without end
@@ -35,7 +48,7 @@ def transcribe(pcm: bytes, sample_rate: int = 24_000, language: str = "english")
 
 
 def plain_words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+(?:'[a-z]+)?", text.lower())
+    return re.findall(r"[\u4e00-\u9fff]|[^\W_\u4e00-\u9fff]+(?:'[a-z]+)?", text.lower())
 
 
 def word_errors(expected: list[str], heard: list[str]) -> int:

@@ -66,10 +66,11 @@ def read_access(config: Config) -> Access:
 def find_checkpoint(config: Config, tell: Callable[[str], object]) -> tuple[Checkpoint, DeployLayers]:
     """This may download the model."""
     flags = deep_merge(config.deploy_flags(), read_stage_overrides(config.stage_overrides))
-    checkpoint = find_model(config.model, with_weights=config.load_format != "dummy")
+    checkpoint = find_model(config.model)
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, config.deploy_config, flags)
     if layers.ignored:
         tell(f"No effect on this model: {', '.join(layers.ignored)}")
+    checkpoint.download_weights(layers)
     return checkpoint, layers
 
 

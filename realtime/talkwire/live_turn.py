@@ -38,6 +38,7 @@ class LiveTurn:
         self._timer_at = math.inf
         self._active_at = time.monotonic()  # since when it is the client that has been waited for
         self._mid_segment = False
+        self._encoding: asyncio.Task[None] | None = None
         self._clip_holder = asyncio.create_task(self._hold(clip)) if clip else None
         self.output, self.caller, self.playback = output, caller, Playback()
         self.characters = 0
@@ -170,6 +171,14 @@ class LiveTurn:
         except Exception as error:
             self.fail(as_turn_error(error))
 
+    async def _encode(self, work: Callable[[], list[int]]) -> None:
+        try:
+            tokens = await asyncio.to_thread(work)
+        except Exception as error:
+            self.fail(as_turn_error(error))
+        else:
+            self._apply(lambda: self._turn.encoded(tokens, time.monotonic()))
+
     def _apply(self, change: Callable[[], None]) -> None:
         try:
             change()
@@ -182,6 +191,9 @@ class LiveTurn:
         turn = self._turn
         if turn.has_news:
             self._changed.set()
+        if work := turn.slow_encoding:
+            turn.slow_encoding = None
+            self._encoding = asyncio.create_task(self._encode(work))
         if turn.outcome and self._clip_holder:
             self._clip_holder.cancel()
             self._clip_holder = None

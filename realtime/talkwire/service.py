@@ -152,7 +152,7 @@ class Service:
         self._link, self._async_chunk = link, ready.deploy.async_chunk
         self.summary, self.uses_graphs = ready.summary, ready.uses_graphs
         self.admission, max_voices = Admission(ready.max_turns), ready.deploy.talker.max_cached_voices
-        self.studies = Studies(link.send, options.sources, options.library, self.card.clip_rate, max_voices)
+        self.studies = Studies(link.send, options.sources, options.library, self.card, max_voices)
         link.on_event = self._route
         link.lost.add_done_callback(lambda _: self._fail_all())
 

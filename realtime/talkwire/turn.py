@@ -6,6 +6,7 @@ import secrets
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS, MAX_UNREAD_SECONDS, MAX_WHOLE_SECONDS
@@ -15,7 +16,7 @@ from talkwire.text.dictionary import Dictionary
 from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Piece, Rules, Segmenter
 from talkwire.text.timing import Timeline
-from talkwire.text.words import Break
+from talkwire.text.words import Break, has_speech
 from talkwire_engine.errors import TurnError
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
 from talkwire_engine.model import Frontend, Script, TextEncoder
@@ -85,6 +86,7 @@ class Turn:
             max_bytes=math.inf if settings.as_is else script.max_bytes,
             short_start=script.short_start,
             speed=settings.speed,
+            min_bytes=0 if settings.as_is else script.min_bytes,
         )
         dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, delivery.dictionary)
         reader = Reader(
@@ -105,6 +107,9 @@ class Turn:
         self._pace = 1.0  # how long speech has taken, against its estimate
         self._gap = 0.0
         self._active_at = now
+        self._unencoded: Piece | None = None
+        # Work that is too slow for the event loop. The owner takes it, runs it elsewhere, and calls `encoded`.
+        self.slow_encoding: Callable[[], list[int]] | None = None
         self.runaways = 0  # segments that were cut because they ran on
         self.text_ended = False
         self.wake_at = now + IDLE_TURN_SECONDS  # when to call `tick`
@@ -137,6 +142,12 @@ class Turn:
         self._clip, self.usage = name, self.usage._replace(clip_frames=frames)
         self._segmenter.lead_bytes = self._script.lead_bytes(frames)
         self.tick(now)
+
+    def encoded(self, tokens: list[int], now: float) -> None:
+        """Go on with the result of `slow_encoding`."""
+        if self._segment and self._unencoded:
+            self._feed(self._segment, self._unencoded, tokens, now)
+            self.tick(now)
 
     def cancel(self) -> None:
         self._stop("cancelled")
@@ -196,7 +207,7 @@ class Turn:
             self._stop("length" if self.runaways else "complete")
         self.wake_at = self._active_at + IDLE_TURN_SECONDS
         if self._takes_text():
-            times = (self._hungry_at(now), self._segmenter.settle_at, self.wake_at)
+            times = (self._hungry_at(now), self._segmenter.settle_at, self._segmenter.short_segment_at, self.wake_at)
             self.wake_at = now if self._segmenter.is_busy else min(time for time in times if time > now)
 
     def _takes_text(self) -> bool:
@@ -226,13 +237,21 @@ class Turn:
     def _speak(self, piece: Piece, now: float) -> None:
         segment = self._segment or _Segment(self._frontend.encoder(self._script), Timeline(self._pace), now)
         self._segment, segment.closed = segment, piece.closes
-        is_flush = any(word.after == Break.FLUSH for word in piece.words)
-        tokens = segment.encoder.push(piece.text, piece.closes or is_flush)
+        if self._script.prompt_for and has_speech(piece.text):
+            self._script = replace(self._script, prompt=self._script.prompt_for(piece.text), prompt_for=None)
+        final = piece.closes or _is_flushed(piece)
+        if segment.encoder.is_slow:
+            self._unencoded = piece
+            self.slow_encoding = partial(segment.encoder.push, piece.text, final)
+        else:
+            self._feed(segment, piece, segment.encoder.push(piece.text, final), now)
+
+    def _feed(self, segment: _Segment, piece: Piece, tokens: list[int], now: float) -> None:
         segment.tokens += tokens
         self._check_size(segment)
         if self._settings.word_timestamps:
             segment.timeline.add(piece.words)
-        if is_flush and piece.closes:
+        if piece.closes and _is_flushed(piece):
             # Silence also pushes the last word out of the output's stages.
             pause = piece.words[-1].pause * self._settings.speed
             segment.pause = pause or self._delivery.held_seconds * bool(segment.tokens)
@@ -344,3 +363,7 @@ class Turn:
             self._send(Cancel(self._number))
         self._segment = None
         self.outcome = outcome
+
+
+def _is_flushed(piece: Piece) -> bool:
+    return any(word.after == Break.FLUSH for word in piece.words)

@@ -30,5 +30,5 @@ $(INTEROP)/installed: tests/interop/requirements.txt .venv/has-test
 	$(INTEROP)/bin/pip install --quiet -e '.[pipecat,livekit,ray]' -r $<
 # The tests have no network, so their models are fetched now.
 	$(BIN)/python -c 'from talkwire.hearing import load_whisper; load_whisper()'
-	$(BIN)/python -c 'from talkwire_engine.models.registry import find_model; find_model("piper:en_US-ljspeech-medium")'
+	$(BIN)/python -c 'from talkwire_engine.models.registry import find_model; find_model("piper:en_US-ljspeech-medium").download_weights(None)'
 	touch $@

@@ -1,14 +1,16 @@
 """Records what other implementations make of each stage of the tiny CosyVoice3 checkpoint. The makers have no package.
 
-    pip install --no-deps vllm-omni==0.30.0    # beside talkwire[test]
+    pip install --no-deps vllm-omni==0.30.0 torchaudio==2.11.0   # beside talkwire[test]
     pip install diffusers x-transformers omegaconf einops scipy librosa kaldi-native-fbank
     PYTHONPATH=tests python tests/reference/record_cosyvoice3.py
 
 The LM is transformers' Qwen2, with no cache. The flow and the vocoder are vLLM-Omni's, given the makers' fixed noise
-and their mask by blocks. A clip's features are those of librosa, transformers' Whisper and Kaldi.
+and their mask by blocks. A clip is resampled by torchaudio, and its features are those of librosa, transformers'
+Whisper and Kaldi.
 """
 
 import importlib.util
+import io
 import json
 import sys
 import tempfile
@@ -19,15 +21,13 @@ from unittest import mock
 import kaldi_native_fbank
 import librosa
 import numpy as np
+import onnxruntime
 import torch
 from omegaconf import DictConfig
 from transformers import AutoTokenizer, Qwen2Config, Qwen2Model, WhisperFeatureExtractor
 
 import tiny_cosyvoice3
 import tiny_qwen
-from talkwire.voices.clips import clip_samples
-from talkwire_engine.messages import Clip
-from talkwire_engine.models.cosyvoice3.cloner import CosyCloner, stored_listener
 from talkwire_engine.models.cosyvoice3.source import uniform_noise
 
 HERE = Path(__file__).parent
@@ -134,37 +134,58 @@ class SpeechLM:
         return [token for token in made if token < SPEECH_IDS][: settings["max_new_tokens"]]
 
 
-def clip_features():
-    def signal(rate):
-        noise = np.random.RandomState(0).standard_normal(round(0.31 * rate))
-        return (tiny_qwen.clip_samples(0.31, rate=rate) + 0.01 * noise).astype(np.float32)
+def import_resample():
+    """torchaudio's native part does not load beside a CPU build of torch, and its resampler needs none of it."""
+    root = Path(importlib.util.find_spec("torchaudio").origin).parent
+    with mock.patch.dict(sys.modules, {"torchaudio": types.ModuleType("torchaudio")}):
+        sys.modules["torchaudio"].__path__ = [str(root)]
+        sys.modules["torchaudio._extension"] = mock.MagicMock(_IS_TORCHAUDIO_EXT_AVAILABLE=False)
+        return importlib.import_module("torchaudio.functional").resample
 
-    whisper = WhisperFeatureExtractor(feature_size=128)(signal(16_000), sampling_rate=16_000, padding=False)
+
+def signal(rate):
+    noise = np.random.RandomState(0).standard_normal(round(0.31 * rate))
+    return (tiny_qwen.clip_samples(0.31, rate=rate) + 0.01 * noise).astype(np.float32)
+
+
+def clip_features(at_16k, at_24k):
+    whisper = WhisperFeatureExtractor(feature_size=128)(at_16k, sampling_rate=16_000, padding=False)
     options = kaldi_native_fbank.FbankOptions()
     options.frame_opts.dither, options.mel_opts.num_bins = 0, 80
     kaldi = kaldi_native_fbank.OnlineFbank(options)
-    kaldi.accept_waveform(16_000, signal(16_000).tolist())
+    kaldi.accept_waveform(16_000, at_16k.tolist())
     fbank = np.array([kaldi.get_frame(index) for index in range(kaldi.num_frames_ready)])
-    mirrored = np.pad(signal(24_000), 720, "reflect")
+    mirrored = np.pad(at_24k, 720, "reflect")
     mel = librosa.feature.melspectrogram(
         y=mirrored, sr=24_000, n_fft=1920, hop_length=480, center=False, power=1, n_mels=80
     )
     return {"whisper": whisper.input_features[0].T, "kaldi": fbank - fbank.mean(0), "mel": np.log(mel.clip(1e-5)).T}
 
 
+def voice_of(case, folder, resample):
+    """The clip's tokens, mel and speaker vector, as upstream's frontend makes them."""
+    rate = case.get("clip_rate", 24_000)
+    samples, _ = librosa.load(io.BytesIO(tiny_qwen.clip(case["clip_seconds"], rate=rate, hiss=0.02)), sr=None)
+    features = clip_features(*(resample(torch.tensor(samples), rate, to).numpy() for to in (16_000, 24_000)))
+    inputs = {"feats": features["whisper"].T[None], "length": np.int32([len(features["whisper"])])}
+    [[tokens]] = onnxruntime.InferenceSession(folder / "speech_tokenizer_v3.onnx").run(None, inputs)
+    [[speaker]] = onnxruntime.InferenceSession(folder / "campplus.onnx").run(None, {"input": features["kaldi"][None]})
+    count = min(len(tokens), len(features["mel"]) // 2)
+    return types.SimpleNamespace(tokens=tokens[:count].tolist(), mel=features["mel"][: 2 * count], speaker=speaker)
+
+
 @torch.inference_mode()
 def main():
+    resample, cases = import_resample(), json.loads((HERE / "cosyvoice3.json").read_text())
     import_without_vllm()
-    recorded, voices = clip_features(), {}
+    recorded = clip_features(signal(16_000), signal(24_000))
     noise = torch.randn(1, 80, 15_000, generator=torch.Generator().manual_seed(0))
     with tempfile.TemporaryDirectory() as scratch:
         folder = tiny_cosyvoice3.build(Path(scratch) / "model")
-        cloner, lm = CosyCloner(stored_listener(folder), voices), SpeechLM(folder)
+        voices, lm = [voice_of(case, folder, resample) for case in cases], SpeechLM(folder)
         flow, vocoder = load_flow_and_vocoder(folder)
-    for case in json.loads((HERE / "cosyvoice3.json").read_text()):
+    for case, voice in zip(cases, voices, strict=True):
         name = case["name"]
-        cloner.study(name, Clip(clip_samples(tiny_qwen.clip(case["clip_seconds"], hiss=0.02), 24_000, verbatim=True)))
-        voice = voices[name]
         tokens = lm.generate(case["text"], case["settings"], voice.tokens)
         inputs = [
             part for x in (tokens, voice.tokens, voice.mel) for part in (torch.tensor(x)[None], torch.tensor([len(x)]))

@@ -31,11 +31,9 @@ def record(model, case, folder):
     if "clip_seconds" in case:
         (path := folder / "clip.wav").write_bytes(tiny_qwen.clip(case["clip_seconds"], rate=16_000, hiss=0.02))
         is_continued = "ref_text" in settings and "instructions" not in settings
-        clip = (
-            {"prompt_wav_path": path, "prompt_text": settings["ref_text"]}
-            if is_continued
-            else {"reference_wav_path": path}
-        )
+        clip = {"reference_wav_path": path}
+        if is_continued:  # upstream's closest clone gives the clip in both ways
+            clip |= {"prompt_wav_path": path, "prompt_text": settings["ref_text"]}
     patches = []
     hook = model.tts_model.feat_decoder.register_forward_hook(lambda *call: patches.append(call[2][0].T.flatten()))
     with mock.patch("torch.randn", lambda *_, **__: torch.tensor(noise.standard_normal((4, 64), np.float32).T[None])):

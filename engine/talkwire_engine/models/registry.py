@@ -28,8 +28,8 @@ class _Kind(BaseModel):
     architecture: str | None = None
 
 
-def find_model(name: str, with_weights: bool = True) -> Checkpoint:
-    """`name` is piper:VOICE, a Piper .onnx file, a folder or a hub id. What is not on disk is downloaded."""
+def find_model(name: str) -> Checkpoint:
+    """Find piper:VOICE, a Piper .onnx file, a folder or a hub id. A large model's weights are not downloaded yet."""
     if name.startswith("piper:") or name.endswith(".onnx"):
         return piper.Piper.find(name.removeprefix("piper:"))
     folder = Path(name).expanduser()
@@ -46,9 +46,7 @@ def find_model(name: str, with_weights: bool = True) -> Checkpoint:
         served = ", ".join(TORCH_MODELS)
         raise SetupError(f"{name} is a {OTHER_NAMES.get(kind, kind)} model; talkwire serves {served} and Piper voices")
     family = TORCH_MODELS[kind]
-    if not is_local:
-        folder = hub.download(name, family.files(with_weights))
-    return family(folder)
+    return family(folder) if is_local else family(hub.download(name, family.config_files), repo=name)
 
 
 def _kind_of(fetch: Callable[[str], Path]) -> str:

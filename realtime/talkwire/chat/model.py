@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import httpx
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_validator
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_CHAT_CHARACTERS, MAX_CHAT_MESSAGES
 from talkwire_engine.config import Strict
@@ -31,7 +31,9 @@ class _Message(Strict):
 
 
 class _Sampling(Strict):
-    max_tokens: int | None = Field(None, ge=1, le=1 << 20)
+    max_tokens: int | None = Field(
+        None, ge=1, le=1 << 20, validation_alias=AliasChoices("max_tokens", "max_completion_tokens")
+    )
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
@@ -53,8 +55,19 @@ class Piece(NamedTuple):
     finish_reason: str | None
 
 
+class _Part(BaseModel):
+    type: str
+    text: str = ""
+
+
 class _Delta(BaseModel):
-    content: str | None = None
+    content: str | list[_Part] | None = None  # Mistral's reasoning models send parts, some of which are thinking
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(part.text for part in self.content if part.type == "text")
+        return self.content or ""
 
 
 class _Choice(BaseModel):
@@ -82,6 +95,7 @@ class _Event(BaseModel):
 class ChatModel:
     def __init__(self, http: httpx.AsyncClient, name: str) -> None:
         self._http, self.name = http, name
+        self._limit_name = "max_tokens"
 
     async def reply(self, chat: Chat) -> AsyncGenerator[Piece]:
         """Closing it ends the request, and with that the generation. Raises `TurnError` with the cause of a failure."""
@@ -90,11 +104,8 @@ class ChatModel:
             for each in chat.messages
         ]
         sampling = chat.llm.model_dump(exclude_none=True) if chat.llm else {}
-        body = {"model": self.name, "messages": messages, "stream": True, **sampling}
         try:
-            async with self._http.stream("POST", "chat/completions", json=body) as response:
-                if response.status_code != 200:
-                    raise await _refusal(response)
+            async with aclosing(await self._request(messages, sampling)) as response:
                 has_ended = False
                 async for data in _event_data(response):  # to the very end, so that the connection can be used again
                     if data == b"[DONE]":
@@ -104,7 +115,7 @@ class ChatModel:
                     elif event.choices:
                         choice = event.choices[0]
                         has_ended = has_ended or bool(choice.finish_reason)
-                        yield Piece(choice.delta.content or "", choice.finish_reason)
+                        yield Piece(choice.delta.text, choice.finish_reason)
                         if code := _FAILED_ENDINGS.get(choice.finish_reason):
                             raise _failure(f"broke off its reply, with the reason {choice.finish_reason}", code)
                 if not has_ended:
@@ -115,6 +126,23 @@ class ChatModel:
             raise _failure(f"could not be reached, or broke off: {_described(error)}") from None
         except ValidationError:
             raise _failure("sent an event that is no chat completion") from None
+
+    async def _request(self, messages: list[dict[str, str]], sampling: dict[str, Any]) -> httpx.Response:
+        """Begin a streamed completion. Raises `TurnError` if the server refuses it."""
+        limit_name = self._limit_name
+        body = {"model": self.name, "messages": messages, "stream": True, **sampling}
+        if "max_tokens" in body:
+            body[limit_name] = body.pop("max_tokens")
+        response = await self._http.send(self._http.build_request("POST", "chat/completions", json=body), stream=True)
+        if response.status_code == 200:
+            return response
+        async with aclosing(response):
+            refusal = await _refusal(response)
+        # OpenAI's reasoning models take the limit only under its newer name, which many other servers do not know.
+        if "max_tokens" in body and "max_completion_tokens" in refusal.message:
+            self._limit_name = "max_completion_tokens"
+            return await self._request(messages, sampling)
+        raise refusal.detached()
 
 
 @asynccontextmanager

@@ -1,9 +1,12 @@
 """`talkwire check`"""
 
 import importlib.util
+import platform
 import statistics
+import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from talkwire.service import Service
 
 DESIGNED_VOICE = "A clear, calm voice at an ordinary pace."
+REPORTED_PACKAGES = ("talkwire", "torch", "triton", "tokenizers", "onnxruntime", "transformers")
 
 
 def check(
@@ -30,7 +34,7 @@ def check(
     deploy_config: DeployConfig = None,
     device: Device = None,
 ) -> None:
-    """Speak fixed English sentences, have Whisper listen, and compare CUDA graphs with eager."""
+    """Speak fixed texts, have Whisper listen, and compare CUDA graphs with eager."""
     from talkwire_engine.errors import SetupError, TurnError
 
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
@@ -50,64 +54,72 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
     from talkwire.service import Options, start_service
     from talkwire.voices.library import Library
     from talkwire_engine.config import read_deploy
-    from talkwire_engine.model import Checkpoint
     from talkwire_engine.models.registry import find_model
 
-    checkpoint, options = find_model(model), Options((model,), Library(DEFAULT_VOICES_DIR))
-
     @asynccontextmanager
-    async def started(checkpoint: Checkpoint, path: Path | None, **flags: Any) -> AsyncIterator["Service"]:
+    async def started(name: str, path: Path | None, **flags: Any) -> AsyncIterator["Service"]:
         flags |= {"talker": {"max_num_seqs": 2}} | ({"device": device} if device else {})
+        checkpoint, options = find_model(name), Options((name,), Library(DEFAULT_VOICES_DIR))
         layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
+        checkpoint.download_weights(layers)
         async with AsyncExitStack() as stack:
             with loading_progress() as report:
                 service = await stack.enter_async_context(start_service(options, checkpoint, layers, report))
             yield service
 
-    async with started(checkpoint, path) as service:
+    async with started(model, path) as service:
         console.print(f"{model} is running {service.summary}.")
-        settings["language"] = "english"
+        summary = [_versions(), f"{model} {service.summary}"]
         if service.card.needs_instructions:
             settings["instructions"] = settings["instructions"] or DESIGNED_VOICE
         if service.card.needs_clip and not (settings["ref_audio"] or settings["voice"]):
             console.print(f"It only clones, so it is given a clip of {DEFAULT_MODEL}.")
-            async with started(find_model(DEFAULT_MODEL), None) as speaker:
+            async with started(DEFAULT_MODEL, None) as speaker:
                 clip = await checks.speak(speaker, "clip", checks.CLIP_TEXT)
             settings |= {"ref_audio": clip.save(output).read_bytes(), "ref_text": clip.text}
-        spoken = {
-            mode: [
-                await checks.speak(service, f"{mode}-{number}", text, mode == "trickled", **settings)
-                for number, text in enumerate(checks.SENTENCES, 1)
-            ]
-            for mode in ("whole", "trickled")
-        }
+        trials = [trial for trial in checks.TRIALS if trial.language in service.card.languages]
+        if not trials:
+            stop(f"the check has English and Chinese texts, and this model speaks {', '.join(service.card.languages)}")
+        spoken = {}
+        for trial in trials:
+            began = time.monotonic()
+            spoken[trial] = await checks.run_trial(service, trial, settings)
+            if not trial.trickled:
+                audio_seconds = sum(result.seconds for result in spoken[trial])
+                summary.append(f"{audio_seconds:.1f} s of audio took {time.monotonic() - began:.1f} s")
+        on_graphs = await checks.speak_openings(service, "graphs", settings) if service.uses_graphs else []
+
     passed = True
-    for mode, results in spoken.items():
+    for trial, results in spoken.items():
         for result in results:
             result.save(output)
-            result.listen()
-            console.print(
-                f"  {result.name}: {result.heard[:200]}{' (ran on, and was cut)' * (result.reason == 'length')}"
-            )
-        rate = checks.word_error_rate(results)
-        console.print(f"Word error rate, {mode} text: {rate:.1%} (at most {checks.MAX_WORD_ERROR_RATE:.0%} passes)")
-        passed &= rate <= checks.MAX_WORD_ERROR_RATE
+            result.listen(trial.language)
+            was_cut = " (ran on, and was cut)" if result.reason == "length" else ""
+            console.print(f"  {result.name}: {result.heard[:500]}{was_cut}")
+        rate = checks.error_rate(results)
+        summary.append(f"Word error rate, {trial.name}: {rate:.1%} (at most {checks.MAX_ERROR_RATE:.0%} passes)")
+        passed &= rate <= checks.MAX_ERROR_RATE
 
-    if not service.uses_graphs:
-        console.print("Graphs against eager: skipped, since no CUDA graphs are in use.")
-        return passed
-    runs = []
-    # In float32, since in bfloat16 a change of rounding soon changes a draw.
-    settings |= {"max_new_tokens": round(checks.COMPARED_SECONDS / service.card.frame_seconds), "verbatim": True}
-    for name in ("graphs", "eager"):
-        async with started(checkpoint, path, dtype="float32", enforce_eager=name == "eager") as service:
-            sentences = enumerate(checks.SENTENCES, 1)
-            runs.append([await checks.speak(service, f"{name}-{n}", text, **settings) for n, text in sentences])
-        for result in runs[-1]:
+    if on_graphs:
+        # The first engine has stopped, and eager needs less memory than graphs: this fits wherever the model does.
+        async with started(model, path, enforce_eager=True) as service:
+            eager = await checks.speak_openings(service, "eager", settings)
+        for result in on_graphs + eager:
             result.save(output)
-    # Even then it may, now and again. A fault shows in every sentence.
-    difference = statistics.median(map(checks.largest_difference, *runs))
-    console.print(
-        f"Graphs against eager: samples differ by {difference:.1e} (at most {checks.MAX_SAMPLE_DIFFERENCE} passes)"
-    )
-    return passed and difference <= checks.MAX_SAMPLE_DIFFERENCE
+        # A change of rounding may change a sampled token now and again, but a fault shows in every sentence.
+        difference = statistics.median(map(checks.largest_difference, on_graphs, eager))
+        limit = checks.MAX_SAMPLE_DIFFERENCE
+        summary.append(f"Graphs against eager: samples differ by {difference:.1e} (at most {limit} passes)")
+        passed &= difference <= limit
+    else:
+        summary.append("Graphs against eager: skipped, since no CUDA graphs are in use")
+    console.print("\nSummary, to paste into a bug report:", *summary, sep="\n  ")
+    return passed
+
+
+def _versions() -> str:
+    found = [f"Python {platform.python_version()} on {platform.platform()}"]
+    for package in REPORTED_PACKAGES:
+        with suppress(PackageNotFoundError):
+            found.append(f"{package} {version(package)}")
+    return ", ".join(found)

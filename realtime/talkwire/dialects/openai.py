@@ -148,7 +148,8 @@ def _names_openai_model(fields: dict[str, Any], service: Service) -> bool:
 def _cannot_take(instructions: object, service: Service) -> bool:
     if not isinstance(instructions, str) or service.card.needs_instructions:
         return False
-    return not service.card.instructions or len(instructions) > service.options.max_instructions
+    card, is_short = service.card, len(instructions) <= service.options.max_instructions
+    return not (card.instructions and is_short and card.follows(instructions))
 
 
 def _with_openai_defaults(fields: dict[str, Any], dropped: set[str]) -> dict[str, Any]:

@@ -19,6 +19,7 @@ RATE_WINDOW_SECONDS = 0.5
 SETTLE_SECONDS = 0.3
 DOUBTFUL_SETTLE_SECONDS = 1.0
 WHOLE_WORD_SETTLE_SECONDS = 2.0  # with no mark at all
+SHORT_SEGMENT_SECONDS = 2.0  # of quiet, after which text is spoken even if it is shorter than the model likes
 WORDS_AT_A_TIME = 200  # read in one call, since long text may have nothing to say
 DIGIT_BYTES = 5  # a digit that is left to the model takes as long as a word
 _DIGIT = re.compile(r"\d")
@@ -41,6 +42,7 @@ class Rules:
     max_bytes: float
     short_start: bool = False  # whether the first segment is only a clause, for a model that needs all its text first
     speed: float = 1.0
+    min_bytes: int = 0  # that a segment begins with, unless the text ends, is flushed or falls quiet
 
 
 class Pace:
@@ -129,6 +131,11 @@ class Segmenter:
             return self.last_text_at + DOUBTFUL_SETTLE_SECONDS
         return self.last_text_at + WHOLE_WORD_SETTLE_SECONDS if word and not self._words.unfinished else math.inf
 
+    @property
+    def short_segment_at(self) -> float:
+        """When held text that is under `min_bytes` is spoken all the same, if no more has come."""
+        return self.last_text_at + SHORT_SEGMENT_SECONDS if self._rules.min_bytes else math.inf
+
     def _take_ending(self) -> Piece | None:
         while (count := self._find_ending()) is not None:
             is_open = self._given is not None
@@ -154,7 +161,7 @@ class Segmenter:
             word = self._held[self._seen]
             size = _size(word)
             if self._size and self._size + size > rules.max_bytes:
-                return self._best_stop(self._seen)[0]
+                return self._stop_before_limit()
             self._seen += 1
             self._size += size
             self._has_speech = self._has_speech or has_speech(word.text)
@@ -164,9 +171,13 @@ class Segmenter:
                 return self._seen
 
     def _ends_segment(self, word: Word) -> bool:
+        if word.after >= Break.FLUSH:
+            return True
+        if self._size < self._rules.min_bytes:
+            return False
         if self._wants_short and mark_break(word.text) == Break.CLAUSE and not word.settled:
             return True
-        return word.after >= Break.FLUSH or (word.after == Break.SENTENCE and self._size >= self._rules.target_bytes)
+        return word.after == Break.SENTENCE and self._size >= self._rules.target_bytes
 
     def _begin(self, now: float, hungry: bool) -> Piece | None:
         rules = self._rules
@@ -176,7 +187,10 @@ class Segmenter:
         count, stop = self._best_stop(len(self._held)) if rules.cuts_freely else (len(self._held), Break.WORD)
         if not any(has_speech(word.text) for word in self._held[:count]):
             count, stop = len(self._held), Break.WORD
-        if can_grow and (self._flushed or sum(map(_size, self._held[:count])) >= self.lead_bytes):
+        size = sum(map(_size, self._held[:count]))
+        if size < rules.min_bytes and now < self.short_segment_at:
+            return None
+        if can_grow and (self._flushed or size >= self.lead_bytes):
             return self._give(count, closes=False)
         # Text that is slow or short would starve a growing segment, so it is spoken by whole clauses.
         if hungry and stop >= (Break.CLAUSE if rules.grows else Break.SENTENCE):
@@ -193,6 +207,12 @@ class Segmenter:
         if everything and self._pace.is_fast(now):
             return self._give(everything, closes=False)
         return self._give(0, closes=True)
+
+    def _stop_before_limit(self) -> int:
+        """Return the held words that a full segment closes after: at its best stop, unless that leaves too little."""
+        count, _ = self._best_stop(self._seen)
+        left_behind = sum(map(_size, self._held[count : self._seen]))
+        return count if self._size - left_behind >= self._rules.min_bytes else self._seen
 
     def _best_stop(self, within: int) -> tuple[int, Break]:
         """The last of the best places to stop, as a count of held words. 0 is where the given text stops."""

@@ -11,13 +11,13 @@ import soxr
 from numpy.typing import NDArray
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.model import MAX_CLIP_SECONDS
+from talkwire_engine.model import MAX_CLIP_SECONDS, Card
 
 MIN_SECONDS = 1.0
 MIN_VERBATIM_SECONDS = 0.06  # the encoders need this much to pad
 SILENT_PEAK = 0.003
-# Speech that follows a clip goes on from its last sound, so the clip is made to end in quiet.
-FADE_SECONDS, CLOSING_SILENCE_SECONDS = 0.02, 0.3
+FADE_SECONDS = 0.02  # into the closing silence, for a model that wants one
+MAX_SAMPLE_RATE = 96_000  # of a clip that goes to the engine at its own rate
 # Left to itself, FFmpeg takes a playlist for a clip, and opens the files and addresses in it.
 _ONLY_CLIPS = {"format_whitelist": "wav,mp3,mov,matroska,ogg,flac,aac", "protocol_whitelist": "none"}
 MAX_BAD_PACKETS = 10
@@ -35,7 +35,8 @@ _SAMPLE_FORMATS = {
 Floats = NDArray[np.float32]
 
 
-def clip_samples(data: bytes, sample_rate: int, verbatim: bool) -> Floats:
+def clip_samples(data: bytes, card: Card, verbatim: bool) -> tuple[Floats, int]:
+    """Decode a clip to mono samples as the model wants them, and return them with their sample rate."""
     samples, clip_rate = _decode(data)
     seconds, least = len(samples) / clip_rate, MIN_VERBATIM_SECONDS if verbatim else MIN_SECONDS
     if seconds < least:
@@ -45,13 +46,14 @@ def clip_samples(data: bytes, sample_rate: int, verbatim: bool) -> Floats:
     if np.abs(samples - samples.mean()).max() < SILENT_PEAK:
         raise _bad("is silent")
     samples = samples / max(np.abs(samples).max(), 1)  # a file of floats can go past full scale
+    sample_rate = card.clip_rate or min(clip_rate, MAX_SAMPLE_RATE)
     if clip_rate != sample_rate:
         samples = soxr.resample(samples, clip_rate, sample_rate)
-    if not verbatim:
+    if card.clip_silence_seconds and not verbatim:
         fade = round(FADE_SECONDS * sample_rate)
         samples[-fade:] *= np.linspace(1, 0, fade, dtype=np.float32)
-        samples = np.pad(samples, (0, round(CLOSING_SILENCE_SECONDS * sample_rate)))
-    return samples
+        samples = np.pad(samples, (0, round(card.clip_silence_seconds * sample_rate)))
+    return samples, sample_rate
 
 
 def _decode(data: bytes) -> tuple[Floats, int]:

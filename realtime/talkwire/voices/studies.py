@@ -15,6 +15,7 @@ from talkwire.voices.references import Reference
 from talkwire.voices.sources import Sources
 from talkwire_engine.errors import TurnError
 from talkwire_engine.messages import Clip, Forget, Studied, Study
+from talkwire_engine.model import Card
 
 FETCHES_AT_ONCE = 32
 CLIPS_AT_ONCE = 4  # being decoded or studied; it bounds the memory that they take
@@ -33,11 +34,11 @@ class Studies:
         send: Callable[[Study | Forget], None],
         sources: Sources,
         library: Library,
-        sample_rate: int,
+        card: Card,
         capacity: int,
     ) -> None:
         self._send, self._sources, self._library = send, sources, library
-        self._sample_rate, self._capacity = sample_rate, capacity
+        self._card, self._capacity = card, capacity
         self._entries: OrderedDict[tuple[str, bool, bool], _Entry] = OrderedDict()  # the least recently used first
         self._answers: dict[str, asyncio.Future[int]] = {}
         self._failure: TurnError | None = None
@@ -96,7 +97,7 @@ class Studies:
                 clip = Clip(np.array(content, np.float32), is_embedding=True)
             else:
                 data = await asyncio.to_thread(self._library.clip, content) if isinstance(content, Voice) else content
-                clip = Clip(await asyncio.to_thread(clip_samples, data, self._sample_rate, verbatim), in_context)
+                clip = Clip(*await asyncio.to_thread(clip_samples, data, self._card, verbatim), in_context)
             if self._failure:
                 raise self._failure
             answer = self._answers[name] = asyncio.Future[int]()

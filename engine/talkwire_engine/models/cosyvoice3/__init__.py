@@ -16,14 +16,18 @@ if TYPE_CHECKING:
 class CosyVoice3(TorchCheckpoint):
     deploy_file: str = "cosyvoice3.yaml"
     deploy_schema: type[Deploy] = CosyDeploy
+    config_files = [RECIPE, *(f"{TEXT_FOLDER}/{name}" for name in ("config.json", "vocab.json", "merges.txt"))]
 
     def __post_init__(self) -> None:
         self.config = ModelConfig.read(self.folder)
 
-    @staticmethod
-    def files(with_weights: bool) -> list[str]:
-        text = [f"{TEXT_FOLDER}/{name}" for name in ("config.json", "vocab.json", "merges.txt")]
-        return [RECIPE, *text, *[*CLIP_MODELS, "hift.pt", "flow.pt", "llm.pt"] * with_weights]
+    def weight_files(self, deploy: CosyDeploy) -> list[str]:
+        return [*CLIP_MODELS, "hift.pt", "flow.pt", deploy.talker.weights_file]
+
+    def least_gpu_bytes(self, staging: "Staging", deploy: CosyDeploy) -> int:
+        from talkwire_engine.models.cosyvoice3.stages import least_gpu_bytes
+
+        return least_gpu_bytes(staging, self.config, deploy)
 
     def frontend(self, deploy: CosyDeploy) -> Frontend:
         from talkwire_engine.models.cosyvoice3.frontend import CosyFrontend

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import soxr
 import torch
 from numpy.typing import NDArray
 
@@ -25,6 +24,7 @@ from talkwire_engine.models.cosyvoice3.config import (
     SPEECH_IDS,
 )
 from talkwire_engine.models.cosyvoice3.features import FEATURE_RATE, kaldi_fbank, whisper_mel
+from talkwire_engine.models.cosyvoice3.resampling import resample
 
 Floats = NDArray[np.float32]
 Listener = Callable[[Floats, Floats], tuple[NDArray[Any], Floats]]  # the two kinds of features, to tokens and speaker
@@ -69,13 +69,13 @@ class CosyCloner:
         self._mel = LogMel(MEL_BINS, MEL_WINDOW, MEL_HOP, SAMPLE_RATE, torch.device("cpu"))
 
     def study(self, key: str, clip: Clip) -> int:
-        samples = clip.values[: MAX_CLIP_SECONDS * SAMPLE_RATE]  # the tokenizer's limit
-        if len(samples) > self._max_seconds * SAMPLE_RATE:
+        samples = torch.tensor(clip.values[: MAX_CLIP_SECONDS * clip.sample_rate])  # the tokenizer's limit
+        if len(samples) > self._max_seconds * clip.sample_rate:
             problem = f"the clip is too long for this server's memory: it must be under {self._max_seconds} s"
             raise TurnError(problem, "too_large", "ref_audio")
-        narrow = torch.from_numpy(soxr.resample(samples, SAMPLE_RATE, FEATURE_RATE))
+        narrow = resample(samples, clip.sample_rate, FEATURE_RATE)
         tokens, speaker = self._listener(whisper_mel(narrow).numpy(), kaldi_fbank(narrow).numpy())
-        mel = self._mel(torch.tensor(samples)).numpy()
+        mel = self._mel(resample(samples, clip.sample_rate, SAMPLE_RATE)).numpy()
         count = min(len(tokens), len(mel) // MELS_A_TOKEN)
         self._references[key] = Voice(tokens[:count].tolist(), mel[: count * MELS_A_TOKEN], speaker)
         return count
@@ -89,7 +89,8 @@ def _session(path: Path) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = THREADS
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        # In onnxruntime 1.21 to 1.28 that optimiser makes a last, short pooling window divide by its full size.
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=["Pad_Fusion"])
     except Exception as error:  # the library's errors share no narrower type
         raise SetupError(f"cannot read {path}: {error}") from None
 

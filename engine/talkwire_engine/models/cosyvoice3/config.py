@@ -1,7 +1,7 @@
 """The checkpoint's config files, the schema of `deploy/cosyvoice3.yaml`, and what a turn hands to the stages."""
 
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import yaml
 from pydantic import AliasPath, BaseModel, Field, PositiveInt, ValidationError
@@ -70,6 +70,7 @@ class Sampling(Nucleus, Lengths):
 
 
 class TalkerStage(TorchTalker):
+    weights_file: Literal["llm.pt", "llm.rl.pt"]
     default_sampling_params: Sampling
 
 

@@ -8,14 +8,15 @@ from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSe
 from talkwire_engine.models.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.choices import check_task, choose, refuse
 from talkwire_engine.models.cosyvoice3.config import SAMPLE_RATE, TEXT_FOLDER, TOKEN_SAMPLES, CosyDeploy, Prompt
+from talkwire_engine.models.cosyvoice3.instructions import END_OF_PROMPT, STYLES, SYSTEM_PROMPT, trained_instruction
 from talkwire_engine.models.cosyvoice3.layout import frames_for, lead_bytes
+from talkwire_engine.models.cosyvoice3.text import StoppedText
 
 # The makers cut text into pieces of 60 to 80 tokens.
 TARGET_BYTES = 200
 MAX_BYTES = 360
 POSITIONS_PER_BYTE = 4  # slow speech and its text, with room to spare
 LANGUAGES = "chinese english french german italian japanese korean russian spanish".split()
-INSTRUCTION, END_OF_PROMPT = "You are a helpful assistant.", "<|endofprompt|>"
 PATTERN = (  # Qwen2's
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -39,7 +40,7 @@ class CosyFrontend:
         clones=True,
         needs_clip=True,
         needs_transcript=True,
-        clip_rate=SAMPLE_RATE,
+        follows=lambda instructions: trained_instruction(instructions) is not None,
         sounds={name: f"[{name}]" for name in ("laughter", "sigh", "breath", "cough")},
     )
 
@@ -57,11 +58,11 @@ class CosyFrontend:
             raise TurnError(f"sampling.max_tokens: this server allows at most {defaults.max_tokens}", param="sampling")
         # Programs written for the makers' code put the instruction and its end in these two themselves.
         instruction, _, transcript = ((clone and clone.transcript) or "").rpartition(END_OF_PROMPT)
-        style = (settings.instructions or "").replace(END_OF_PROMPT, "").removeprefix(INSTRUCTION).strip()
-        head = [
-            *encode(f"{INSTRUCTION} {style}" if style else instruction or INSTRUCTION),
-            self._tokenizer.size + CONTROL_IDS - 1,
-        ]
+        style = trained_instruction(settings.instructions or instruction)
+        if style is None:
+            problem = f"CosyVoice3 would read these instructions aloud; name one of its styles: {', '.join(STYLES)}"
+            raise TurnError(problem, param="instructions" if settings.instructions else "ref_text")
+        head = [*encode(f"{SYSTEM_PROMPT} {style}".strip()), self._tokenizer.size + CONTROL_IDS - 1]
         transcript_tokens = encode(transcript)
         room = self._stage.max_model_len - len(head) - 3
         if transcript:
@@ -76,6 +77,7 @@ class CosyFrontend:
             max_bytes=min(min(room, sampling.max_tokens) // POSITIONS_PER_BYTE, MAX_BYTES),
             max_tokens=room,
             max_frames=sampling.max_tokens,
+            min_bytes=(len(transcript.encode()) + 1) // 2,  # upstream warns of bad speech under half the transcript
             prompt_tokens=len(encode(style)),
             language=choose("language", settings.language, LANGUAGES, unset="auto"),
             # Both, so speech begins with the first clause or once there is text to interleave, whichever is sooner.
@@ -87,4 +89,4 @@ class CosyFrontend:
         )
 
     def encoder(self, script: Script) -> GrowingText:
-        return GrowingText(self._tokenizer, script.verbatim)
+        return GrowingText(self._tokenizer, verbatim=True) if script.verbatim else StoppedText(self._tokenizer, script)

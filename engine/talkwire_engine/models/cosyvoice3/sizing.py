@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from talkwire_engine.errors import SetupError
 from talkwire_engine.model import MAX_CLIP_SECONDS
 from talkwire_engine.models.cosyvoice3.config import CosyDeploy
 from talkwire_engine.models.cosyvoice3.flow import NOISE_FRAMES
@@ -27,6 +26,11 @@ class FlowSizes(NamedTuple):
     batch_blocks: int
 
 
+def least_working_bytes(block_bytes: int) -> int:
+    """Return the least memory beside the weights with which `fit` can succeed."""
+    return FIXED_BYTES + 2 * BATCH_BLOCK_BYTES + (SEGMENT_BLOCKS + SHORT_CLIP_BLOCKS) * block_bytes
+
+
 def fit(staging: Staging, deploy: CosyDeploy, page_bytes: int, block_bytes: int) -> tuple[Sizes, FlowSizes]:
     room = staging.room() - FIXED_BYTES
     affordable = max(int(BATCH_SHARE * room) // BATCH_BLOCK_BYTES, 2)
@@ -38,8 +42,7 @@ def fit(staging: Staging, deploy: CosyDeploy, page_bytes: int, block_bytes: int)
     if staging.device.type != "cuda":  # where memory that is not used costs nothing
         fitting = max(fitting, SEGMENT_BLOCKS + MAX_CLIP_SECONDS)
     if (missing := (SEGMENT_BLOCKS + SHORT_CLIP_BLOCKS - fitting) * block_bytes) > 0:
-        problem = f"{staging.device} needs {missing / (1 - TALKER_SHARE) / 2**30:.1f} GiB more for the flow"
-        raise SetupError(f"{problem}; free some, or raise gpu_memory_utilization")
+        raise staging.out_of_memory(round(missing / (1 - TALKER_SHARE)))
     blocks = min(fitting, max(longest, SEGMENT_BLOCKS + MAX_CLIP_SECONDS) + sizes.turns * USUAL_BLOCKS)
     sizes = sizes._replace(turns=min(sizes.turns, blocks // FEWEST_BLOCKS))
     stream_blocks = min(longest, blocks, NOISE_FRAMES // BLOCK_MELS)

@@ -6,15 +6,21 @@ from talkwire_engine.models.cosyvoice3.code2wav import CosyCode2Wav
 from talkwire_engine.models.cosyvoice3.config import SAMPLE_RATE, CosyDeploy, ModelConfig
 from talkwire_engine.models.cosyvoice3.flow import Flow
 from talkwire_engine.models.cosyvoice3.layout import BLOCK_TOKENS
-from talkwire_engine.models.cosyvoice3.sizing import SEGMENT_BLOCKS, fit
+from talkwire_engine.models.cosyvoice3.sizing import SEGMENT_BLOCKS, fit, least_working_bytes
 from talkwire_engine.models.cosyvoice3.talker import CosyTalker
 from talkwire_engine.models.cosyvoice3.talker_net import UNUSED_TENSORS, TalkerNet
 from talkwire_engine.models.cosyvoice3.vocoder import Vocoder
 from talkwire_engine.staging import Staging
 
 
+def least_gpu_bytes(staging: Staging, config: ModelConfig, deploy: CosyDeploy) -> int:
+    _, talker_bytes = staging.talker.measure(lambda build: TalkerNet(build, config.lm))
+    flow, flow_bytes = staging.code2wav.measure(lambda build: Flow(build, config, deploy.code2wav))
+    return talker_bytes + flow_bytes + least_working_bytes(flow.block_bytes)
+
+
 def load(staging: Staging, config: ModelConfig, deploy: CosyDeploy) -> Stages:
-    talker_build = staging.builder(staging.talker, "llm.pt")
+    talker_build = staging.builder(staging.talker, deploy.talker.weights_file)
     net = TalkerNet(talker_build, config.lm)
     talker_build.weights.finish(UNUSED_TENSORS)
     flow_build = staging.builder(staging.code2wav, "flow.pt")

@@ -6,15 +6,18 @@ from pathlib import Path
 from typing import Self
 
 from talkwire_engine import hub
-from talkwire_engine.config import Deploy
+from talkwire_engine.config import Deploy, DeployLayers
 from talkwire_engine.errors import SetupError
 from talkwire_engine.model import Frontend, Report, Stages
 from talkwire_engine.models.piper.config import PiperDeploy
+
+REPO = "rhasspy/piper-voices"
 
 
 @dataclass
 class Piper:
     path: Path  # the .onnx file; its .onnx.json lies beside it
+    hub_name: str | None = None  # of that file in the voices' repository, if that is where it comes from
     deploy_file: str = "piper.yaml"
     deploy_schema: type[Deploy] = PiperDeploy
 
@@ -29,7 +32,14 @@ class Piper:
             raise SetupError(f"{voice!r} is neither a Piper voice, such as en_US-ljspeech-medium, nor an .onnx file")
         locale, language, speaker, quality = parts.groups()
         name = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"
-        return cls(hub.download("rhasspy/piper-voices", [f"{name}.json", name]) / name)
+        return cls(hub.download(REPO, [f"{name}.json"]) / name, name)
+
+    def download_weights(self, layers: DeployLayers) -> None:
+        from talkwire_engine.models.piper.voice import read_voice_config
+
+        read_voice_config(self.path)
+        if self.hub_name and not self.path.exists():
+            hub.download(REPO, [self.hub_name], revision=self.path.parents[self.hub_name.count("/")].name)
 
     def frontend(self, deploy: PiperDeploy) -> Frontend:
         from talkwire_engine.models.piper.frontend import PiperFrontend

@@ -1,34 +1,33 @@
 """Settings and phonemes for a Piper voice."""
 
 from pathlib import Path
-from typing import Any
 
-from piper import PiperConfig, PiperVoice
-from pydantic import RootModel
+from piper import PiperVoice
 
-from talkwire_engine.config import read_json
 from talkwire_engine.errors import SetupError
 from talkwire_engine.model import Card, Clone, Script, VoiceSettings
 from talkwire_engine.models.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.phonemes import Phonemes
+from talkwire_engine.models.piper.voice import read_voice_config
 
 # The prior cannot be interrupted, and its cost grows with the square of the ids. Segments that the server cuts itself
 # are far shorter, unless espeak spells out what it cannot read.
 MAX_IDS = 8000
 MAX_VERBATIM_IDS = 2000
+PHONEMISER_FILES = Path.home() / ".cache" / "piper"
 SENTENCE_GAP_SECONDS = 0.25  # the voice itself leaves only about 0.1
 
 
 class PiperFrontend:
     def __init__(self, path: Path, deploy: PiperDeploy) -> None:
-        config_path = path.with_name(path.name + ".json")
-        fields = read_json(config_path, RootModel[dict[str, Any]]).root
+        config, fields = read_voice_config(path)
+        self._config = config
+        self._voice = PiperVoice(session=None, config=config, download_dir=PHONEMISER_FILES)  # for its phonemiser alone
         try:
-            self._config = config = PiperConfig.from_dict(fields)
-        except (KeyError, TypeError, ValueError) as error:
-            raise SetupError(f"{config_path} is not a Piper voice's config: {error!r}") from None
-        self._voice = PiperVoice(session=None, config=config)  # for its phonemiser alone
+            Phonemes(self._voice).push("1", True)  # some load or download a model at their first use
+        except (ImportError, OSError) as error:
+            raise SetupError(f"cannot load the phonemiser of {path.stem}: {error}") from None
         self._sampling = deploy.talker.default_sampling_params
         speakers = config.speaker_id_map or {fields.get("dataset") or path.stem: 0}
         self._speakers = {name.lower(): number for name, number in speakers.items()}
@@ -40,7 +39,7 @@ class PiperFrontend:
             task_type="CustomVoice",
             instructions=False,
             growing_text=False,
-            exact_word_times=True,
+            exact_word_times=not Phonemes(self._voice).is_slow,
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:

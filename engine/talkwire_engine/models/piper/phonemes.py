@@ -3,9 +3,9 @@
 import re
 from bisect import bisect_right
 from difflib import SequenceMatcher
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 
-from piper import PiperVoice
+from piper import PhonemeType, PiperVoice
 
 from talkwire_engine.model import TextEncoder
 
@@ -18,6 +18,9 @@ class Phonemes(TextEncoder):
     def __init__(self, voice: PiperVoice) -> None:
         self._voice = voice
         self._phonemes: list[str] = []
+        # These phonemisers run a network or search a large dictionary. So does espeak's for Arabic, to add the vowels.
+        config = voice.config
+        self.is_slow = config.phoneme_type not in (PhonemeType.ESPEAK, PhonemeType.TEXT) or config.espeak_voice == "ar"
 
     def push(self, text: str, final: bool) -> list[int]:
         """The text comes all at once."""
@@ -25,8 +28,38 @@ class Phonemes(TextEncoder):
         return self._voice.phonemes_to_ids(self._phonemes) if self._phonemes else []
 
     def locate(self, words: list[str]) -> list[tuple[int, int]]:
-        """espeak joins "of the" and splits "42", so each word's own phonemes are matched against the sentence's."""
         places = [index for index, phoneme in enumerate(self._phonemes) if phoneme not in _NOT_SOUNDS]
+        edges = self._shared_edges(words, len(places)) if self.is_slow else self._matched_edges(words, places)
+        first_id = self._first_ids()
+        spans, reached = [], 0
+        for first, end in pairwise(edges):
+            if end > first:
+                begin = places[first]
+                if begin > 0 and self._phonemes[begin - 1] in "ˈˌ":
+                    begin -= 1
+                reached = first_id[places[end - 1] + 1]
+                spans.append((first_id[begin], reached))
+            else:
+                spans.append((reached, reached))
+        return spans
+
+    def _first_ids(self) -> list[int]:
+        """Return where each phoneme's ids begin. Most voices pad after each phoneme, but pinyin after a syllable."""
+        to_ids = self._voice.phonemes_to_ids
+        ends = len(to_ids([]))
+        widths = {phoneme: len(to_ids([phoneme])) - ends for phoneme in set(self._phonemes)}
+        return list(accumulate((widths[phoneme] for phoneme in self._phonemes), initial=ends - 1))
+
+    def _shared_edges(self, words: list[str], sounds: int) -> list[int]:
+        """Find the sounds between which each word lies, without the phonemiser: by the spaces, or else by letters."""
+        groups = [list(group) for is_space, group in groupby(self._phonemes, " ".__eq__) if not is_space]
+        sizes = [sum(phoneme not in _NOT_SOUNDS for phoneme in group) for group in groups]
+        if len(groups) != len(words):
+            sizes = [sum(map(str.isalnum, word)) for word in words]
+        return [round(sounds * edge / max(sum(sizes), 1)) for edge in accumulate(sizes, initial=0)]
+
+    def _matched_edges(self, words: list[str], places: list[int]) -> list[int]:
+        """espeak joins "of the" and splits "42", so each word's own phonemes are matched against the sentence's."""
         alone = [[each for each in self._phonemise(word) if each not in _NOT_SOUNDS] for word in words]
         expected = [phoneme for word in alone for phoneme in word]
         changes = SequenceMatcher(None, expected, [self._phonemes[index] for index in places], False).get_opcodes()
@@ -37,17 +70,7 @@ class Phonemes(TextEncoder):
             _, first, end, to_first, to_end = changes[bisect_right(changes, edge, key=lambda change: change[2])]
             return to_first + round((edge - first) * (to_end - to_first) / (end - first))
 
-        # The ids are: start, pad, and then each phoneme's own followed by a pad.
-        ids = self._voice.config.phoneme_id_map
-        first_id = list(accumulate((len(ids[phoneme]) + 1 for phoneme in self._phonemes), initial=2))
-        spans, reached = [], 0
-        for first, end in pairwise(map(sound_at, accumulate(map(len, alone), initial=0))):
-            if end > first:
-                begin = places[first] - (places[first] > 0 and self._phonemes[places[first] - 1] in "ˈˌ")
-                spans.append((first_id[begin], reached := first_id[places[end - 1] + 1]))
-            else:
-                spans.append((reached, reached))
-        return spans
+        return [sound_at(edge) for edge in accumulate(map(len, alone), initial=0)]
 
     def _phonemise(self, text: str) -> list[str]:
         # espeak also ends a sentence at "Mr.", but where to cut has been decided already.

@@ -16,14 +16,18 @@ if TYPE_CHECKING:
 class Qwen3TTS(TorchCheckpoint):
     deploy_file: str = "qwen3_tts.yaml"
     deploy_schema: type[Deploy] = QwenDeploy
+    config_files = ["config.json", "speech_tokenizer/config.json", "vocab.json", "merges.txt"]
 
     def __post_init__(self) -> None:
         self.config = ModelConfig.read(self.folder)
 
-    @staticmethod
-    def files(with_weights: bool) -> list[str]:
-        weights = ["speech_tokenizer/model.safetensors", "model.safetensors"] if with_weights else []
-        return ["config.json", "speech_tokenizer/config.json", "vocab.json", "merges.txt", *weights]
+    def weight_files(self, deploy: QwenDeploy) -> list[str]:
+        return ["speech_tokenizer/model.safetensors", "model.safetensors"]
+
+    def least_gpu_bytes(self, staging: "Staging", deploy: QwenDeploy) -> int:
+        from talkwire_engine.models.qwen3_tts.stages import least_gpu_bytes
+
+        return least_gpu_bytes(staging, self.config)
 
     def frontend(self, deploy: QwenDeploy) -> Frontend:
         from talkwire_engine.models.qwen3_tts.frontend import QwenFrontend

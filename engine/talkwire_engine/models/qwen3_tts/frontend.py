@@ -8,12 +8,13 @@ from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSe
 from talkwire_engine.models.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.choices import check_task, choose, refuse
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, QwenDeploy
+from talkwire_engine.models.qwen3_tts.voices import WESTERN_VOICE, default_voice
 
 # Long generations speed up, so one is closed after a few sentences.
 TARGET_BYTES = 200
 MAX_BYTES = 600
 POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
-PREFERRED_VOICE = "vivian"
+CLIP_SILENCE_SECONDS = 0.3  # speech goes on from a clip's last sound, so that should be silence
 TASKS = {"base": "Base", "custom_voice": "CustomVoice", "voice_design": "VoiceDesign"}
 # The makers' package splits by Mistral's pattern, not Qwen2's: it also cuts where lower case turns to upper.
 _UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
@@ -32,7 +33,7 @@ class QwenFrontend:
         self.card = Card(
             sample_rate=config.sample_rate,
             frame_samples=config.codec.frame_samples,
-            voices=sorted(talker.spk_id, key=lambda name: (name != PREFERRED_VOICE, name)),
+            voices=sorted(talker.spk_id, key=lambda name: (name != WESTERN_VOICE, name)),
             languages=sorted(name for name in talker.codec_language_id if "dialect" not in name),
             task_type=TASKS[config.tts_model_type],
             instructions=config.tts_model_size != "0b6" and not config.encoder,
@@ -41,6 +42,7 @@ class QwenFrontend:
             needs_clip=bool(config.encoder),
             needs_transcript=True,
             clip_rate=config.sample_rate,
+            clip_silence_seconds=CLIP_SILENCE_SECONDS,
             embedding_size=talker.hidden_size,
         )
 
@@ -52,7 +54,6 @@ class QwenFrontend:
         if self._designs and not (settings.instructions or settings.verbatim):
             raise TurnError("a VoiceDesign model needs instructions that describe the voice", param="instructions")
         voice = choose("voice", None if clone else settings.voice, card.voices, unset="default")
-        voice = voice or next(iter(card.voices), None)
         language = choose("language", settings.language, card.languages, unset="auto")
         sampling = self._stage.default_sampling_params.overridden(settings.sampling, "sampling")
         subtalker = self._stage.subtalker_sampling_params.overridden(settings.subtalker_sampling, "subtalker_sampling")
@@ -60,8 +61,14 @@ class QwenFrontend:
         if whole is None:
             whole = text_is_complete and not clone  # the makers' default for the task
         transcript = self._tokenizer.encode(clone.transcript) if clone and clone.transcript else []
-        head = self._head(voice, language, settings.instructions)
-        room = self._stage.max_model_len - len(head) - 2
+
+        def prompt_for(first_text: str) -> Prompt:
+            speaker = voice or (default_voice(language, first_text, card.voices) if card.voices else None)
+            head = self._head(speaker, language, settings.instructions)
+            return Prompt(head, transcript, not whole, sampling, subtalker)
+
+        prompt = prompt_for("")
+        room = self._stage.max_model_len - len(prompt.head) - 2
         if transcript:
             room -= len(transcript) + math.ceil((MAX_CLIP_SECONDS + 1) / card.frame_seconds)
         if room < 16:
@@ -69,7 +76,7 @@ class QwenFrontend:
         fitting = min(room, sampling.max_tokens) // POSITIONS_PER_BYTE
         max_bytes = fitting if self._designs else min(fitting, MAX_BYTES)
         return Script(
-            Prompt(head, transcript, not whole, sampling, subtalker),
+            prompt,
             sampling.seed,
             target_bytes=max_bytes * 3 // 4 if self._designs else TARGET_BYTES,
             max_bytes=max_bytes,
@@ -82,6 +89,7 @@ class QwenFrontend:
             grows=not whole and not transcript,
             keeps_voice=not self._designs,
             verbatim=settings.verbatim,
+            prompt_for=prompt_for if card.voices and not (voice or language) else None,
         )
 
     def encoder(self, script: Script) -> GrowingText:

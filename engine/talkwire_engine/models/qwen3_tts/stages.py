@@ -19,13 +19,22 @@ CLONING_BYTES = 1500 << 20  # the encoders, a 30 s clip on its way through them,
 NO_CLIP = Origin()
 
 
+def least_gpu_bytes(staging: Staging, config: ModelConfig) -> int:
+    _, talker_bytes = staging.talker.measure(lambda build: TalkerNet(build, config.talker_config))
+    return talker_bytes + _fixed_bytes(staging, config)
+
+
+def _fixed_bytes(staging: Staging, config: ModelConfig) -> int:
+    return FIXED_BYTES * staging.code2wav.dtype.itemsize + (CLONING_BYTES if config.encoder else 0)
+
+
 def load(staging: Staging, config: ModelConfig, deploy: QwenDeploy) -> Stages:
     references: References = {}
     talker_build = staging.builder(staging.talker, "model.safetensors")
     net = TalkerNet(talker_build / "talker", config.talker_config)
     codec_build = staging.builder(staging.code2wav, "speech_tokenizer/model.safetensors")
     number_bytes = codec_build.dtype.itemsize
-    room = staging.room() - FIXED_BYTES * number_bytes - CLONING_BYTES * bool(config.encoder)
+    room = staging.room() - _fixed_bytes(staging, config)
     sizes = staging.fit(room, TURN_BYTES * number_bytes, net.stack.page_bytes, USUAL_POSITIONS)
     max_frames = min(deploy.code2wav.decode_batch_frames, max(2 * sizes.turns, 128))
     max_chunk = min(deploy.connectors.codec_chunk_frames, max_frames)

@@ -15,9 +15,10 @@ from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
 from talkwire_engine.staging import Sizes
 
-# The talker sometimes misses its end token and babbles on.
-MIN_BUDGET_FRAMES = 192
+# The talker sometimes misses its end token and babbles on. It is cut at three times a slow reading of its text,
+# which takes 0.32 s a token and 0.64 s more.
 BUDGET_FRAMES_PER_TOKEN = 12
+SPARE_BUDGET_FRAMES = 24
 CHOICE_COLUMNS = 11
 
 
@@ -53,7 +54,7 @@ class QwenTalker(PagedTalker):
         request = segment.request
         budget: int = min(request.prompt.sampling.max_tokens, self._max_positions - self._layout(segment).first_frame)
         if request.guarded:
-            return min(budget, max(MIN_BUDGET_FRAMES, BUDGET_FRAMES_PER_TOKEN * len(segment.tokens)))
+            return min(budget, BUDGET_FRAMES_PER_TOKEN * len(segment.tokens) + SPARE_BUDGET_FRAMES)
         return budget
 
     def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:

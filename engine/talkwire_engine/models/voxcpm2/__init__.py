@@ -16,13 +16,18 @@ if TYPE_CHECKING:
 class VoxCPM2(TorchCheckpoint):
     deploy_file: str = "voxcpm2.yaml"
     deploy_schema: type[Deploy] = VoxDeploy
+    config_files = ["config.json", "tokenizer.json"]
 
     def __post_init__(self) -> None:
         self.config = read_json(self.folder / "config.json", ModelConfig)
 
-    @staticmethod
-    def files(with_weights: bool) -> list[str]:
-        return ["config.json", "tokenizer.json", *["audiovae.pth", "model.safetensors"] * with_weights]
+    def weight_files(self, deploy: VoxDeploy) -> list[str]:
+        return ["audiovae.pth", "model.safetensors"]
+
+    def least_gpu_bytes(self, staging: "Staging", deploy: VoxDeploy) -> int:
+        from talkwire_engine.models.voxcpm2.stages import least_gpu_bytes
+
+        return least_gpu_bytes(staging, self.config, deploy)
 
     def frontend(self, deploy: VoxDeploy) -> Frontend:
         from talkwire_engine.models.voxcpm2.frontend import VoxFrontend

@@ -32,7 +32,7 @@ class VoxCloner:
             to_imitate, to_continue, origin = self._patches(samples, padded_in_front=False), [], Origin()
             if clip.in_context:
                 to_continue = self._patches(samples, padded_in_front=True)
-                origin = self._origin_after(to_continue[-WARMING_PATCHES:])
+                origin = self._origin_after([*to_imitate, *to_continue][-WARMING_PATCHES:])
         self._references[key] = Reference(to_imitate, to_continue, origin)
         return len(to_imitate)
 

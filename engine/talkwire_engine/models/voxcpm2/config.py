@@ -1,18 +1,20 @@
 """The checkpoint's config file, the schema of `deploy/voxcpm2.yaml`, and what a turn hands to the stages."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt, model_validator
 
 from talkwire_engine.layers.shape import StackShape
 from talkwire_engine.models.torch_model import Lengths, TorchDeploy, TorchTalker
 
 AUDIO_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
+MIN_REFERENCE_SECONDS = 5  # upstream advises references of 5 to 30 s
 
 
 class RopeScaling(BaseModel):
     short_factor: list[float]
+    original_max_position_embeddings: int
 
 
 class LanguageShape(BaseModel):
@@ -27,6 +29,14 @@ class LanguageShape(BaseModel):
     rope_scaling: RopeScaling
     vocab_size: int
     use_mup: Literal[False]
+    max_position_embeddings: int
+
+    @model_validator(mode="after")
+    def _is_not_stretched(self) -> Self:
+        """Where the two lengths differ, upstream scales its rotary tables and may use `long_factor`."""
+        if self.max_position_embeddings != self.rope_scaling.original_max_position_embeddings:
+            raise ValueError("max_position_embeddings must equal original_max_position_embeddings (no long_factor)")
+        return self
 
 
 class LocalShape(BaseModel):
@@ -103,5 +113,6 @@ class VoxDeploy(TorchDeploy):
 
 class Prompt(NamedTuple):
     continues: bool  # whether speech goes on from the clip, or takes it only as a reference
+    min_reference_patches: int  # a shorter reference is repeated
     preface_tokens: int  # of the transcript or the description, at the front of a segment's tokens
     sampling: Sampling

@@ -8,11 +8,13 @@ from pathlib import Path
 from talkwire_engine.errors import TurnError
 from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
 from talkwire_engine.models.choices import choose, refuse
-from talkwire_engine.models.voxcpm2.config import ModelConfig, Prompt, VoxDeploy
+from talkwire_engine.models.voxcpm2.config import MIN_REFERENCE_SECONDS, ModelConfig, Prompt, VoxDeploy
 from talkwire_engine.models.voxcpm2.tokenizer import TextTokenizer, WholeText
 
-TARGET_BYTES = 200
-MAX_BYTES = 500
+# With a reference, a whistle grows in generations of more than about 50 Chinese characters.
+TARGET_BYTES = 100
+MAX_BYTES = 250
+MIN_BYTES = 16 * MIN_REFERENCE_SECONDS  # with no clip, since the first segment becomes the reference
 POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
 HELD_VOICE_SECONDS = 10  # with no clip, so much of the turn's own speech is the reference for the rest
 LANGUAGES = """
@@ -34,6 +36,7 @@ class VoxFrontend:
             growing_text=False,
             clones=True,
             clip_rate=config.audio_vae_config.sample_rate,
+            sounds={"laughter": "[laughing]", "sigh": "[sigh]"},
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
@@ -48,16 +51,19 @@ class VoxFrontend:
         preface_tokens = len(self._tokenizer.encode(preface)) if preface else 0
         voice_seconds = MAX_CLIP_SECONDS + 1 if clone else HELD_VOICE_SECONDS
         voice_frames = math.ceil(voice_seconds / self.card.frame_seconds)
-        room = self._stage.max_model_len - voice_frames - 4
+        # A clip that is continued is in the context twice: as the reference, and as the speech so far.
+        room = self._stage.max_model_len - (2 if transcript else 1) * voice_frames - 4
+        min_reference = 0 if settings.verbatim else math.ceil(MIN_REFERENCE_SECONDS / self.card.frame_seconds)
         if room - preface_tokens < 16:
             raise TurnError("the instructions or the clip leave no room in the model's context", "too_large")
         return Script(
-            Prompt(bool(transcript), preface_tokens, sampling),
+            Prompt(bool(transcript), min_reference, preface_tokens, sampling),
             sampling.seed,
             target_bytes=TARGET_BYTES,
             max_bytes=min(min(room - preface_tokens, sampling.max_tokens) // POSITIONS_PER_BYTE, MAX_BYTES),
             max_tokens=room,
             max_frames=sampling.max_tokens,
+            min_bytes=0 if clone else MIN_BYTES,
             language=choose("language", settings.language, LANGUAGES, unset="auto"),
             inherited_frames=0 if clone else voice_frames,
             verbatim=settings.verbatim,

@@ -15,6 +15,11 @@ USUAL_POSITIONS = 192  # a voice, a few sentences and their speech
 FIXED_BYTES, TURN_BYTES = 2600 << 20, 6 << 20
 
 
+def least_gpu_bytes(staging: Staging, config: ModelConfig, deploy: VoxDeploy) -> int:
+    _, talker_bytes = staging.talker.measure(lambda build: TalkerNet(build, config, deploy.talker))
+    return talker_bytes + FIXED_BYTES
+
+
 def load(staging: Staging, config: ModelConfig, deploy: VoxDeploy) -> Stages:
     references: References = {}
     talker_build = staging.builder(staging.talker, "model.safetensors")

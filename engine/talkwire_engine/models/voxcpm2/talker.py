@@ -1,5 +1,6 @@
 """Lays segments out as rows of tokens and patches, and runs a step for all of them in one batch."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -89,10 +90,11 @@ class VoxTalker(PagedTalker):
             return known
         request = segment.request
         reference, continued = list(request.inherited), []
-        if request.clip and request.prompt.continues:
-            continued = self._references[request.clip].to_continue
-        elif request.clip:
+        if request.clip:
             reference = self._references[request.clip].to_imitate
+            continued = self._references[request.clip].to_continue if request.prompt.continues else []
+        if 0 < len(reference) < request.prompt.min_reference_patches:
+            reference = reference * math.ceil(request.prompt.min_reference_patches / len(reference))
         rows: list[int | Table] = [REFERENCE_START, *reference, REFERENCE_END] if reference else []
         rows += [*segment.tokens, AUDIO_START, *continued]
         tokens = [row if isinstance(row, int) else PATCH for row in rows]

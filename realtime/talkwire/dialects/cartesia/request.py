@@ -54,11 +54,12 @@ class Request(_Fields):
         # Any other unknown voice is a slip of the user's, and is refused.
         is_theirs = not self.voice or _CARTESIA_VOICE.fullmatch(self.voice)
         language = offered_language(self.language or "", card.languages)
+        style = f"Sound {config.emotion}."
         fields = {
             "voice": service.stand_in_voice(self.voice) if is_theirs else self.voice,
             # Clients send "en" unless told otherwise, so it cannot be held against a model with no English.
             "language": language or (None if self.language == "en" else self.language),
-            "instructions": f"Sound {config.emotion}." if config.emotion and card.instructions else None,
+            "instructions": style if config.emotion and card.instructions and card.follows(style) else None,
             "response_format": "mp3" if audio.container == "mp3" else _FORMATS[audio.encoding],
             "sample_rate": audio.sample_rate,
             "speed": _SPEEDS[self.speed] if config.speed is None else config.speed,
