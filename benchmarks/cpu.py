@@ -12,15 +12,15 @@ import time
 from piper import PiperVoice
 
 import talkwire
-from talkwire.access import Access
 from talkwire.bench.load import SENTENCES
 from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR
-from talkwire.server import bind, build_server
-from talkwire.service import Options, start_service
+from talkwire.server.auth import Access
+from talkwire.server.uvicorn_server import bind, build_server
+from talkwire.service.service import Options, start_service
 from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Rules, Segmenter
 from talkwire.voices.library import Library
-from talkwire_engine.config import read_deploy
+from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.models.registry import find_model
 
 FIFTEEN_WORDS = {

@@ -20,8 +20,9 @@ from in_process import agreement, precision, stages
 from served import capacity, cloning, conversations, eager, latency, small_card, stored_voice
 
 GPU_TESTS = [
-    f"tests/test_{name}.py"
-    for name in ("kernels", "qwen_reference", "cloning", "cosyvoice3", "voxcpm2", "model_contract")
+    "tests/engine/test_kernels.py",
+    "tests/voices/test_cloning.py",
+    *(f"tests/models/test_{name}.py" for name in ("qwen_reference", "cosyvoice3", "voxcpm2", "model_contract")),
 ]
 
 

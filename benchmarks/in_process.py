@@ -16,12 +16,12 @@ import torch
 
 from talkwire.bench.load import SENTENCES
 from talkwire_engine import kernels
-from talkwire_engine.config import read_deploy
-from talkwire_engine.loop import run_round
+from talkwire_engine.config.merge import read_deploy
+from talkwire_engine.core.loop import run_round
+from talkwire_engine.core.scheduler import Scheduler
+from talkwire_engine.interface import Chunk, Clone, Made, VoiceSettings
 from talkwire_engine.messages import Audio, Clip, Event, Open
-from talkwire_engine.model import Chunk, Clone, Made, VoiceSettings
 from talkwire_engine.models.registry import find_model
-from talkwire_engine.scheduler import Scheduler
 
 SECONDS = 6  # of a turn, and of the clip of a model that clones
 TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."

@@ -10,9 +10,9 @@ import time
 from contextlib import AsyncExitStack, suppress
 
 import psutil
+from interop.cluster import ray_cluster
 
 import talkwire
-from interop.cluster import ray_cluster
 from servers import serve_command
 from talkwire.bench.requests import HttpTarget, timed
 from talkwire.config import Config

@@ -20,7 +20,7 @@ from talkwire.bench.report import Result, summarise
 from talkwire.bench.requests import HttpTarget, Target, Timing, WebSocketTarget
 from talkwire.cli.arguments import clip_uri
 from talkwire.event_loop import run_loop
-from talkwire_engine.config import read_deploy
+from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.models.registry import find_model
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}

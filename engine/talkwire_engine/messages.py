@@ -13,7 +13,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from talkwire_engine.config import Deploy
+from talkwire_engine.config.schema import Deploy
 from talkwire_engine.errors import TurnError
 
 # complete: the model ended it. limit: the client's frame limit. budget: it ran too long for its text.

@@ -9,21 +9,21 @@ from typing import Any
 
 from starlette.applications import Starlette
 
-from talkwire.access import Access, is_loopback
-from talkwire.app import build_app
 from talkwire.chat.model import ChatModel, connect_chat
 from talkwire.chat.vllm import Vllm
 from talkwire.config import Config
 from talkwire.logs import logger, logging_to_stderr
-from talkwire.service import Options, Service, start_service
-from talkwire.supervisor import supervised
+from talkwire.server.app import build_app
+from talkwire.server.auth import Access, is_loopback
+from talkwire.service.service import Options, Service, start_service
+from talkwire.service.supervisor import supervised
 from talkwire.text.dictionary import read_dictionary
 from talkwire.voices.library import Library
 from talkwire.voices.sources import Sources
-from talkwire_engine.collector import calm_collector
-from talkwire_engine.config import DeployLayers, deep_merge, read_deploy, read_stage_overrides
+from talkwire_engine.config.merge import DeployLayers, deep_merge, read_deploy, read_stage_overrides
+from talkwire_engine.core.gc_tuning import calm_collector
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import Checkpoint, Report
+from talkwire_engine.interface import Checkpoint, Report
 from talkwire_engine.models.registry import find_model
 
 

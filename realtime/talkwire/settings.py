@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 
 from talkwire.audio.output import FORMATS
 from talkwire.text.dictionary import RequestEntries
-from talkwire_engine.config import Seed
 from talkwire_engine.errors import TurnError, first_problem, quoted, suggestion
-from talkwire_engine.model import VoiceSettings
+from talkwire_engine.interface import VoiceSettings
+from talkwire_engine.validation import Seed
 
 AudioFormat = Literal["pcm", "f32", "wav", "flac", "mp3", "opus", "aac", "mulaw", "alaw"]
 

@@ -29,8 +29,8 @@ from clips import web_server
 from fakes import CARD, FAIL, fake, heard
 from mock_chat import ENDLESS, ERROR_EVENT, STATUS, mock_chat
 from servers import PATIENCE_SECONDS, serve_command, serving, socket_to
-from talkwire.access import Access
 from talkwire.chat.model import connect_chat
+from talkwire.server.auth import Access
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
 from tiny_qwen import clip
 

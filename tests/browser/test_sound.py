@@ -26,8 +26,8 @@ from clips import web_server
 from fakes import fake
 from harness import words_heard
 from servers import serving
-from talkwire.access import Access
-from talkwire.hearing import plain_words
+from talkwire.check.hearing import plain_words
+from talkwire.server.auth import Access
 
 pytestmark = in_the_browsers_loop
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import parser
 
-from talkwire_engine.models.cosyvoice3.cloner import _run, _session
+from talkwire_engine.models.cosyvoice3.cloning.cloner import _run, _session
 
 GRAPH = """<ir_version: 8, opset_import: ["": 14]> pool (float[1, 1, T] input) => (float[1, 1, N] output)
     <int64[6] pads = {0, 0, 0, 0, 0, 0}> {

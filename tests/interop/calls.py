@@ -4,7 +4,7 @@ import asyncio
 import re
 from contextlib import asynccontextmanager, suppress
 
-from talkwire.hearing import plain_words, transcribe, word_errors
+from talkwire.check.hearing import plain_words, transcribe, word_errors
 
 STORY = (
     "There was once an old keeper watching yellow fishing boats returning home, who wrote down the name of each. "

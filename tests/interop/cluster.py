@@ -11,7 +11,6 @@ from pathlib import Path
 import httpx
 import psutil
 import yaml
-
 from interop.isolated import is_isolated
 
 CONFIG = Path(__file__).parents[2] / "deploy/ray_serve.yaml"

@@ -21,7 +21,7 @@ test-deployment: $(INTEROP)/installed
 	$(ISOLATED) -m pytest -rs tests/interop/test_ray.py $(ARGS)
 
 bench-ray: $(INTEROP)/installed
-	PYTHONPATH=tests $(ISOLATED) benchmarks/ray_cost.py
+	PYTHONPATH=tests/support $(ISOLATED) benchmarks/ray_cost.py
 
 # Pipecat pins older libraries than .venv has. This environment holds those, and finds the rest, such as torch, there.
 $(INTEROP)/installed: tests/interop/requirements.txt .venv/has-test
@@ -29,6 +29,6 @@ $(INTEROP)/installed: tests/interop/requirements.txt .venv/has-test
 	echo "$(CURDIR)"/.venv/lib/python*/site-packages > $$(echo $(INTEROP)/lib/python*/site-packages)/under.pth
 	$(INTEROP)/bin/pip install --quiet -e '.[pipecat,livekit,ray]' -r $<
 # The tests have no network, so their models are fetched now.
-	$(BIN)/python -c 'from talkwire.hearing import load_whisper; load_whisper()'
+	$(BIN)/python -c 'from talkwire.check.hearing import load_whisper; load_whisper()'
 	$(BIN)/python -c 'from talkwire_engine.models.registry import find_model; find_model("piper:en_US-ljspeech-medium").download_weights(None)'
 	touch $@

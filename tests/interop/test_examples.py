@@ -11,7 +11,7 @@ import pytest
 
 from clips import encoded
 from servers import PATIENCE_SECONDS, serve_command
-from talkwire.hearing import plain_words, transcribe
+from talkwire.check.hearing import plain_words, transcribe
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -5,6 +5,7 @@ import time
 from contextlib import asynccontextmanager
 
 import pytest
+from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens
 from livekit.agents import Agent, AgentSession, APIConnectOptions, APIError
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 from livekit.agents.utils import http_context
@@ -13,7 +14,6 @@ from livekit.agents.voice.transcription import TranscriptSynchronizer
 from livekit.plugins import cartesia, openai
 
 from fakes import heard
-from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens
 from servers import PATIENCE_SECONDS, until
 from talkwire.integrations import livekit as plugin
 

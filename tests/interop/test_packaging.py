@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 import servers
-from talkwire.hearing import plain_words, transcribe
+from talkwire.check.hearing import plain_words, transcribe
 
 ROOT = Path(__file__).parents[2]
 

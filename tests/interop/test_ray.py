@@ -8,13 +8,13 @@ from contextlib import AsyncExitStack
 
 import httpx
 import pytest
+from interop.cluster import ray_cluster
+from interop.isolated import is_isolated
 from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 import talkwire
 from clips import encoded
-from interop.cluster import ray_cluster
-from interop.isolated import is_isolated
 from servers import PATIENCE_SECONDS, socket_to, until
 
 pytestmark = pytest.mark.skipif(not is_isolated(), reason="Ray is started only in a network namespace")

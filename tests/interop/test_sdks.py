@@ -9,10 +9,10 @@ import av
 import numpy as np
 import pytest
 from cartesia import AsyncCartesia
+from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, tokens, words_in
 from openai import AsyncOpenAI
 
-from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, tokens, words_in
-from talkwire.hearing import plain_words, word_errors
+from talkwire.check.hearing import plain_words, word_errors
 
 OPENAI = {"model": "gpt-4o-mini-tts", "voice": "alloy"}
 CARTESIA = {"model_id": "sonic-3", "voice": {"mode": "id", "id": "01234567-89ab-cdef-0123-456789abcdef"}}

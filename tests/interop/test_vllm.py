@@ -12,7 +12,7 @@ import talkwire
 from harness import words_heard
 from processes import descendants, is_running
 from servers import serve_command, until
-from talkwire.hearing import plain_words
+from talkwire.check.hearing import plain_words
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ARGUMENTS = "--max-num-batched-tokens 512 --max-num-seqs 4 --enforce-eager --dtype float32"

@@ -2,7 +2,7 @@
 
     pip install --no-deps vllm-omni==0.30.0 torchaudio==2.11.0   # beside talkwire[test]
     pip install diffusers x-transformers omegaconf einops scipy librosa kaldi-native-fbank
-    PYTHONPATH=tests python tests/reference/record_cosyvoice3.py
+    PYTHONPATH=tests/support python tests/reference/record_cosyvoice3.py
 
 The LM is transformers' Qwen2, with no cache. The flow and the vocoder are vLLM-Omni's, given the makers' fixed noise
 and their mask by blocks. A clip is resampled by torchaudio, and its features are those of librosa, transformers'
@@ -28,7 +28,7 @@ from transformers import AutoTokenizer, Qwen2Config, Qwen2Model, WhisperFeatureE
 
 import tiny_cosyvoice3
 import tiny_qwen
-from talkwire_engine.models.cosyvoice3.source import uniform_noise
+from talkwire_engine.models.cosyvoice3.code2wav.source import uniform_noise
 
 HERE = Path(__file__).parent
 SAMPLE_STEP, MEL_STEP = 13, 8

@@ -1,7 +1,7 @@
 """Records what the makers' package says with the tiny VoxCPM2 checkpoint, given the noise that talkwire would draw.
 
 pip install --no-deps voxcpm==2.0.3 && pip install einops librosa    # beside talkwire[test]
-PYTHONPATH=tests python tests/reference/record_voxcpm2.py
+PYTHONPATH=tests/support python tests/reference/record_voxcpm2.py
 """
 
 import json

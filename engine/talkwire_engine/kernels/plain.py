@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
-from talkwire_engine.model import PAGE_POSITIONS
 
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:

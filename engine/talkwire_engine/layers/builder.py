@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from talkwire_engine.kernels import Kernels
-from talkwire_engine.weights import WeightNormed, Weights
+from talkwire_engine.layers.weights import WeightNormed, Weights
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from talkwire_engine.model import NOT_A_NUMBER
+from talkwire_engine.interface import NOT_A_NUMBER
 
 
 def to_pcm(samples: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.kernels.operands import AttentionLayer, Rows
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.shape import StackShape
-from talkwire_engine.model import PAGE_POSITIONS
 
 
 class Block(NamedTuple):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from talkwire_engine import hub
-from talkwire_engine.config import read_json
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import Checkpoint
+from talkwire_engine.interface import Checkpoint
 from talkwire_engine.models import cosyvoice3, piper, qwen3_tts, voxcpm2
-from talkwire_engine.models.torch_model import TorchCheckpoint
+from talkwire_engine.models.common import hub
+from talkwire_engine.models.common.checkpoint import TorchCheckpoint
+from talkwire_engine.validation import read_json
 
 TORCH_MODELS: dict[str, type[TorchCheckpoint]] = {
     "qwen3_tts": qwen3_tts.Qwen3TTS,

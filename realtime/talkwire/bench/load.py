@@ -15,7 +15,7 @@ from typing import Protocol
 from talkwire.bench.requests import Target, Timing, timed
 from talkwire.client import TalkwireError
 from talkwire.event_loop import run_loop
-from talkwire_engine.collector import calm_collector
+from talkwire_engine.core.gc_tuning import calm_collector
 
 # Each has 18 words.
 SENTENCES = (

@@ -16,7 +16,7 @@ import httptools
 import numpy as np
 
 from talkwire.client import Client, TalkwireError, connect
-from talkwire_engine.edges import is_sound
+from talkwire_engine.core.output import is_sound
 
 REQUEST_TIMEOUT_SECONDS = 300
 

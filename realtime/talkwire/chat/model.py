@@ -9,8 +9,8 @@ import httpx
 from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_validator
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_CHAT_CHARACTERS, MAX_CHAT_MESSAGES
-from talkwire_engine.config import Strict
 from talkwire_engine.errors import Code, SetupError, TurnError
+from talkwire_engine.validation import Strict
 
 CONNECT_SECONDS = 10
 SILENCE_SECONDS = IDLE_TURN_SECONDS - 10  # so that the error names the chat model

@@ -18,7 +18,7 @@ from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR, DeployConfig, 
 from talkwire.event_loop import run_loop
 
 if TYPE_CHECKING:
-    from talkwire.service import Service
+    from talkwire.service.service import Service
 
 DESIGNED_VOICE = "A clear, calm voice at an ordinary pace."
 REPORTED_PACKAGES = ("talkwire", "torch", "triton", "tokenizers", "onnxruntime", "transformers")
@@ -50,10 +50,10 @@ def check(
 
 
 async def _check(model: str, path: Path | None, device: str | None, settings: dict[str, Any], output: Path) -> bool:
-    from talkwire import check as checks
-    from talkwire.service import Options, start_service
+    from talkwire.check import trials as checks
+    from talkwire.service.service import Options, start_service
     from talkwire.voices.library import Library
-    from talkwire_engine.config import read_deploy
+    from talkwire_engine.config.merge import read_deploy
     from talkwire_engine.models.registry import find_model
 
     @asynccontextmanager

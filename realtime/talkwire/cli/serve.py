@@ -83,7 +83,7 @@ def serve(
     """Serve a speech model."""
     from talkwire.launch import find_checkpoint, launch, read_access
     from talkwire.logs import logging_to_stderr
-    from talkwire.server import accepting, bind, build_server
+    from talkwire.server.uvicorn_server import accepting, bind, build_server
 
     _check_tls(ssl_certfile, ssl_keyfile)
     _allow_many_sockets()

@@ -10,16 +10,16 @@ from pydantic import Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from talkwire.audio.output import FORMATS
-from talkwire.caller import CALLER
 from talkwire.chat.model import Chat, ChatModel
-from talkwire.dialects.decoding import decode_json, decode_msgpack
+from talkwire.dialects.common.decoding import decode_json, decode_msgpack
 from talkwire.limits import MAX_TURNS_PER_SOCKET
-from talkwire.live_turn import LiveTurn
 from talkwire.logs import as_turn_error
-from talkwire.service import Service
+from talkwire.service.caller import CALLER
+from talkwire.service.live_turn import LiveTurn
+from talkwire.service.service import Service
 from talkwire.settings import Settings, parse
-from talkwire_engine.config import Strict
 from talkwire_engine.errors import TurnError, quoted
+from talkwire_engine.validation import Strict
 
 PROTOCOL_VERSION = 1
 REMEMBERED_ENDINGS = 1024

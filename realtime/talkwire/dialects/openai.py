@@ -13,10 +13,10 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from talkwire.dialects.http import Stream, Whole, ignored_fields, read_json, while_connected
-from talkwire.dialects.silence import audio_or_silence, silence
-from talkwire.live_turn import LiveTurn
-from talkwire.service import Service
+from talkwire.dialects.common.http import Stream, Whole, ignored_fields, read_json, while_connected
+from talkwire.dialects.common.silence import audio_or_silence, silence
+from talkwire.service.live_turn import LiveTurn
+from talkwire.service.service import Service
 from talkwire.settings import AudioFormat, Settings, parse_known
 from talkwire.text.timing import TimedWord
 from talkwire_engine.errors import TurnError

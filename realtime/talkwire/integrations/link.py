@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, aclosing
 from typing import Any
 
 from talkwire.client import Chunk, Client, TalkwireError, Text, Word, connect
-from talkwire.languages import offered_language
+from talkwire.text.languages import offered_language
 
 PING_TIMEOUT_SECONDS = 5.0  # a caller is waiting, and frameworks never block their event loop
 SILENCE = bytes(960)

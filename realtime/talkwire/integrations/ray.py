@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from talkwire.config import Config
 from talkwire.launch import create_app
-from talkwire.server import SOCKET_OPTIONS, DrainingServer
+from talkwire.server.uvicorn_server import SOCKET_OPTIONS, DrainingServer
 
 
 class Replica:

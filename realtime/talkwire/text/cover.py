@@ -2,7 +2,7 @@
 
 import regex
 
-from talkwire.text.tags import TAG
+from talkwire.text.markup.tags import TAG
 from talkwire.text.words import has_speech
 
 _ATTACHED = regex.compile(rf"(?:(?:{TAG.pattern})[^\w\s<\[\]]*){{0,8}}", TAG.flags)  # such as a link's address

@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from talkwire.text.chinese import CHINESE
 from talkwire.text.dictionary import Dictionary, Pronouncer
-from talkwire.text.english import ENGLISH
-from talkwire.text.hiding import Hider
-from talkwire.text.markup import Markup, visible
-from talkwire.text.notation import Notation
-from talkwire.text.scanner import Scanner, Token
+from talkwire.text.markup.hiding import Hider
+from talkwire.text.markup.markdown import Markup, visible
+from talkwire.text.markup.scanner import Scanner, Token
+from talkwire.text.notation.chinese import CHINESE
+from talkwire.text.notation.english import ENGLISH
+from talkwire.text.notation.spans import Notation
 from talkwire.text.words import Break, Breaks, Word
 
 LANGUAGES = {"english": ENGLISH, "chinese": CHINESE}

@@ -11,7 +11,7 @@ import soxr
 from numpy.typing import NDArray
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.model import MAX_CLIP_SECONDS, Card
+from talkwire_engine.interface import MAX_CLIP_SECONDS, Card
 
 MIN_SECONDS = 1.0
 MIN_VERBATIM_SECONDS = 0.06  # the encoders need this much to pad

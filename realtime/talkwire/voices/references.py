@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from talkwire.settings import Settings
 from talkwire.voices.library import Library, Voice
 from talkwire_engine.errors import TurnError, quoted
-from talkwire_engine.model import Card, Clone
-from talkwire_engine.models.choices import refuse
+from talkwire_engine.interface import Card, Clone
+from talkwire_engine.models.common.choices import refuse
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.kernels.operands import AttentionLayer, Rows
-from talkwire_engine.model import PAGE_POSITIONS
 
 MANY_ROWS = 64
 

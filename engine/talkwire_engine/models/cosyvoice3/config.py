@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, Self
 import yaml
 from pydantic import AliasPath, BaseModel, Field, PositiveInt, ValidationError
 
-from talkwire_engine.config import Seed, read_json
+from talkwire_engine.config.schema import Lengths, Nucleus, TorchCode2Wav, TorchDeploy, TorchTalker
 from talkwire_engine.errors import SetupError, first_problem
 from talkwire_engine.layers.shape import StackShape
-from talkwire_engine.models.torch_model import Lengths, Nucleus, TorchCode2Wav, TorchDeploy, TorchTalker
+from talkwire_engine.validation import Seed, read_json
 
 RECIPE, TEXT_FOLDER = "cosyvoice3.yaml", "CosyVoice-BlankEN"
 CLIP_MODELS = ("speech_tokenizer_v3.onnx", "campplus.onnx")
@@ -91,3 +91,10 @@ class Prompt(NamedTuple):
     transcript: list[int]  # with none, the LM is not shown the clip
     interleaves: bool  # whether text and speech may alternate
     sampling: Sampling
+
+
+class FlowSizes(NamedTuple):
+    turns: int
+    pages: int  # a block each
+    stream_blocks: int  # the most of one segment, with its clip's
+    batch_blocks: int

@@ -4,9 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
-from talkwire_engine.models.bpe import GrowingText, TextTokenizer
-from talkwire_engine.models.choices import check_task, choose, refuse
+from talkwire_engine.interface import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.models.common.bpe import GrowingText, TextTokenizer
+from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.cosyvoice3.config import SAMPLE_RATE, TEXT_FOLDER, TOKEN_SAMPLES, CosyDeploy, Prompt
 from talkwire_engine.models.cosyvoice3.instructions import END_OF_PROMPT, STYLES, SYSTEM_PROMPT, trained_instruction
 from talkwire_engine.models.cosyvoice3.layout import frames_for, lead_bytes

@@ -1,13 +1,11 @@
 """Shares the memory that the weights leave between the LM and the flow."""
 
-from typing import NamedTuple
-
-from talkwire_engine.model import MAX_CLIP_SECONDS
-from talkwire_engine.models.cosyvoice3.config import CosyDeploy
-from talkwire_engine.models.cosyvoice3.flow import NOISE_FRAMES
-from talkwire_engine.models.cosyvoice3.flow_net import BLOCK_MELS
+from talkwire_engine.interface import MAX_CLIP_SECONDS
+from talkwire_engine.models.cosyvoice3.code2wav.flow import NOISE_FRAMES
+from talkwire_engine.models.cosyvoice3.code2wav.flow_net import BLOCK_MELS
+from talkwire_engine.models.cosyvoice3.config import CosyDeploy, FlowSizes
 from talkwire_engine.models.cosyvoice3.layout import BLOCK_TOKENS
-from talkwire_engine.staging import Sizes, Staging
+from talkwire_engine.runtime.loader import Sizes, Staging
 
 USUAL_POSITIONS = 512  # a clip, a few sentences and their speech
 FIXED_BYTES, BATCH_BLOCK_BYTES = 900 << 20, 200 << 20  # the graphs, and what they work in
@@ -17,13 +15,6 @@ TALKER_SHARE = 0.05  # of the memory: a second of speech takes the flow 300 time
 # A block is a second.
 SEGMENT_BLOCKS, SHORT_CLIP_BLOCKS = 30, 10  # there must be room for a long segment after a short clip
 USUAL_BLOCKS, FEWEST_BLOCKS = 10, 5  # for each turn: where there is room, and where turns are cut to fit
-
-
-class FlowSizes(NamedTuple):
-    turns: int
-    pages: int  # a block each
-    stream_blocks: int  # the most of one segment, with its clip's
-    batch_blocks: int
 
 
 def least_working_bytes(block_bytes: int) -> int:

@@ -1,16 +1,16 @@
 """Loads a checkpoint onto its device."""
 
-from talkwire_engine.model import Stages
-from talkwire_engine.models.cosyvoice3.cloner import CosyCloner, References, random_listener, stored_listener
-from talkwire_engine.models.cosyvoice3.code2wav import CosyCode2Wav
+from talkwire_engine.interface import Stages
+from talkwire_engine.models.cosyvoice3.cloning.cloner import CosyCloner, References, random_listener, stored_listener
+from talkwire_engine.models.cosyvoice3.code2wav.flow import Flow
+from talkwire_engine.models.cosyvoice3.code2wav.stage import CosyCode2Wav
+from talkwire_engine.models.cosyvoice3.code2wav.vocoder import Vocoder
 from talkwire_engine.models.cosyvoice3.config import SAMPLE_RATE, CosyDeploy, ModelConfig
-from talkwire_engine.models.cosyvoice3.flow import Flow
 from talkwire_engine.models.cosyvoice3.layout import BLOCK_TOKENS
 from talkwire_engine.models.cosyvoice3.sizing import SEGMENT_BLOCKS, fit, least_working_bytes
 from talkwire_engine.models.cosyvoice3.talker import CosyTalker
 from talkwire_engine.models.cosyvoice3.talker_net import UNUSED_TENSORS, TalkerNet
-from talkwire_engine.models.cosyvoice3.vocoder import Vocoder
-from talkwire_engine.staging import Staging
+from talkwire_engine.runtime.loader import Staging
 
 
 def least_gpu_bytes(staging: Staging, config: ModelConfig, deploy: CosyDeploy) -> int:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.graphs import Lane
-from talkwire_engine.model import BROKEN, NOTHING_YET, Made, Segment, Step
-from talkwire_engine.models.cosyvoice3.cloner import References, voice_of
+from talkwire_engine.interface import BROKEN, NOTHING_YET, Made, Segment, Step
+from talkwire_engine.models.cosyvoice3.cloning.cloner import References, voice_of
 from talkwire_engine.models.cosyvoice3.config import SPEECH_IDS, Sampling, TalkerStage
 from talkwire_engine.models.cosyvoice3.layout import GROUP_TEXT, Layout
 from talkwire_engine.models.cosyvoice3.talker_net import NO_ID, TalkerNet
-from talkwire_engine.models.paged_talker import PagedTalker
-from talkwire_engine.staging import Sizes
+from talkwire_engine.runtime.graphs import Lane
+from talkwire_engine.runtime.loader import Sizes
+from talkwire_engine.runtime.paged_talker import PagedTalker
 
 BUDGET_FRAMES_PER_TOKEN = 20  # the makers' limit
 MIN_BUDGET_FRAMES = 75  # since that would cut a slow word short

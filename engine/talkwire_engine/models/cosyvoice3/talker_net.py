@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.kernels.operands import Draws, Rows
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.transformer import Transformer, new_page_table
-from talkwire_engine.model import PAGE_POSITIONS
 from talkwire_engine.models.cosyvoice3.config import FIRST_TEXT_ID, SPEECH_IDS, LanguageShape
 
 UNUSED_TENSORS = ("llm.model.lm_head.",)  # it would predict text

@@ -3,8 +3,8 @@
 import regex
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.model import Script
-from talkwire_engine.models.bpe import GrowingText, TextTokenizer
+from talkwire_engine.interface import Script
+from talkwire_engine.models.common.bpe import GrowingText, TextTokenizer
 
 _TRAILING_COMMAS = regex.compile(r"(?r)[,，、\s]*$")
 _ENDS_WITH_STOP = regex.compile(r"""(?r)[.?!;:。？！；：…]["'”’)）」』]*$""")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from talkwire_engine import hub
-from talkwire_engine.config import Deploy, DeployLayers
+from talkwire_engine.config.merge import DeployLayers
+from talkwire_engine.config.schema import Deploy
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import Frontend, Report, Stages
+from talkwire_engine.interface import Frontend, Report, Stages
+from talkwire_engine.models.common import hub
 from talkwire_engine.models.piper.config import PiperDeploy
 
 REPO = "rhasspy/piper-voices"

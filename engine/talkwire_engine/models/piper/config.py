@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from talkwire_engine.config import Deploy, SamplingParams, Seed, Strict, TalkerConfig
+from talkwire_engine.config.schema import Deploy, SamplingParams, TalkerConfig
+from talkwire_engine.validation import Seed, Strict
 
 
 class PiperSampling(SamplingParams):

@@ -5,8 +5,8 @@ from pathlib import Path
 from piper import PiperVoice
 
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import Card, Clone, Script, VoiceSettings
-from talkwire_engine.models.choices import check_task, choose, refuse
+from talkwire_engine.interface import Card, Clone, Script, VoiceSettings
+from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.phonemes import Phonemes
 from talkwire_engine.models.piper.voice import read_voice_config

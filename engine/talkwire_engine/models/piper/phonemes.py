@@ -7,7 +7,7 @@ from itertools import accumulate, groupby, pairwise
 
 from piper import PhonemeType, PiperVoice
 
-from talkwire_engine.model import TextEncoder
+from talkwire_engine.interface import TextEncoder
 
 # Piper reads [[...]] as raw phonemes, and espeak takes control characters as commands.
 _NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")

@@ -16,7 +16,18 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from talkwire_engine.errors import SetupError
-from talkwire_engine.model import NOT_A_NUMBER, Card, Chunk, Made, Report, Samples, Segment, Stages, Step, VoiceSettings
+from talkwire_engine.interface import (
+    NOT_A_NUMBER,
+    Card,
+    Chunk,
+    Made,
+    Report,
+    Samples,
+    Segment,
+    Stages,
+    Step,
+    VoiceSettings,
+)
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.frontend import PiperFrontend
 from talkwire_engine.models.piper.split import DURATION_NOISE, FRAMES, LATENT_NOISE, MASK, split

@@ -7,8 +7,8 @@ from typing import Any
 from piper import PhonemeType, PiperConfig
 from pydantic import RootModel
 
-from talkwire_engine.config import read_json
 from talkwire_engine.errors import SetupError
+from talkwire_engine.validation import read_json
 
 # For each phonemiser that a plain piper-tts lacks: the extra that brings it, and the modules that it imports.
 EXTRAS = {

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from talkwire_engine.graphs import Lane
 from talkwire_engine.messages import Clip
-from talkwire_engine.models.causal_code2wav import Origin
 from talkwire_engine.models.qwen3_tts.codec_encoder import CodecEncoder
 from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
 from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
+from talkwire_engine.runtime.causal_code2wav import Origin
+from talkwire_engine.runtime.graphs import Lane
 
 
 class Reference(NamedTuple):

@@ -9,8 +9,8 @@ from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.convolution import CausalConv, DepthwiseConv, ResidualUnits, snake
 from talkwire_engine.layers.pcm import to_pcm
 from talkwire_engine.layers.transformer import Transformer
-from talkwire_engine.models.causal_code2wav import Origin, origin_in_last_slot
 from talkwire_engine.models.qwen3_tts.config import CodecShape, ModelConfig
+from talkwire_engine.runtime.causal_code2wav import Origin, origin_in_last_slot
 
 # In the same file, but of use only for encoding.
 UNUSED_TENSORS = ("decoder.quantizer.rvq_first.input_proj.", "decoder.quantizer.rvq_rest.input_proj.")

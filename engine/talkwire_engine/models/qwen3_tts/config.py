@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
-from talkwire_engine.config import read_json
+from talkwire_engine.config.schema import Lengths, Nucleus, TorchDeploy, TorchTalker
 from talkwire_engine.errors import SetupError
 from talkwire_engine.layers.shape import StackShape
-from talkwire_engine.models.torch_model import Lengths, Nucleus, TorchDeploy, TorchTalker
+from talkwire_engine.validation import read_json
 
 NO_ID = -1  # on either side of a talker row: nothing is added
 X_VECTOR = -3  # on the codec side: the cloned voice's

@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
-from talkwire_engine.models.bpe import GrowingText, TextTokenizer
-from talkwire_engine.models.choices import check_task, choose, refuse
+from talkwire_engine.interface import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.models.common.bpe import GrowingText, TextTokenizer
+from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, QwenDeploy
 from talkwire_engine.models.qwen3_tts.voices import WESTERN_VOICE, default_voice
 

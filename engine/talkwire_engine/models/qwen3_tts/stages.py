@@ -1,8 +1,6 @@
 """Loads a checkpoint, and fits its turns to the memory that the talker's weights leave."""
 
-from talkwire_engine.graphs import Lane
-from talkwire_engine.model import Segment, Stages
-from talkwire_engine.models.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.interface import Segment, Stages
 from talkwire_engine.models.qwen3_tts.cloner import QwenCloner, References
 from talkwire_engine.models.qwen3_tts.codec_encoder import UNUSED_ENCODER_TENSORS, CodecEncoder
 from talkwire_engine.models.qwen3_tts.codec_net import UNUSED_TENSORS, CodecNet
@@ -10,7 +8,9 @@ from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
 from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker import QwenTalker
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
-from talkwire_engine.staging import Staging
+from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.runtime.graphs import Lane
+from talkwire_engine.runtime.loader import Staging
 
 USUAL_POSITIONS = 256  # a few sentences and their speech
 # At full size, for each byte of a number: code2wav's weights and the graphs, and a turn's state and share of a batch.

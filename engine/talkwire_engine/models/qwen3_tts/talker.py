@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.graphs import Lane
-from talkwire_engine.model import BROKEN, NOTHING_YET, PAGE_POSITIONS, Made, Segment, Step
-from talkwire_engine.models.paged_talker import PagedTalker
+from talkwire_engine.interface import BROKEN, NOTHING_YET, PAGE_POSITIONS, Made, Segment, Step
 from talkwire_engine.models.qwen3_tts.cloner import References
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
-from talkwire_engine.staging import Sizes
+from talkwire_engine.runtime.graphs import Lane
+from talkwire_engine.runtime.loader import Sizes
+from talkwire_engine.runtime.paged_talker import PagedTalker
 
 # The talker sometimes misses its end token and babbles on. It is cut at three times a slow reading of its text,
 # which takes 0.32 s a token and 0.64 s more.

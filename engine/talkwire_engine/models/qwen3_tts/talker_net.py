@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.kernels.operands import Draws, Rows
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.transformer import Transformer, new_page_table
-from talkwire_engine.model import PAGE_POSITIONS
 from talkwire_engine.models.qwen3_tts.config import NO_ID, TalkerShape
 
 LAST_FRAME = -2  # as a row's codec id: the sum of the embeddings of the slot's last frame

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from talkwire_engine.config import Deploy, read_json
-from talkwire_engine.model import Frontend, Stages
-from talkwire_engine.models.torch_model import TorchCheckpoint
+from talkwire_engine.config.schema import Deploy
+from talkwire_engine.interface import Frontend, Stages
+from talkwire_engine.models.common.checkpoint import TorchCheckpoint
 from talkwire_engine.models.voxcpm2.config import ModelConfig, VoxDeploy
+from talkwire_engine.validation import read_json
 
 if TYPE_CHECKING:
-    from talkwire_engine.staging import Staging
+    from talkwire_engine.runtime.loader import Staging
 
 
 @dataclass

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from talkwire_engine.graphs import Lane, Table, as_integers
 from talkwire_engine.messages import Clip
-from talkwire_engine.models.causal_code2wav import Origin, origin_in_last_slot
 from talkwire_engine.models.voxcpm2.vae import VaeDecoder, VaeEncoder
+from talkwire_engine.runtime.causal_code2wav import Origin, origin_in_last_slot
+from talkwire_engine.runtime.graphs import Lane, Table, as_integers
 
 WARMING_PATCHES = 3  # the makers decode so many of a clip's last before the speech that goes on from it
 

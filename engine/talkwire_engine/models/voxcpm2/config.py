@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, PositiveInt, model_validator
 
+from talkwire_engine.config.schema import Lengths, TorchDeploy, TorchTalker
 from talkwire_engine.layers.shape import StackShape
-from talkwire_engine.models.torch_model import Lengths, TorchDeploy, TorchTalker
 
 AUDIO_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
 MIN_REFERENCE_SECONDS = 5  # upstream advises references of 5 to 30 s

@@ -6,8 +6,8 @@ import unicodedata
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.model import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
-from talkwire_engine.models.choices import choose, refuse
+from talkwire_engine.interface import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.models.common.choices import choose, refuse
 from talkwire_engine.models.voxcpm2.config import MIN_REFERENCE_SECONDS, ModelConfig, Prompt, VoxDeploy
 from talkwire_engine.models.voxcpm2.tokenizer import TextTokenizer, WholeText
 

@@ -1,14 +1,14 @@
 """Loads a checkpoint, and fits its turns to the memory that the talker's weights leave."""
 
-from talkwire_engine.graphs import Lane
-from talkwire_engine.model import Segment, Stages
-from talkwire_engine.models.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.interface import Segment, Stages
 from talkwire_engine.models.voxcpm2.cloner import References, VoxCloner
 from talkwire_engine.models.voxcpm2.config import ModelConfig, VoxDeploy
 from talkwire_engine.models.voxcpm2.talker import VoxTalker
 from talkwire_engine.models.voxcpm2.talker_net import TalkerNet
 from talkwire_engine.models.voxcpm2.vae import UNUSED_TENSORS, VaeDecoder, VaeEncoder
-from talkwire_engine.staging import Staging
+from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.runtime.graphs import Lane
+from talkwire_engine.runtime.loader import Staging
 
 USUAL_POSITIONS = 192  # a voice, a few sentences and their speech
 # At full size: the VAE, the graphs and a 30 s clip on its way through; and a turn's state and share of a batch.

@@ -8,9 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from talkwire_engine.graphs import Lane, Table, as_integers
-from talkwire_engine.model import BROKEN, NOTHING_YET, Made, Segment, Step
-from talkwire_engine.models.paged_talker import PagedTalker
+from talkwire_engine.interface import BROKEN, NOTHING_YET, Made, Segment, Step
 from talkwire_engine.models.voxcpm2.cloner import References
 from talkwire_engine.models.voxcpm2.config import (
     AUDIO_START,
@@ -21,7 +19,9 @@ from talkwire_engine.models.voxcpm2.config import (
     TalkerStage,
 )
 from talkwire_engine.models.voxcpm2.talker_net import PATCH, TalkerNet
-from talkwire_engine.staging import Sizes
+from talkwire_engine.runtime.graphs import Lane, Table, as_integers
+from talkwire_engine.runtime.loader import Sizes
+from talkwire_engine.runtime.paged_talker import PagedTalker
 
 # The makers' limit.
 BUDGET_FRAMES_PER_TOKEN = 6

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from talkwire_engine.graphs import as_floats
+from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.kernels.operands import Rows
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.transformer import Transformer, new_page_table
-from talkwire_engine.model import PAGE_POSITIONS
 from talkwire_engine.models.voxcpm2.config import ModelConfig, TalkerStage
 from talkwire_engine.models.voxcpm2.diffusion import Diffusion
+from talkwire_engine.runtime.graphs import as_floats
 
 PATCH = -1  # as a row's token
 

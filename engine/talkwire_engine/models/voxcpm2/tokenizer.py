@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from talkwire_engine.config import read_json
-from talkwire_engine.model import Script, TextEncoder
-from talkwire_engine.models.tokenizer import build_tokenizer
+from talkwire_engine.interface import Script, TextEncoder
+from talkwire_engine.models.common.tokenizer import build_tokenizer
+from talkwire_engine.validation import read_json
 
 _CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2,}")
 _OPENING_BRACKETS = re.compile(r"^[(（\s]+([^)）]*)[)）]*")

@@ -6,12 +6,12 @@ from bisect import bisect_left
 from torch import Tensor
 from torch.nn import functional
 
-from talkwire_engine.graphs import as_floats
 from talkwire_engine.kernels.operands import Frames, Snake
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.convolution import CausalConv, DepthwiseConv, ResidualUnits, from_the_start, snake
 from talkwire_engine.layers.pcm import to_pcm
 from talkwire_engine.models.voxcpm2.config import ModelConfig
+from talkwire_engine.runtime.graphs import as_floats
 
 # The spread around the mean is of use only in training, and the config has the boundaries too.
 UNUSED_TENSORS = ("encoder.fc_logvar.", "decoder.sr_bin_boundaries")

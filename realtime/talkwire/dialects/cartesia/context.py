@@ -6,10 +6,10 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from talkwire.dialects.silence import silence
+from talkwire.dialects.common.silence import silence
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS
-from talkwire.live_turn import LiveTurn
-from talkwire.service import Service
+from talkwire.service.live_turn import LiveTurn
+from talkwire.service.service import Service
 from talkwire.settings import Settings
 from talkwire.text.cover import Cover
 from talkwire.text.timing import TimedWord

@@ -5,9 +5,9 @@ from starlette.responses import Response
 
 from talkwire.audio.output import wav_header
 from talkwire.dialects.cartesia.request import Request
-from talkwire.dialects.http import Stream, Whole, ignored_fields, read_json, while_connected
-from talkwire.dialects.silence import audio_or_silence, silence
-from talkwire.service import Service
+from talkwire.dialects.common.http import Stream, Whole, ignored_fields, read_json, while_connected
+from talkwire.dialects.common.silence import audio_or_silence, silence
+from talkwire.service.service import Service
 from talkwire.settings import parse
 
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from talkwire.languages import offered_language
-from talkwire.service import Service
+from talkwire.service.service import Service
 from talkwire.settings import Settings, parse
+from talkwire.text.languages import offered_language
 
 _FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 _SPEEDS = {"slow": 0.85, "normal": 1.0, "fast": 1.15}

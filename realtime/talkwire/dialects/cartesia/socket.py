@@ -11,13 +11,13 @@ from typing import Any
 from pydantic import BaseModel, Field
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from talkwire.caller import CALLER
 from talkwire.dialects.cartesia.context import Context, Piece, word_times
 from talkwire.dialects.cartesia.request import Request
-from talkwire.dialects.decoding import decode_json
-from talkwire.dialects.http import refusal
+from talkwire.dialects.common.decoding import decode_json
+from talkwire.dialects.common.http import refusal
 from talkwire.limits import MAX_TURNS_PER_SOCKET
-from talkwire.service import Service
+from talkwire.service.caller import CALLER
+from talkwire.service.service import Service
 from talkwire.settings import parse
 from talkwire_engine.errors import TurnError
 

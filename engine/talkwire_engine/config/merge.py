@@ -1,0 +1,179 @@
+"""Deploy files: vLLM-Omni's YAML, merged over the model's own file in `deploy/`.
+
+The model's file holds every default, and so also says which keys take effect for that model.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from talkwire_engine.config.schema import Deploy, Tree
+from talkwire_engine.config.vllm_omni import FOREIGN_KEYS, PLATFORMS
+from talkwire_engine.errors import SetupError, first_problem, quoted, suggestion
+
+STAGE_NAMES = {0: "talker", 1: "code2wav"}
+# Written at the top of a file, these hold for each stage that does not set its own.
+STAGE_WIDE_KEYS = ("dtype", "enforce_eager")
+PLATFORM_FREE_KEYS = ("device", "distributed_executor_backend")
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML alone reads 5e-1 as a string."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+(\.\d*)?[eE][-+]?\d+$"), "0123456789")
+
+
+@dataclass(frozen=True)
+class DeployLayers:
+    """The defaults, a user's files and the flags, read and checked but not yet merged."""
+
+    schema: type[Deploy]
+    defaults: Tree
+    files: Tree
+    flags: Tree
+    ignored: list[str]  # keys that were given and have no effect on this model
+    source: str
+
+    def resolve(self, platform: str | None = None) -> Deploy:
+        user = dict(self.files)
+        user = deep_merge(user, user.pop("platforms", {}).get(platform, {}))
+        merged = deep_merge(deep_merge(self.defaults, self._spread(user)), self._spread(self.flags))
+        try:
+            return self.schema.model_validate(merged, strict=False)  # "8" is 8
+        except ValidationError as error:
+            problem = first_problem(error)[1]
+            for number, name in STAGE_NAMES.items():
+                problem = problem.replace(f"{name}.", f"stage {number}: ", 1)
+            raise SetupError(f"{self.source}: {problem}") from None
+
+    def _spread(self, layer: Tree) -> Tree:
+        wide = {key: value for key, value in layer.items() if key in STAGE_WIDE_KEYS}
+        rest = {key: value for key, value in layer.items() if key not in wide}
+        return deep_merge(dict.fromkeys(STAGE_NAMES.values(), wide), rest)
+
+
+def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags: Tree | None = None) -> DeployLayers:
+    defaults = _reshape(yaml.safe_load(files("talkwire_deploy").joinpath(name).read_bytes()), name)
+    known: Tree = defaults | {key: None for key in STAGE_WIDE_KEYS if key in defaults["talker"]}
+    known |= {name: known[name] | {"devices": None} for name in STAGE_NAMES.values()}
+    ignored: list[str] = []
+    user: Tree = {}
+    for file, tree in _chain(path) if path else []:
+        platforms = _mapping(tree.pop("platforms", None), f"{file}: platforms")
+        layer = _effective(_reshape(tree, str(file)), known, str(file), ignored)
+        for platform, block in platforms.items():
+            where = f"{file}: platforms.{platform}"
+            if platform not in PLATFORMS:
+                raise SetupError(f"{file}: unknown platform {quoted(platform)}{suggestion(platform, PLATFORMS)}")
+            block = _effective(_reshape(_mapping(block, where), where), known, where, ignored)
+            # These are needed before the platform is known.
+            ignored += [f"platforms.{platform}.{key}" for key in PLATFORM_FREE_KEYS if block.pop(key, None)]
+            layer.setdefault("platforms", {})[platform] = block
+        user = deep_merge(user, layer)
+    flags = _effective(flags or {}, known, "flags", ignored)
+    for number, name in STAGE_NAMES.items():
+        layers = [user, *user.get("platforms", {}).values(), flags]
+        if any(devices := [str(layer.get(name, {}).pop("devices", "")) for layer in layers]) and max(devices) != "0":
+            ignored.append(f"stage {number} on devices {max(devices)} (both stages run on one, chosen with --device)")
+    return DeployLayers(
+        schema,
+        defaults,
+        user,
+        flags,
+        sorted(set(ignored)),
+        f"{path} or a flag" if path and flags else str(path or "flags"),
+    )
+
+
+def read_stage_overrides(text: str) -> Tree:
+    """JSON such as {"0": {"max_num_seqs": 8}}, as flags for `read_deploy`."""
+    try:
+        stages = [{**keys, "stage_id": int(number)} for number, keys in json.loads(text).items()]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SetupError(f'--stage-overrides must be JSON like {{"0": {{"max_num_seqs": 8}}}}: {error}') from None
+    return _reshape({"stages": stages}, "--stage-overrides")
+
+
+def deep_merge(base: Tree, over: Tree) -> Tree:
+    """Maps merge key by key; anything else is replaced."""
+    merged = dict(base)
+    for key, value in over.items():
+        both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = deep_merge(merged[key], value) if both_maps else value
+    return merged
+
+
+def _chain(path: Path) -> list[tuple[Path, Tree]]:
+    """A file and those it names by `base_config`, the lowest first."""
+    chain: list[tuple[Path, Tree]] = []
+    while True:
+        if any(path.resolve() == seen.resolve() for seen, _ in chain):
+            raise SetupError(f"{path}: base_config leads back to this file")
+        try:
+            with path.open("rb") as stream:
+                tree = _mapping(yaml.load(stream, _Loader), str(path))
+        except OSError as error:
+            raise SetupError(f"cannot read {path}: {error.strerror}") from None
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            raise SetupError(f"{path} is not valid YAML: {error}") from None
+        base = tree.pop("base_config", None)
+        chain.insert(0, (path, tree))
+        if base is None:
+            return chain
+        path = path.parent / str(base)
+
+
+def _reshape(tree: Tree, where: str) -> Tree:
+    """Put each stage under its name, and the connectors' settings in one map, so that a plain merge serves."""
+    stages, connectors = tree.pop("stages", None) or [], tree.pop("connectors", None)
+    for name in tree.keys() & STAGE_NAMES.values():
+        raise SetupError(f"{where}: unknown key {name!r}; a stage's settings go in the list `stages`")
+    if not isinstance(stages, list):
+        raise SetupError(f"{where}: stages must be a list")
+    for entry in stages:
+        stage = _mapping(entry, f"{where}: each stage")
+        number = {"0": 0, "1": 1}.get(str(stage.pop("stage_id", None)))
+        if number is None:
+            raise SetupError(f"{where}: each stage needs a stage_id, 0 (the talker) or 1 (code2wav)")
+        stage = deep_merge(stage, _mapping(stage.pop("engine_args", None), f"{where}: engine_args"))
+        extras = _mapping(stage.get("engine_extras"), f"{where}: engine_extras")
+        stage = {key: extras[key] for key in STAGE_WIDE_KEYS if key in extras} | stage
+        stage = deep_merge(stage, _mapping(stage.pop("runtime", None), f"{where}: runtime"))
+        if stage.pop("async_chunk", None) is False:
+            tree["async_chunk"] = False
+        tree = deep_merge(tree, {STAGE_NAMES[number]: stage})
+    for name, entry in _mapping(connectors, f"{where}: connectors").items():
+        inside = f"{where}: connectors.{name}"
+        connector = _effective(_mapping(entry, inside), {"name": None, "extra": None}, inside, [])
+        tree = deep_merge(tree, {"connectors": _mapping(connector.get("extra"), f"{inside}.extra")})
+    return tree
+
+
+def _effective(tree: Tree, known: Tree, where: str, ignored: list[str]) -> Tree:
+    """Keep the keys that take effect, add those that do not to `ignored`, and refuse the rest."""
+    kept: Tree = {}
+    for key, value in tree.items():
+        if isinstance(known.get(key), dict):
+            kept[key] = _effective(_mapping(value, f"{where}: {key}"), known[key], where, ignored)
+        elif key in known:
+            if value is not None or known[key] is None:  # an empty value leaves a default alone
+                kept[key] = value
+        elif key in FOREIGN_KEYS:
+            ignored.append(key)
+        else:
+            choices = [*known.keys() - STAGE_NAMES.values(), "stages", "platforms", "base_config"]
+            hint = suggestion(key, choices) or suggestion(key, FOREIGN_KEYS)
+            raise SetupError(f"{where}: unknown key {quoted(key)}{hint}")
+    return kept
+
+
+def _mapping(value: object, what: str) -> Tree:
+    if value is not None and not isinstance(value, dict):
+        raise SetupError(f"{what} must be a map of keys to values")
+    return dict(value or {})

@@ -1,0 +1,237 @@
+"""What every model provides. Shared code knows a model through these types alone.
+
+A model has two halves. Its `Frontend` runs in the server: it checks settings and turns text into tokens.
+Its `Stages` run in the engine: the talker turns tokens into frames, and code2wav turns frames into samples.
+"""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from talkwire_engine.config.merge import DeployLayers
+from talkwire_engine.config.schema import Deploy
+from talkwire_engine.messages import Clip, Ending, Open
+from talkwire_engine.validation import Strict
+
+PAGE_POSITIONS = 16  # context positions in one page of a KV cache
+MAX_CLIP_SECONDS = 30
+NOT_A_NUMBER = -32768  # as a sample, which otherwise stops at -32767
+
+Samples = NDArray[np.int16]
+Report = Callable[[str, int, int], None]  # start-up progress: a task, how much is done, and of how much
+
+
+class VoiceSettings(Strict):
+    """The speech settings whose meaning depends on the model."""
+
+    task_type: Literal["CustomVoice", "VoiceDesign", "Base"] | None = None
+    voice: str | None = None
+    language: str | None = None
+    instructions: str | None = None
+    non_streaming_mode: bool | None = None
+    sampling: dict[str, Any] | None = None
+    subtalker_sampling: dict[str, Any] | None = None
+    verbatim: bool = False
+    ignore_eos: bool = False
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a model is and can do."""
+
+    sample_rate: int
+    frame_samples: int
+    voices: list[str]
+    languages: list[str]
+    task_type: str
+    instructions: bool
+    growing_text: bool
+    exact_word_times: bool = False
+    clones: bool = False
+    needs_clip: bool = False  # it has no voice of its own
+    needs_transcript: bool = False  # of a clip, unless the client asks for the clip's sound alone
+    clip_rate: int | None = None  # the sample rate that it wants clips in; None if it resamples them itself
+    clip_silence_seconds: float = 0.0  # of silence that a clip is made to end in
+    follows: Callable[[str], bool] = lambda instructions: True  # false for instructions that it would refuse
+    embedding_size: int = 0  # of a speaker embedding, if it takes one
+    sounds: Mapping[str, str] = field(default_factory=dict)  # its tags for laughter, sigh, breath and cough
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.frame_samples / self.sample_rate
+
+    @property
+    def needs_instructions(self) -> bool:
+        return self.task_type == "VoiceDesign"
+
+
+class Clone(NamedTuple):
+    """That a turn's voice comes from a clip. With no transcript, only the clip's sound is used."""
+
+    transcript: str | None
+
+
+def frame_a_token(tokens: int, clip_frames: int) -> int:
+    return tokens
+
+
+@dataclass(frozen=True)
+class Script:
+    """How a model will speak one turn. Sizes are UTF-8 bytes, which follow speaking time in any script."""
+
+    prompt: Any  # picklable; every segment of the turn inherits it
+    seed: int | None
+    target_bytes: int  # a segment closes at the first sentence end past this
+    max_bytes: int  # and at a clause or a word rather than pass this
+    max_tokens: int  # the most text that fits in one generation
+    max_frames: int = sys.maxsize
+    prompt_tokens: int = 0  # of the client's instructions
+    min_bytes: int = 0  # the model speaks shorter text badly, so a segment waits for this much while text is coming
+    language: str | None = None  # only if the request or the voice fixes it
+    short_start: bool = False  # the first audio waits on the first segment's whole text, so that should be short
+    sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
+    grows: bool = False  # a segment can begin before its text has ended
+    frames_for: Callable[[int, int], int] = frame_a_token  # that can be heard while the text is still open
+    lead_bytes: Callable[[int], int] = lambda clip_frames: 0  # with less, it would soon starve
+    keeps_voice: bool = True  # false if each generation invents a new voice
+    inherited_frames: int = 0  # so many of the turn's first frames are handed to its later segments
+    verbatim: bool = False  # unless it is, the white space around a segment's text is dropped
+    preface: str = ""  # text that is tokenised with each segment's, in front of it
+    prompt_for: Callable[[str], Any] | None = None  # gives the prompt in place of `prompt`, from the turn's first text
+
+
+class TextEncoder(ABC):
+    is_slow = False  # if so, a segment's text comes all at once, and `push` is called on a worker thread
+
+    @abstractmethod
+    def push(self, text: str, final: bool) -> list[int]:
+        """Add to a segment's text, and return the tokens that no further text can change, or if `final` all."""
+
+    def locate(self, words: list[str]) -> list[tuple[int, int]]:
+        """The tokens that each of the text's words spans. Asked only if the talker gives `token_frames`."""
+        raise NotImplementedError
+
+
+class Frontend(Protocol):
+    card: Card
+
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
+        """Raises `TurnError` for a setting that is wrong or cannot take effect."""
+
+    def encoder(self, script: Script) -> TextEncoder:
+        """For one segment."""
+
+
+@dataclass(slots=True, eq=False)
+class Segment:
+    """One generation. The scheduler writes it; the stages only read it, and keep their own state by `slot`."""
+
+    request: Open
+    slot: int
+    tokens: list[int]
+    closed: bool
+    allowed_frames: int
+    dry_at: float
+    pages: list[int] = field(default_factory=list)
+    filled: int = 0  # context positions in the KV cache
+    frames: list[Any] = field(default_factory=list)  # codes or latents, opaque to shared code
+    decoded: int = 0
+    text_fed_at: int | None = None  # the first frame made with all of the text seen
+    silent_frames: int = 0
+    ending: Ending | None = None
+
+
+class Step(NamedTuple):
+    segment: Segment
+    positions: int  # to add to its context; short of what a frame needs while a long prompt goes in by parts
+
+
+class Made(NamedTuple):
+    frames: Sequence[Any]
+    ended: bool = False
+    text_fed: bool = False
+    token_frames: Sequence[int] = ()  # how long each token lasts, if the model knows
+    broken: bool = False  # its numbers turned to NaN
+
+
+NOTHING_YET = Made(())
+BROKEN = Made((), broken=True)
+
+
+class Chunk(NamedTuple):
+    segment: Segment
+    start: int
+    frames: int
+
+
+class Talker(Protocol):
+    max_batch: int
+    max_prompt_positions: int  # in one step, over all segments
+    pages: int
+
+    def context(self, segment: Segment) -> int | None:
+        """The context length that the segment's next frame needs, or None while it waits for text."""
+
+    def frame_budget(self, segment: Segment) -> int:
+        """The number of frames at which the segment is cut."""
+
+    def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
+        """Start a step, and return the function that waits for its result."""
+
+
+class Code2Wav(Protocol):
+    sample_rate: int
+    frame_seconds: float
+    max_batch: int
+    max_frames: int  # in one pass, over all chunks
+    lookahead_frames: int  # must exist after a chunk, unless the segment has ended
+    chunk_multiple: int
+
+    def shortest_chunk(self, segment: Segment) -> int:
+        """That may come next, unless it is the segment's last. Longer ones add multiples of `chunk_multiple`."""
+
+    def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        """Start a pass, and return the function that waits for its result. A segment's chunks come in order."""
+
+
+class Cloner(Protocol):
+    def study(self, key: str, clip: Clip) -> int:
+        """Keep what segments with this `Open.clip` need, and return its frames. Called on a thread of its own."""
+
+    def forget(self, key: str) -> None: ...
+
+
+class Stages(NamedTuple):
+    talker: Talker
+    code2wav: Code2Wav
+    max_turns: int  # the slots that they have state for
+    overlap: bool  # whether the two can work at the same time
+    summary: str  # for the start-up line: where and how it runs
+    uses_graphs: bool = False
+    cloner: Cloner | None = None
+    probe: Callable[[], None] = lambda: None  # raises if the device can no longer be used
+    # Whether a pass is still running. Given if passes outlast many steps: the talker then goes on beside them.
+    is_decoding: Callable[[], bool] | None = None
+
+
+class Checkpoint(Protocol):
+    """A model's files on disk. Picklable, since the engine may be another process."""
+
+    deploy_file: str
+    deploy_schema: type[Deploy]
+
+    def download_weights(self, layers: DeployLayers) -> None:
+        """Fetch the weights that are not on disk yet. Raises `SetupError` first if the model could not run here."""
+
+    def frontend(self, deploy: Any) -> Frontend: ...
+
+    def platform(self, deploy: Any) -> str:
+        """Which block under `platforms` applies. Called in the engine."""
+
+    def load(self, deploy: Any, report: Report) -> Stages:
+        """Load and warm up. Called in the engine."""

@@ -1,0 +1,1 @@
+"""What model families share outside their networks: downloads, tokenizers and checks on settings."""

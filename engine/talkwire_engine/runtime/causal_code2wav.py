@@ -1,0 +1,72 @@
+"""code2wav for a decoder that never looks ahead. It takes chunks of any lengths, from any streams, in one pass."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from talkwire_engine.interface import Chunk, Samples, Segment
+from talkwire_engine.runtime.graphs import Lane, Replay, ladder
+
+EXTRA_SLOTS = 2  # after the turns': one takes what padding frames write, and the last is for clips
+
+
+class Origin(NamedTuple):
+    """Where a stream begins if it goes on from a clip."""
+
+    frames: int = 0
+    state: Sequence[Tensor] = ()
+
+
+class Decoder(Protocol):
+    sample_rate: int
+    frame_samples: int
+    frame_width: int  # integers
+    states: list[Tensor]  # [slots, ...] each
+
+    def decode(self, table: Tensor) -> Tensor:
+        """A column for each frame, its `Frames` fields and then the frame, to [frames, samples a frame] in 16 bits."""
+
+
+class CausalCode2Wav:
+    lookahead_frames = 0
+    chunk_multiple = 1
+
+    def __init__(
+        self, net: Decoder, lane: Lane, turns: int, max_frames: int, origin: Callable[[Segment], Origin]
+    ) -> None:
+        self._net, self._lane, self._origin = net, lane, origin
+        self.sample_rate, self.frame_seconds = net.sample_rate, net.frame_samples / net.sample_rate
+        self.max_batch = self.max_frames = max_frames
+        self._decode = Replay(net.decode, lane, ladder(max_frames), idle=(turns, 0, 0, 1, *[0] * net.frame_width))
+
+    def warm_ups(self) -> list[Callable[[], None]]:
+        return self._decode.warm_ups()
+
+    def shortest_chunk(self, segment: Segment) -> int:
+        return 1
+
+    def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        places, frames, resumed = [], [], []
+        for segment, start, count in chunks:
+            origin = self._origin(segment)
+            if origin.frames and not start:
+                resumed.append((segment.slot, origin.state))
+            first = origin.frames + start
+            places += [(segment.slot, position, first, first + count) for position in range(first, first + count)]
+            frames += segment.frames[start : start + count]
+
+        def work() -> Tensor:
+            for slot, saved in resumed:
+                torch._foreach_copy_([state[slot] for state in self._net.states], list(saved))
+            return self._decode(np.hstack([places, frames]).T)
+
+        wait = self._lane.submit(work)
+        return lambda: np.split(wait(), list(accumulate(chunk.frames for chunk in chunks))[:-1])
+
+
+def origin_in_last_slot(net: Decoder, frames: int) -> Origin:
+    return Origin(frames, [state[-1].clone() for state in net.states])

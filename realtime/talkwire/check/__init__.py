@@ -1,0 +1,1 @@
+"""`talkwire check`: a model speaks fixed texts, and Whisper listens."""

@@ -1,0 +1,125 @@
+"""What the HTTP routes share: vLLM-Omni's error shape, and responses that notice when a client has left."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from talkwire.dialects.common.decoding import decode_json
+from talkwire.service.caller import CALLER
+from talkwire.service.live_turn import LiveTurn
+from talkwire_engine.errors import TurnError
+
+Result = TypeVar("Result")
+
+PART_BYTES = 1 << 20
+_STATUS = {
+    "invalid_request": 400,
+    "unauthorized": 401,
+    "not_found": 404,
+    "timeout": 408,
+    "too_large": 413,
+    "overloaded": 429,
+    "engine_error": 500,
+    "unavailable": 503,
+}
+_ERROR_TYPES = {
+    401: "AuthenticationError",
+    403: "PermissionDeniedError",
+    404: "NotFoundError",
+    429: "RateLimitError",
+    500: "InternalServerError",
+    503: "ServiceUnavailableError",
+}
+
+
+def error_response(status: int, message: str, param: str | None = None) -> Response:
+    error = {"message": message, "type": _ERROR_TYPES.get(status, "BadRequestError"), "param": param, "code": status}
+    return JSONResponse({"error": error}, status, {"Retry-After": "1"} if status == 429 else None)
+
+
+def refusal(error: TurnError) -> Response:
+    return error_response(_STATUS[error.code], error.message, error.param)
+
+
+async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
+    try:
+        text = (await request.body()).decode("utf-8-sig")
+    except UnicodeError as error:
+        raise TurnError(f"the body is not UTF-8: {error}") from None
+    return {} if optional and not text else decode_json(text)
+
+
+def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
+    """The header that names the fields with no effect, if there are any."""
+    names = sorted(set(given) - known)[:20]
+    return {"X-Ignored-Fields": ", ".join(quote(name[:40]) for name in names)} if names else {}
+
+
+async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result | None:
+    """Do `work`, but cancel it if the client leaves first."""
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        connected.reschedule(0)
+
+    watcher = asyncio.create_task(watch())
+    try:
+        async with asyncio.timeout(None) as connected:
+            return await work
+    except TimeoutError:
+        if not connected.expired():
+            raise
+        return None
+    finally:
+        watcher.cancel()
+
+
+class Stream(Response):
+    status_code = 200
+
+    def __init__(self, turn: LiveTurn, body: AsyncIterator[bytes], headers: dict[str, str]) -> None:
+        self._turn, self._body = turn, body
+        self.init_headers(headers)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await while_connected(receive, self._send_all(send))
+        except TurnError as error:
+            await refusal(error)(scope, receive, send)
+        finally:
+            self._turn.cancel()
+
+    async def _send_all(self, send: Send) -> None:
+        first = await anext(self._body, b"")  # the status waits for it, so that an early failure gets a proper error
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": first, "more_body": True})
+        # Left unfinished, the response is aborted, so a failure never looks like a short success.
+        with suppress(TurnError):
+            async for data in self._body:
+                await send({"type": "http.response.body", "body": data, "more_body": True})
+            await send({"type": "http.response.body"})
+
+
+class Whole(Response):
+    """Sent by parts, so that the request lasts, and its memory counts, until the client has read it."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        for start in range(0, len(self.body), PART_BYTES):
+            await send({"type": "http.response.body", "body": self.body[start : start + PART_BYTES], "more_body": True})
+        await send({"type": "http.response.body"})
+
+
+def refuse_tokens(*, unless_for_voices: bool = False) -> None:
+    """Called by the routes themselves, since more than one path can lead to a route."""
+    grant = CALLER.get().grant
+    if grant and not (unless_for_voices and grant.voices):
+        raise HTTPException(403, "this token does not allow that; use the key")

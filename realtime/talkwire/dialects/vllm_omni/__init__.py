@@ -1,0 +1,1 @@
+"""vLLM-Omni's own routes: its WebSocket, batches and the voice library."""

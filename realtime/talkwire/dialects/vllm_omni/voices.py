@@ -1,0 +1,78 @@
+"""The voice library's routes, in vLLM-Omni's shape."""
+
+import asyncio
+import hashlib
+import time
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, Json, StringConstraints
+from starlette.datastructures import UploadFile
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from talkwire.dialects.common.http import refuse_tokens
+from talkwire.service.service import Service
+from talkwire.settings import Embedding, Transcript, parse
+from talkwire.voices.library import Voice
+from talkwire.voices.references import Reference, check_embedding
+from talkwire_engine.errors import TurnError, quoted
+from talkwire_engine.interface import Clone
+
+
+class _Upload(BaseModel):
+    name: Annotated[str, StringConstraints(strip_whitespace=True, max_length=100, pattern=r"^[^/\\\p{C}]+$")]
+    consent: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+    ref_text: Transcript | None = None
+    speaker_description: str | None = Field(None, max_length=2000)
+    speaker_embedding: Json[Embedding] | None = None
+
+
+async def list_voices(request: Request) -> Response:
+    service: Service = request.app.state.service
+    stored, damaged = await asyncio.to_thread(service.options.library.scan)
+    usable = ["default", *service.card.voices, *(voice.name for voice in stored if service.card.clones)]
+    listing = {"voices": sorted(usable, key=str.casefold), "uploaded_voices": list(map(_described, stored))}
+    return JSONResponse(listing | {"damaged": damaged})
+
+
+async def add_voice(request: Request) -> Response:
+    refuse_tokens(unless_for_voices=True)
+    service: Service = request.app.state.service
+    async with request.form(max_files=1, max_fields=20) as form:
+        upload = parse(_Upload, {name: value for name, value in form.items() if isinstance(value, str) and value})
+        file = form.get("audio_sample")
+        clip, mime_type = (await file.read(), file.content_type) if isinstance(file, UploadFile) else (None, None)
+    if upload.name.lower() in ("default", ".", "..", *service.card.voices):
+        raise TurnError(f"{quoted(upload.name)} is a built-in voice or a reserved name", param="name")
+    if not service.card.clones:
+        raise TurnError("this model does not clone voices")
+    if (clip is None) == (upload.speaker_embedding is None):
+        raise TurnError("give either audio_sample, as a file, or speaker_embedding", param="audio_sample")
+    voice = Voice(**dict(upload), created_at=int(time.time()))
+    if clip is None:
+        check_embedding(upload.speaker_embedding or [], service.card)
+    else:
+        # This refuses a bad clip now, and leaves a good one ready for its first turn.
+        async with service.studies.use(Reference(clip, Clone(upload.ref_text or None))):
+            voice.clip_sha256 = (await asyncio.to_thread(hashlib.sha256, clip)).hexdigest()
+            voice.file_size, voice.mime_type = len(clip), (mime_type or "")[:100] or None
+    try:
+        await asyncio.to_thread(service.options.library.put, voice, clip)
+    except OSError as error:
+        raise TurnError(f"the voice could not be saved: {error.strerror}", "engine_error") from None
+    return JSONResponse({"success": True, "voice": _described(voice)})
+
+
+async def remove_voice(request: Request) -> Response:
+    refuse_tokens(unless_for_voices=True)
+    name = request.path_params["name"]
+    if not await asyncio.to_thread(request.app.state.service.options.library.remove, name):
+        raise TurnError(f"there is no stored voice {quoted(name)}", "not_found", "name")
+    return JSONResponse({"success": True, "message": f"removed {quoted(name)}"})
+
+
+def _described(voice: Voice) -> dict[str, Any]:
+    embedding = voice.speaker_embedding
+    source = {"embedding_source": "direct" if embedding else "audio", "embedding_dim": embedding and len(embedding)}
+    fields = voice.model_dump(exclude={"format", "clip_sha256", "speaker_embedding"}, exclude_none=True)
+    return {"mime_type": None} | fields | source

@@ -1,0 +1,70 @@
+"""The routes."""
+
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.types import Lifespan
+
+from talkwire.dialects import cartesia, native, openai
+from talkwire.dialects.common.http import error_response, refusal, refuse_tokens
+from talkwire.dialects.vllm_omni import stream, voices
+from talkwire.server.auth import Access, AccessMiddleware, new_token
+from talkwire.server.demo import ROUTES as DEMO_ROUTES
+from talkwire.server.request_limits import BoundsMiddleware
+from talkwire.service.caller import Totals
+from talkwire.service.service import Service
+from talkwire_engine.errors import TurnError
+
+
+def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starlette] | None = None) -> Starlette:
+    """With no `service`, `lifespan` must put one in the app's state."""
+    app = Starlette(
+        routes=[
+            Route("/v1/audio/speech", openai.speech, methods=["POST"]),
+            Route("/v1/audio/speech/batch", openai.batch, methods=["POST"]),
+            WebSocketRoute("/v1/audio/speech/stream", stream.stream),
+            Route("/v1/audio/voices", voices.list_voices),
+            Route("/v1/audio/voices", voices.add_voice, methods=["POST"]),
+            Route("/v1/audio/voices/{name}", voices.remove_voice, methods=["DELETE"]),
+            WebSocketRoute("/v1/stream", native.stream),
+            Route("/v1/models", openai.models),
+            Route("/v1/tokens", new_token, methods=["POST"]),
+            Route("/health", health),
+            Route("/metrics", metrics),
+            *cartesia.ROUTES,
+            *DEMO_ROUTES,
+        ],
+        exception_handlers=dict.fromkeys([TurnError, HTTPException, ClientDisconnect], _as_error),
+        middleware=[
+            Middleware(
+                CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
+            ),
+            Middleware(BoundsMiddleware, Totals()),
+            Middleware(AccessMiddleware, access),
+        ],
+        lifespan=lifespan,
+    )
+    app.state.service, app.state.access = service, access
+    return app
+
+
+async def _as_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return error_response(error.status_code, error.detail)
+    return refusal(error) if isinstance(error, TurnError) else error_response(400, "the client left")
+
+
+async def health(request: Request) -> Response:
+    if request.app.state.service.healthy:
+        return JSONResponse({"status": "healthy"})
+    return JSONResponse({"status": "unhealthy"}, 503)
+
+
+async def metrics(request: Request) -> Response:
+    refuse_tokens()
+    return Response(generate_latest(request.app.state.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

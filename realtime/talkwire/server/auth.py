@@ -1,0 +1,97 @@
+"""Who may use the server: holders of a key or a token, and no web page but its own."""
+
+import ipaddress
+import secrets
+import time
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from pydantic import Field
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from talkwire.dialects.common.http import error_response, read_json, refuse_tokens
+from talkwire.limits import MAX_TOKEN_SECONDS
+from talkwire.server.tokens import make_token, read_token
+from talkwire.service.caller import CALLER, Caller, Grant
+from talkwire.settings import parse
+from talkwire_engine.validation import Strict
+
+
+@dataclass(frozen=True)
+class Access:
+    keys: tuple[str, ...] = ()  # with none, none is asked for
+    loopback: bool = True  # whether the server listens there only
+    allowed_origins: tuple[str, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class AccessMiddleware:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] != "lifespan" and CALLER.get().route != "/health":
+            connection = HTTPConnection(scope)
+            try:
+                self._check_page(connection.headers)
+                self._identify(connection, CALLER.get())
+            except HTTPException as error:
+                app = error_response(error.status_code, error.detail)
+        await app(scope, receive, send)
+
+    def _check_page(self, headers: Headers) -> None:
+        access = self._access
+        host, origin = headers.get("host", "localhost"), headers.get("origin")
+        try:
+            host_name, origin_host = urlsplit(f"//{host}").hostname or "", urlsplit(origin or "").netloc
+        except ValueError:
+            raise HTTPException(400, "the Host or Origin header is malformed") from None
+        # A page can reach loopback under its own name by changing what that name resolves to.
+        if access.loopback and not is_loopback(host_name) and host_name not in access.allowed_hosts:
+            raise HTTPException(403, "this Host is not allowed; see --allowed-hosts")
+        if origin is not None and origin_host != host and not {origin, "*"}.intersection(access.allowed_origins):
+            raise HTTPException(403, "requests from this page are not allowed; see --allowed-origins")
+
+    def _identify(self, connection: HTTPConnection, caller: Caller) -> None:
+        path, method = caller.route, connection.scope.get("method")
+        is_page = method in ("GET", "HEAD") and (path == "/" or path.startswith("/static/"))
+        if is_page or not self._access.keys:
+            return
+        scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
+        given = bearer if scheme.lower() == "bearer" else connection.headers.get("x-api-key", "")
+        # A browser's WebSocket can set no header. Proxies log addresses, so a key is never taken from one.
+        token = given or ("" if method else connection.query_params.get("access_token", ""))
+        for index, key in enumerate(self._access.keys):
+            caller.key, caller.grant = index, read_token(key, token)
+            if caller.has_expired:
+                raise HTTPException(401, "the token has expired")
+            if caller.grant or secrets.compare_digest(given.encode("latin-1"), key.encode()):
+                return
+        raise HTTPException(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+
+
+class _TokenRequest(Strict):
+    seconds: int = Field(600, ge=1, le=MAX_TOKEN_SECONDS)
+    voices: bool = False
+
+
+async def new_token(request: Request) -> Response:
+    refuse_tokens()
+    asked = parse(_TokenRequest, await read_json(request, optional=True))
+    index = CALLER.get().key
+    # A server with no key accepts anything, so a client's code can be the same with and without one.
+    key = "" if index is None else request.app.state.access.keys[index]
+    token = make_token(key, Grant(time.time() + asked.seconds, asked.voices))
+    return JSONResponse({"token": token, "expires_in": asked.seconds}, headers={"Cache-Control": "no-store"})

@@ -1,0 +1,51 @@
+"""Who is on the other end of a request or a socket, and what they make the server hold."""
+
+import time
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from talkwire.limits import MAX_HELD_BYTES
+from talkwire_engine.errors import TurnError
+
+
+class Grant(NamedTuple):
+    expires_at: float  # in Unix time
+    voices: bool  # whether it may add and remove voices
+
+
+@dataclass
+class Totals:
+    """Of the whole server."""
+
+    connections: int = 0
+    held_bytes: int = 0
+
+
+@dataclass(eq=False)
+class Caller:
+    route: str = ""
+    totals: Totals = field(default_factory=Totals)
+    key: int | None = None  # which of the server's keys it holds, or holds a token from
+    grant: Grant | None = None  # if it holds a token
+    held_bytes: int = 0
+
+    @property
+    def has_expired(self) -> bool:
+        return self.grant is not None and time.time() >= self.grant.expires_at
+
+    def hold(self, size: int) -> None:
+        """Count bytes that stay in memory until `release`."""
+        if self.totals.held_bytes + size > MAX_HELD_BYTES:
+            raise TurnError("the server holds too many uploads and whole files; stream, or try again", "overloaded")
+        self.totals.held_bytes += size
+        self.held_bytes += size
+
+    def release(self, most: int = MAX_HELD_BYTES) -> None:
+        size = min(most, self.held_bytes)
+        self.totals.held_bytes -= size
+        self.held_bytes -= size
+
+
+# Set for each request and socket, and inherited by their tasks, so that no dialect can leave a turn uncounted.
+CALLER: ContextVar[Caller] = ContextVar("caller")

@@ -1,0 +1,1 @@
+"""Removes what an LLM writes for the eye: markdown, tags, LaTeX and reasoning blocks."""

@@ -1,0 +1,179 @@
+"""Drops what is only for the eye, a word at a time: markdown, tags, emoji and invisible characters."""
+
+import html
+import re
+import unicodedata
+from collections.abc import Mapping
+
+import regex
+
+from talkwire.text.markup.latex import Latex
+from talkwire.text.markup.scanner import Token
+from talkwire.text.markup.tags import Action, Tag, parse_tag
+from talkwire.text.words import CLOSERS, Break, Word, has_speech, mark_break
+
+_PLAIN = re.compile(r"[A-Za-z0-9'’]+[,.!?;:]?")
+# The joiners stay between letters, where Persian and Indic scripts spell with them.
+_INVISIBLE = regex.compile(
+    r"(?!(?<=[\p{L}\p{M}--\p{Latin}])[\u200c\u200d]\p{L})[\p{Cf}\p{Cc}\p{Co}\p{Variation_Selector}\u20e3\ufffd]",
+    regex.V1,
+)
+_PICTURES = regex.compile(
+    r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf]+", regex.V1
+)
+_EMOTICON = re.compile(r"[:;]-?[()DP]|<3|:[a-z][a-z_+]{2,}:")
+_ENTITY = re.compile(r"&#?\w{2,8};")
+_DECORATION = re.compile(
+    r"""
+      \\(?=[^\w\s]|_) (?:[()\[\]])?     # an escape's backslash, and LaTeX's brackets
+    | 【[^】]*†[^】]*】 | (?<!\w)<(?=[A-Za-z]{2}) | (?<=[A-Za-z/]{2})>(?!\w)   # a source, and brackets around words
+    | `+ | ~~ | !(?=\[) | ^\#+(?=[^\W\d])
+    | (?<![A-Za-z0-9)*])\*+ | \*+(?![A-Za-z0-9(*]) | (?<![0-9])\*{2,}   # but not 6*7, a*b or 2**8
+    | (?<!\w)_+ | _+(?!\w)              # but not snake_case
+    """,
+    re.VERBOSE,
+)
+_STYLED_LETTERS = re.compile("[\U0001d400-\U0001d7ff]+")
+_TICKS, _CROSSES = frozenset("✅✔✓☑"), frozenset("❌✖✗✘❎")
+_BULLETS = frozenset("•◦▪●‣⁃")
+_LINE_MARKER = re.compile(r"#{1,6}|[-*+–]|>+")
+_LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
+_RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
+
+
+def visible(text: str) -> str:
+    if text.isascii() and text.isprintable():
+        return text
+    text = _STYLED_LETTERS.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), text)
+    return _PICTURES.sub(" ", _INVISIBLE.sub("", text))
+
+
+class Markup:
+    def __init__(self, sounds: Mapping[str, str], yes: str = "", no: str = "") -> None:
+        """`sounds` are the model's tags by name. `yes` and `no` are said for a table's ticks and crosses."""
+        self._sounds = sounds
+        self._cell_marks = dict.fromkeys(_TICKS, yes) | dict.fromkeys(_CROSSES, no)
+        self._line_is_new = True  # nothing but markers on it so far
+        self._line_is_blank = True
+        self._line_stands_alone = False  # a heading or a list item, which ends like a sentence
+        self._in_row = False
+        self._cell_end: Word | None = None  # a table's word, held to see whether its cell ends
+        self._latex = Latex()
+        self._spelling = False
+        self._spaced = True  # whether the output ends in white space
+
+    def feed(self, token: Token) -> list[Word]:
+        raw, ends_line = token.text.strip(), token.text.endswith(("\n", "\r", "\u2028", "\u2029"))
+        tag = parse_tag(raw, self._line_is_new) if token.is_tag and not token.is_quoted else None
+        if tag and tag.action != Action.KEEP:
+            words = self._obey(tag, token.text[0].isspace())
+        else:
+            words = self._word(token, raw, ends_line)
+        if token.after is not None:
+            words += self._break(token.after)
+        if ends_line:
+            self._line_is_new = self._line_is_blank = True
+            self._line_stands_alone = self._in_row = self._latex.in_formula = False
+        return words
+
+    def _obey(self, tag: Tag, space_before: bool) -> list[Word]:
+        if tag.action == Action.SPELL:
+            self._spelling = not tag.closes
+        elif tag.action == Action.PART:
+            return self._space("\n") + self._break(Break.SENTENCE)
+        elif tag.action == Action.PAUSE and tag.seconds:
+            return self._space() + self._break(Break.FLUSH, tag.seconds)
+        elif sound := self._sounds.get(tag.sound):
+            words = [*self._space(), *self._release(), Word(sound, Break.WORD, settled=True)]
+            self._spaced = False
+            return words
+        parts_words = tag.action not in (Action.DROP, Action.SPELL) or (tag.action == Action.SPELL and not tag.closes)
+        return self._space() if space_before or parts_words else []
+
+    def _word(self, token: Token, raw: str, ends_line: bool) -> list[Word]:
+        was_blank, self._line_is_blank = self._line_is_blank, self._line_is_blank and not raw
+        text = raw
+        if not _PLAIN.fullmatch(raw):
+            text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), raw)
+            text = self._cell_marks.get(text.rstrip("\ufe0f"), text) if self._in_row else text
+            text = "-" if text in _BULLETS else visible(text).strip()
+            if (structure := self._structure(text, ends_line)) is not None:
+                return structure
+            text = self._undecorated(text, token.is_tag)
+        is_item_number = self._line_is_new and _LIST_NUMBER.fullmatch(text) and not ends_line and token.after is None
+        before = self._begin_item() if is_item_number else []
+        if is_item_number:
+            text = text[:-1] + ","
+        elif self._spelling and has_speech(text):
+            text = ", ".join(filter(str.isalnum, text.upper())) + "," * (token.text[-1].isspace())
+        after = Break.WORD
+        if ends_line:
+            stands_alone = self._line_stands_alone or self._in_row or raw.endswith("**") or (was_blank and not raw)
+            after = Break.SENTENCE if stands_alone else Break.CLAUSE
+            text = _ending_in(".", text) if stands_alone else text
+        if not text:
+            is_spaced = token.text != raw or token.text != visible(token.text)
+            space = self._space("\n" if after == Break.SENTENCE else " ") if is_spaced else []
+            return space + (self._break(after) if after else [])
+        self._line_is_new = False
+        lead = " " * (not self._spaced and (token.text[0].isspace() or token.is_tag))
+        self._spaced = token.text[-1].isspace()
+        word = Word(lead + text + " " * self._spaced, after, raw, settled=bool(is_item_number), places=token.places)
+        words = before + self._release()
+        if self._in_row and not ends_line:
+            self._cell_end = word
+        else:
+            words.append(word)
+        return words
+
+    def _structure(self, text: str, ends_line: bool) -> list[Word] | None:
+        """What a fence, a rule, a line's marker or a table's bar comes to. None for any other word."""
+        if self._line_is_new and text.startswith("|"):
+            self._in_row = True
+        if _RULE.fullmatch(text) and (self._line_is_new or self._in_row):
+            return self._break(Break.SENTENCE)
+        if self._line_is_new and _LINE_MARKER.fullmatch(text) and not (self._spelling or self._in_row):
+            return self._space() if text.startswith(">") else self._begin_item()
+        self._line_stands_alone |= text == "|"  # a table may have no outer bars
+        if self._in_row and text == "|":
+            return self._release("." if ends_line else ",") + (self._break(Break.SENTENCE) if ends_line else [])
+        return None
+
+    def _undecorated(self, text: str, is_tag: bool) -> str:
+        if is_tag:
+            return text.strip("<>[]/|`")
+        if _EMOTICON.fullmatch(text):
+            return ""
+        if text in ("*", "**"):
+            return text  # on its own, it is arithmetic
+        if self._in_row:
+            text = text.strip("|").replace("|", ", ") + "," * text.endswith("|")
+        text = _DECORATION.sub("", self._latex.plain(text.replace("$$", "")))
+        if text.count("[") != text.count("]"):
+            text = text.replace("[", "").replace("]", "")  # around a link's text
+        return text.replace("`", "")
+
+    def _begin_item(self) -> list[Word]:
+        self._line_stands_alone = True
+        return self._space("\n") + self._break(Break.SENTENCE)
+
+    def _space(self, space: str = " ") -> list[Word]:
+        if self._spaced and space == " ":
+            return []
+        self._spaced = True
+        return [*self._release(), Word(space, Break.WORD)]
+
+    def _break(self, kind: Break, pause: float = 0.0) -> list[Word]:
+        return [*self._release(), Word("", kind, pause=pause)]
+
+    def _release(self, mark: str = "") -> list[Word]:
+        word, self._cell_end = self._cell_end, None
+        if word and mark:
+            word = word._replace(text=_ending_in(mark, word.text.rstrip()) + " ")
+        return [word] if word else []
+
+
+def _ending_in(mark: str, text: str) -> str:
+    if not has_speech(text) or mark_break(text) or text.rstrip(CLOSERS).endswith("."):
+        return text
+    return text + ("，。"[",.".index(mark)] if regex.match(r"[\p{Han}\p{Hiragana}\p{Katakana}]", text[-1]) else mark)

@@ -1,0 +1,1 @@
+"""Turns numbers, amounts, dates and addresses into words."""

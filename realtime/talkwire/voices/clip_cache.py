@@ -1,0 +1,122 @@
+"""Has the engine study each clip once, and decides how long it keeps the result."""
+
+import asyncio
+import hashlib
+import itertools
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from talkwire.voices.library import Library, Voice
+from talkwire.voices.references import Reference
+from talkwire.voices.sources import Sources
+from talkwire_engine.errors import TurnError
+from talkwire_engine.interface import Card
+from talkwire_engine.messages import Clip, Forget, Studied, Study
+
+FETCHES_AT_ONCE = 32
+CLIPS_AT_ONCE = 4  # being decoded or studied; it bounds the memory that they take
+
+
+@dataclass
+class _Entry:
+    name: str  # the engine's for it; never used twice, so that a late answer cannot be mistaken
+    frames: asyncio.Task[int]
+    users: int = 0
+
+
+class Studies:
+    def __init__(
+        self,
+        send: Callable[[Study | Forget], None],
+        sources: Sources,
+        library: Library,
+        card: Card,
+        capacity: int,
+    ) -> None:
+        self._send, self._sources, self._library = send, sources, library
+        self._card, self._capacity = card, capacity
+        self._entries: OrderedDict[tuple[str, bool, bool], _Entry] = OrderedDict()  # the least recently used first
+        self._answers: dict[str, asyncio.Future[int]] = {}
+        self._failure: TurnError | None = None
+        self._names = map(str, itertools.count())
+        self._fetching = asyncio.Semaphore(FETCHES_AT_ONCE)
+        self._room = asyncio.Semaphore(CLIPS_AT_ONCE)
+
+    @asynccontextmanager
+    async def use(self, reference: Reference) -> AsyncIterator[tuple[str, int]]:
+        """The engine's name for the clip, and its length in frames. The engine keeps it for as long as this lasts."""
+        async with AsyncExitStack() as using:
+            # A clip's bytes are in memory from its fetch to the end of its study.
+            async with self._fetching if isinstance(reference.source, str) else nullcontext():
+                entry = await self._entry(reference)
+                entry.users += 1
+                using.callback(self._release, entry)
+                frames = await asyncio.shield(entry.frames)  # others may be waiting for it too
+            yield entry.name, frames
+
+    async def _entry(self, reference: Reference) -> _Entry:
+        source = reference.source
+        content = await self._sources.read(source) if isinstance(source, str | bytes) else source
+        key = (await _digest(content), bool(reference.clone.transcript), reference.verbatim)
+        if key not in self._entries:
+            name = next(self._names)
+            self._entries[key] = _Entry(name, asyncio.create_task(self._study(name, content, *key[1:])))
+            self._entries[key].frames.add_done_callback(lambda _: self._evict())
+        self._entries.move_to_end(key)
+        return self._entries[key]
+
+    def _release(self, entry: _Entry) -> None:
+        entry.users -= 1
+        self._evict()
+
+    def hear(self, event: Studied) -> None:
+        answer = self._answers.pop(event.clip)
+        if answer.cancelled():
+            return
+        if isinstance(event.frames, TurnError):
+            answer.set_exception(event.frames)
+        else:
+            answer.set_result(event.frames)
+
+    def fail(self, error: TurnError) -> None:
+        self._failure = error
+        for name in list(self._answers):
+            self.hear(Studied(name, error))
+
+    async def _study(self, name: str, content: bytes | Voice | list[float], in_context: bool, verbatim: bool) -> int:
+        from talkwire.voices.clips import clip_samples
+
+        async with self._room:
+            if not any(entry.users for entry in self._entries.values() if entry.name == name):
+                raise TurnError("nobody wants this clip any more", "unavailable")
+            if isinstance(content, list):
+                clip = Clip(np.array(content, np.float32), is_embedding=True)
+            else:
+                data = await asyncio.to_thread(self._library.clip, content) if isinstance(content, Voice) else content
+                clip = Clip(*await asyncio.to_thread(clip_samples, data, self._card, verbatim), in_context)
+            if self._failure:
+                raise self._failure
+            answer = self._answers[name] = asyncio.Future[int]()
+            self._send(Study(name, clip))
+            return await answer
+
+    def _evict(self) -> None:
+        excess = len(self._entries) - self._capacity
+        for key, entry in list(self._entries.items()):
+            has_failed = entry.frames.done() and (entry.frames.cancelled() or entry.frames.exception())
+            if has_failed or (excess > 0 and entry.frames.done() and not entry.users):
+                excess -= 1
+                del self._entries[key]
+                self._send(Forget(entry.name))
+
+
+async def _digest(content: bytes | Voice | list[float]) -> str:
+    if isinstance(content, Voice):
+        return str(content.clip_sha256)
+    if isinstance(content, list):
+        return "embedding " + hashlib.sha256(np.array(content, np.float32).tobytes()).hexdigest()
+    return (await asyncio.to_thread(hashlib.sha256, content)).hexdigest()
