@@ -79,7 +79,7 @@ def text_stage() -> None:
             began = time.perf_counter()
             for index, token in enumerate(tokens):
                 segmenter.add(token, index / 30)
-                while segmenter.take(index / 30, hungry=False) or segmenter.is_busy:
+                while segmenter.take(index / 30, is_due=False) or segmenter.is_busy:
                     pass
             costs.append(1e6 * (time.perf_counter() - began) / len(tokens))
         print(f"{name:28}", *(f"{cost:9.0f}" for cost in costs))

@@ -27,7 +27,7 @@ GPU_TESTS = [
 
 
 def tests(model: str, folder: Path) -> bool:
-    """In float32 on tiny checkpoints: kernels equal their twins, and every mode gives the makers' codes."""
+    """In float32 on tiny checkpoints: kernels equal their twins, and every mode gives upstream's codes."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-n", "8", "-k", "not piper", *GPU_TESTS]
     return subprocess.run(command, cwd=Path(__file__).parent.parent).returncode == 0
 

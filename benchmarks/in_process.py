@@ -19,7 +19,7 @@ from talkwire_engine import kernels
 from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.core.loop import run_round
 from talkwire_engine.core.scheduler import Scheduler
-from talkwire_engine.interface import Chunk, Clone, Made, VoiceSettings
+from talkwire_engine.interface import Chunk, Clone, StepOutput, VoiceSettings
 from talkwire_engine.messages import Audio, Clip, Event, Open
 from talkwire_engine.models.registry import find_model
 
@@ -42,22 +42,22 @@ class Engine:
         self.deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
         self.frontend = checkpoint.frontend(self.deploy)
         self.stages = checkpoint.load(self.deploy, lambda *progress: None)
-        self.card, self._clip = self.frontend.card, None
+        self.info, self._clip = self.frontend.info, None
         if self.stages.cloner:
-            self._clip, rate = "clip", self.card.clip_rate or 24_000
+            self._clip, rate = "clip", self.info.clip_rate or 24_000
             noise = np.random.default_rng(0).standard_normal(SECONDS * rate, np.float32)
-            self.stages.cloner.study(self._clip, Clip(0.1 * noise, rate, in_context=True))
+            self.stages.cloner.encode_clip(self._clip, Clip(0.1 * noise, rate, in_context=True))
 
     def frames(self, seconds: float) -> int:
-        return round(seconds / self.card.frame_seconds)
+        return round(seconds / self.info.frame_seconds)
 
     def open(self, streams: int, frames: int) -> Scheduler:
         """Stream n has the seed n + 1."""
         scheduler = Scheduler(self.stages, self.deploy)
-        script = self.frontend.prepare(VoiceSettings(), True, Clone(TRANSCRIPT) if self._clip else None)
-        prompt = script.prompt
+        plan = self.frontend.prepare(VoiceSettings(), True, Clone(TRANSCRIPT) if self._clip else None)
+        prompt = plan.prompt
         for number in range(streams):
-            tokens = self.frontend.encoder(script).push(SENTENCES[number % len(SENTENCES)], True)
+            tokens = self.frontend.encoder(plan).push(SENTENCES[number % len(SENTENCES)], True)
             fixed_length = {"max_frames": frames, "guarded": False, "ignore_eos": True, "clip": self._clip}
             scheduler.apply(Open(number, prompt, number + 1, tokens, True, frames, **fixed_length))  # type: ignore[arg-type]
         return scheduler
@@ -81,7 +81,7 @@ def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> b
         seen = torch.zeros(*chosen.shape, 2048, device="cuda")
 
         def watched(real: kernels.Kernels) -> kernels.Kernels:
-            def sample(scores: torch.Tensor, draws: kernels.Draws, codebook: int) -> torch.Tensor:
+            def sample(scores: torch.Tensor, draws: kernels.SamplingTensors, codebook: int) -> torch.Tensor:
                 stream = ((draws.seed[:, None] == seeds) * numbers).sum(1)
                 seen[:, :, codebook][stream, draws.frame] = scores[:, :2048]
                 if dtype == "float32":
@@ -180,7 +180,7 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
     def step(scheduler: Scheduler) -> Iterator[Work]:
         """The scheduler's own part lies between the calls."""
         while True:
-            steps, made = scheduler.steps(0), list[Made]()
+            steps, made = scheduler.steps(0), list[StepOutput]()
             yield lambda steps=steps, made=made: made.extend(talker.step(steps)())
             scheduler.stepped(steps, made, 0, 0)
 

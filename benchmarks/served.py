@@ -171,8 +171,8 @@ def cloning(model: str, folder: Path) -> bool:
 def stored_voice(model: str, folder: Path) -> bool:
     """For any model that clones: turns of 6 s in a stored voice of 6 s, with more and more at once."""
     checkpoint = find_model(model)
-    card = checkpoint.frontend(read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()).card
-    settings = {"voice": "stored", "max_new_tokens": round(SECONDS / card.frame_seconds)}
+    info = checkpoint.frontend(read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()).info
+    settings = {"voice": "stored", "max_new_tokens": round(SECONDS / info.frame_seconds)}
     with serve(model, folder, "graphs") as server:
         server.store_voice("stored", SECONDS)
         server.report("the voice's first turn", server.time(ClosedLoop(1, 1), target := server.http(**settings)))

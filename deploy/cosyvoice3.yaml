@@ -21,7 +21,7 @@ stages:
     max_batch_size: 128 # turns in one step
     max_num_batched_tokens: 512 # prompt rows in one step
     max_model_len: 4096
-    max_cached_voices: 128 # studied clips, beside those in use; under 1 MB each
+    max_cached_voices: 128 # encoded clips, beside those in use; under 1 MB each
     gpu_memory_utilization: null # null: up to all that is free
     default_sampling_params:
       temperature: 1.0

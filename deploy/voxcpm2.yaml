@@ -20,7 +20,7 @@ stages:
     max_batch_size: 128 # turns in one step
     max_num_batched_tokens: 512 # prompt rows in one step
     max_model_len: 4096
-    max_cached_voices: 128 # studied clips, beside those in use; 1 MB each
+    max_cached_voices: 128 # encoded clips, beside those in use; 1 MB each
     gpu_memory_utilization: null # null: up to all that is free
     inference_timesteps: 10 # of the solver, which skips the first
     sway_sampling_coef: 1.0 # how much its steps crowd toward the noise; 0 spaces them evenly

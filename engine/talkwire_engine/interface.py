@@ -41,7 +41,7 @@ class VoiceSettings(Strict):
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelInfo:
     """What a model is and can do."""
 
     sample_rate: int
@@ -76,12 +76,12 @@ class Clone(NamedTuple):
     transcript: str | None
 
 
-def frame_a_token(tokens: int, clip_frames: int) -> int:
+def one_frame_per_token(tokens: int, clip_frames: int) -> int:
     return tokens
 
 
 @dataclass(frozen=True)
-class Script:
+class TurnPlan:
     """How a model will speak one turn. Sizes are UTF-8 bytes, which follow speaking time in any script."""
 
     prompt: Any  # picklable; every segment of the turn inherits it
@@ -96,7 +96,7 @@ class Script:
     short_start: bool = False  # the first audio waits on the first segment's whole text, so that should be short
     sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
     grows: bool = False  # a segment can begin before its text has ended
-    frames_for: Callable[[int, int], int] = frame_a_token  # that can be heard while the text is still open
+    frames_for: Callable[[int, int], int] = one_frame_per_token  # that can be heard while the text is still open
     lead_bytes: Callable[[int], int] = lambda clip_frames: 0  # with less, it would soon starve
     keeps_voice: bool = True  # false if each generation invents a new voice
     inherited_frames: int = 0  # so many of the turn's first frames are handed to its later segments
@@ -118,12 +118,12 @@ class TextEncoder(ABC):
 
 
 class Frontend(Protocol):
-    card: Card
+    info: ModelInfo
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
         """Raises `TurnError` for a setting that is wrong or cannot take effect."""
 
-    def encoder(self, script: Script) -> TextEncoder:
+    def encoder(self, plan: TurnPlan) -> TextEncoder:
         """For one segment."""
 
 
@@ -136,7 +136,7 @@ class Segment:
     tokens: list[int]
     closed: bool
     allowed_frames: int
-    dry_at: float
+    underrun_at: float
     pages: list[int] = field(default_factory=list)
     filled: int = 0  # context positions in the KV cache
     frames: list[Any] = field(default_factory=list)  # codes or latents, opaque to shared code
@@ -151,16 +151,16 @@ class Step(NamedTuple):
     positions: int  # to add to its context; short of what a frame needs while a long prompt goes in by parts
 
 
-class Made(NamedTuple):
+class StepOutput(NamedTuple):
     frames: Sequence[Any]
     ended: bool = False
     text_fed: bool = False
     token_frames: Sequence[int] = ()  # how long each token lasts, if the model knows
-    broken: bool = False  # its numbers turned to NaN
+    is_nan: bool = False  # its numbers turned to NaN
 
 
-NOTHING_YET = Made(())
-BROKEN = Made((), broken=True)
+NO_FRAME_YET = StepOutput(())
+NAN_OUTPUT = StepOutput((), is_nan=True)
 
 
 class Chunk(NamedTuple):
@@ -180,7 +180,7 @@ class Talker(Protocol):
     def frame_budget(self, segment: Segment) -> int:
         """The number of frames at which the segment is cut."""
 
-    def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
+    def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
         """Start a step, and return the function that waits for its result."""
 
 
@@ -200,10 +200,10 @@ class Code2Wav(Protocol):
 
 
 class Cloner(Protocol):
-    def study(self, key: str, clip: Clip) -> int:
+    def encode_clip(self, key: str, clip: Clip) -> int:
         """Keep what segments with this `Open.clip` need, and return its frames. Called on a thread of its own."""
 
-    def forget(self, key: str) -> None: ...
+    def evict_clip(self, key: str) -> None: ...
 
 
 class Stages(NamedTuple):

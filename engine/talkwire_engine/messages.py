@@ -28,7 +28,7 @@ class Open:
     tokens: list[int]
     closed: bool
     allowed_frames: int  # how far it may run ahead of its reader
-    dry_at: float = 0.0  # when the listener runs out of audio; 0 before a turn's first
+    underrun_at: float = 0.0  # when the listener runs out of audio; 0 before a turn's first
     max_frames: int | None = None
     first_chunk_frames: int | None = None
     guarded: bool = True  # whether the rules on endings apply
@@ -73,18 +73,18 @@ class Clip:
 
 
 @dataclass(slots=True)
-class Study:
+class EncodeClip:
     name: str
     clip: Clip
 
 
 @dataclass(slots=True)
-class Forget:
+class EvictClip:
     name: str
 
 
 @dataclass(slots=True)
-class Studied:
+class ClipEncoded:
     clip: str
     frames: int | TurnError
 
@@ -94,7 +94,7 @@ class Audio:
     turn: int
     frames: int
     pcm: bytes  # mono 16-bit, at the model's rate; at a turn's start, less or more than these frames made
-    dry_at: float
+    underrun_at: float
     dropped_seconds: float  # from the front of the segment
     is_last: bool  # whether the segment is known to end with it
 

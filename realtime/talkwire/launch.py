@@ -21,7 +21,7 @@ from talkwire.text.dictionary import read_dictionary
 from talkwire.voices.library import Library
 from talkwire.voices.sources import Sources
 from talkwire_engine.config.merge import DeployLayers, deep_merge, read_deploy, read_stage_overrides
-from talkwire_engine.core.gc_tuning import calm_collector
+from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Checkpoint, Report
 from talkwire_engine.models.registry import find_model
@@ -97,8 +97,8 @@ async def launch(
             paced=config.pace_audio,
         )
         async with start_service(options, checkpoint, layers, report) as service:
-            _check_card(config, service)
-            calm_collector()
+            _check_model_flags(config, service)
+            tune_gc()
             yield service
 
 
@@ -130,10 +130,10 @@ def _read_aliases(given: tuple[str, ...]) -> dict[str, str]:
     return {name.lower(): voice for name, _, voice in pairs}
 
 
-def _check_card(config: Config, service: Service) -> None:
-    card = service.card
-    if config.task_type not in (None, card.task_type):
-        raise SetupError(f"--task-type is {config.task_type}, but this is a {card.task_type} model")
+def _check_model_flags(config: Config, service: Service) -> None:
+    info = service.info
+    if config.task_type not in (None, info.task_type):
+        raise SetupError(f"--task-type is {config.task_type}, but this is a {info.task_type} model")
     for voice in service.options.voice_aliases.values():
-        if not card.clones and voice.lower() not in ("default", *card.voices):  # a clone may be stored later
+        if not info.clones and voice.lower() not in ("default", *info.voices):  # a clone may be stored later
             raise SetupError(f"--voice-alias: this model has no voice {voice!r}")

@@ -26,7 +26,7 @@ from browsing import (
 from playwright.async_api import expect
 
 from clips import web_server
-from fakes import CARD, FAIL, fake, heard
+from fakes import FAIL, INFO, fake, heard
 from mock_chat import ENDLESS, ERROR_EVENT, STATUS, mock_chat
 from servers import PATIENCE_SECONDS, serve_command, serving, socket_to
 from talkwire.chat.model import connect_chat
@@ -178,7 +178,7 @@ async def test_chat(page):
 
 
 async def test_axe_finds_no_fault_and_nothing_is_wider_than_a_phone(page, monkeypatch):
-    monkeypatch.setattr("fakes.CARD", replace(CARD, voices=[], clones=True))  # it has every control
+    monkeypatch.setattr("fakes.INFO", replace(INFO, voices=[], clones=True))  # it has every control
     async with chatting() as (server, _):
         await visit(page, server.url)
         await expect(page.locator("#voice")).to_have_text("The model’s own")

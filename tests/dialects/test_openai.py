@@ -9,7 +9,7 @@ from dataclasses import replace
 import av
 import pytest
 
-from fakes import CARD, fake, heard
+from fakes import INFO, fake, heard
 from servers import serving, socket_to, until
 
 TEXT = "Good morning."
@@ -58,7 +58,7 @@ async def test_an_alias_chooses_the_voice():
     ("takes", "size", "ignored"), [(True, 9, None), (True, 501, "instructions"), (False, 9, "instructions")]
 )
 async def test_instructions_that_the_model_cannot_take_are_dropped_and_named(monkeypatch, takes, size, ignored):
-    monkeypatch.setattr("fakes.CARD", replace(CARD, instructions=takes))
+    monkeypatch.setattr("fakes.INFO", replace(INFO, instructions=takes))
     async with serving(fake()) as server:
         response = await server.speech(model="tts-1", input=TEXT, instructions="x" * size, response_format="pcm")
     assert (heard(response.content), response.headers.get("X-Ignored-Fields")) == (TEXT, ignored)

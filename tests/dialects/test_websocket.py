@@ -186,7 +186,7 @@ async def test_leaving_the_clients_loop_cancels_the_turn(server):
 
 
 async def test_the_client_raises_the_servers_errors_and_its_texts(server):
-    def broken():
+    def is_nan():
         yield "Hello "
         raise KeyError("the LLM failed")
 
@@ -197,7 +197,7 @@ async def test_the_client_raises_the_servers_errors_and_its_texts(server):
             await spoken(client.speak(f"Oh {FAIL}"))
         assert raised.value.retryable
         with pytest.raises(KeyError, match="the LLM failed"):
-            await spoken(client.speak(broken()))
+            await spoken(client.speak(is_nan()))
         await server.until_idle()
 
 

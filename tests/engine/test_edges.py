@@ -18,7 +18,7 @@ def test_leading_silence_is_dropped_up_to_half_a_second(silent_frames, left):
     listener = fake_rig().speak(GAP * silent_frames + TEXT)
     assert np.flatnonzero(listener.audio)[0] == left
     assert heard(listener.pcm[2 * left :]) == TEXT
-    listener.assert_never_dry_inside_a_segment()
+    listener.assert_no_underrun_inside_a_segment()
 
 
 def test_only_the_turns_own_start_is_trimmed_and_not_if_verbatim():
@@ -41,7 +41,7 @@ def test_a_silent_first_frame_neither_closes_growing_text_nor_stalls_it(rate, sp
     listener = rig.open(speed=speed)
     rig.trickle(listener, [GAP, *(f" {word}" for word in TEXT.split())], 1 / rate)
     assert (len(listener.segments), heard(listener.pcm[2 * KEPT :])) == (1, f" {TEXT}")
-    listener.assert_never_dry_inside_a_segment(speed)
+    listener.assert_no_underrun_inside_a_segment(speed)
 
 
 def test_text_that_stops_before_any_sound_is_still_spoken():

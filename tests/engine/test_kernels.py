@@ -5,7 +5,7 @@ import torch
 
 from talkwire_engine import kernels
 from talkwire_engine.kernels import PLAIN
-from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
 from talkwire_engine.layers.convolution import from_the_start
 
 pytest.importorskip("triton")
@@ -134,7 +134,7 @@ def test_convolve_and_remember(dtype, channels, outputs, taps, dilation, per_fra
             depthwise.append(each.depthwise(x, frames, apart, Snake(apart.bias, apart.bias) if sizes[0] > 1 else None))
             results.append(torch.stack([bare, *each.convolve(x, frames, conv, skip, snake, True)]))
             if tail is not None:
-                each.remember(x, frames, tail)
+                each.update_conv_state(x, frames, tail)
         assert not results[0].isnan().any()
         assert_close(results[1], results[0])
         assert_close(depthwise[1], depthwise[0])
@@ -157,7 +157,9 @@ def draws(rows, temperature=1.0, top_k=0, top_p=1.0, p_of_whole=False):
 
     seeds = torch.randint(2**32, (rows,))
     floats = column(temperature, torch.float32), column(top_p, torch.float32)
-    return Draws(floats[0], column(top_k, torch.int64), floats[1], seeds, torch.randint(4096, (rows,)), p_of_whole)
+    return SamplingTensors(
+        floats[0], column(top_k, torch.int64), floats[1], seeds, torch.randint(4096, (rows,)), p_of_whole
+    )
 
 
 @pytest.mark.parametrize(("vocabulary", "p_of_whole"), [(64, False), (3072, False), (6761, True)])

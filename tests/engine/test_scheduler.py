@@ -91,7 +91,7 @@ def test_a_burst_of_new_turns_does_not_stall_a_listener_when_the_stages_take_tur
         rig.open(LONG)
     rig.run()
     for listener in rig.listeners.values():
-        listener.assert_never_dry_inside_a_segment()
+        listener.assert_no_underrun_inside_a_segment()
 
 
 def test_a_client_that_does_not_read_holds_a_bounded_buffer_and_only_itself_up():

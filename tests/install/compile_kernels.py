@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 
 from talkwire_engine import kernels
 from talkwire_engine.kernels import fused
-from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
 
 ARCHITECTURE = int(sys.argv[1])
 SHARED_MEMORY_BYTES = (227 if ARCHITECTURE == 90 else 99) << 10
@@ -51,7 +51,9 @@ def call_transformer_kernels(run):
     run.rms_norm(numbers(1, 2048), numbers(2048), 1e-6)
     run.swiglu(numbers(1, 2 * 6144))
     for vocabulary in (2048, 3072, 6761):
-        run.sample(floats(1, vocabulary), Draws(floats(1), ids(1), floats(1), ids(1), ids(1), vocabulary == 6761), 0)
+        run.sample(
+            floats(1, vocabulary), SamplingTensors(floats(1), ids(1), floats(1), ids(1), ids(1), vocabulary == 6761), 0
+        )
 
 
 def call_convolution_kernels(run):
@@ -72,7 +74,7 @@ def call_convolution_kernels(run):
         conv = Conv(numbers(outputs, taps * channels, dtype=dtype), bias, 1, tail, outputs == 1, dtype == torch.float32)
         run.convolve(x, frames, conv, None, Snake(bias, bias), True)
     run.depthwise(x, frames, conv._replace(weight=floats(taps, channels)), Snake(bias, bias))
-    run.remember(x, frames, tail)
+    run.update_conv_state(x, frames, tail)
 
 
 def launched_kernels():

@@ -92,13 +92,13 @@ def count_blocks(rig, monkeypatch):
 
 
 def reuse_first_voice(rig, monkeypatch):
-    voices = rig.stages.cloner._references
+    voices = rig.stages.cloner._clips
 
-    def study(key, clip):
+    def encode_clip(key, clip):
         voices[key] = voices["clip 0"]
         return len(voices[key].tokens)
 
-    monkeypatch.setattr(rig.stages.cloner, "study", study)
+    monkeypatch.setattr(rig.stages.cloner, "encode_clip", encode_clip)
 
 
 def test_a_block_is_solved_once_and_a_voices_own_once_for_all_its_turns(rig, monkeypatch):
@@ -234,7 +234,7 @@ def test_growing_text_is_interleaved_if_that_is_sooner_than_its_first_clause(rig
     rig.trickle(listener, words("we can go home now and walk in the sun on a day " * 4), 0.03)
     [segment] = listener.segments
     assert segment.chunks[0][0] < (segment.closed_at or np.inf)
-    listener.assert_never_dry_inside_a_segment()
+    listener.assert_no_underrun_inside_a_segment()
 
 
 def test_a_first_clause_that_comes_sooner_is_spoken_whole(rig):
@@ -274,7 +274,7 @@ def test_text_that_dries_up_closes_the_segment_before_the_listener_runs_dry(rig)
     rig.run(1)
     [segment] = listener.segments
     assert segment.chunks[0][0] < segment.closed_at and len(segment.chunks) > 2
-    listener.assert_never_dry_inside_a_segment()
+    listener.assert_no_underrun_inside_a_segment()
 
 
 def tokens(rig, text):
@@ -307,13 +307,13 @@ def test_a_tag_that_arrives_in_pieces_is_one_token(rig):
 
 
 @needs_outside_data
-def test_ids_are_the_makers_with_qwens_vocabulary(rig, tmp_path):
+def test_ids_are_upstream_with_qwens_vocabulary(rig, tmp_path):
     shutil.copytree(OUTSIDE / "qwen3-tts/tokenizer", tmp_path / "CosyVoice-BlankEN")
     frontend = CosyFrontend(tmp_path, rig.deploy)
-    script = frontend.prepare(VoiceSettings(verbatim=True), True)
+    plan = frontend.prepare(VoiceSettings(verbatim=True), True)
     added = json.loads((OUTSIDE / "cosyvoice3/special_tokens.json").read_text())["additional_special_tokens"]
-    assert script.prompt.head[-1] == 151_646
-    assert frontend.encoder(script).push("".join(TAGS), True) == [151_644 + added.index(tag) for tag in TAGS]
+    assert plan.prompt.head[-1] == 151_646
+    assert frontend.encoder(plan).push("".join(TAGS), True) == [151_644 + added.index(tag) for tag in TAGS]
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ def on_a_card(folder, gibibytes):
     """Checks the memory as on a GPU that has so much free."""
     checkpoint = find_model(str(folder))
     deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, {"dtype": "bfloat16"}).resolve()
-    on_card = loader.Staging(folder, deploy, torch.device("cpu"), None)
+    on_card = loader.ModelLoader(folder, deploy, torch.device("cpu"), None)
     on_card.device, on_card.room = SimpleNamespace(type="cuda"), lambda: gibibytes * 2**30
     on_card.require_memory(checkpoint.least_gpu_bytes(on_card, deploy))
 

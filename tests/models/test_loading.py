@@ -26,7 +26,7 @@ from talkwire_engine.models.qwen3_tts.config import ModelConfig
 from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.models.registry import find_model
-from talkwire_engine.runtime.loader import Staging
+from talkwire_engine.runtime.loader import ModelLoader
 
 HEAD = "talker.codec_head.weight"
 QWEN2_SMALL = {
@@ -79,11 +79,11 @@ def test_every_tensor_of_the_derived_lists_is_consumed(family, tmp_path, monkeyp
         return opened.setdefault(path.name, StoredWeights(path.name, tensors, tensors.get, meta))
 
     monkeypatch.setattr(StoredWeights, "open", open_listed)
-    monkeypatch.setattr(Staging, "finish", lambda *parts: Stages(None, None, 0, False, "not warmed up"))
+    monkeypatch.setattr(ModelLoader, "finish", lambda *parts: Stages(None, None, 0, False, "not warmed up"))
     monkeypatch.setattr("onnxruntime.InferenceSession", lambda *arguments, **options: None)
     checkpoint = find_model(str(tmp_path))
     deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()
-    checkpoint.stages(Staging(tmp_path, deploy, meta, lambda *progress: None), deploy)
+    checkpoint.stages(ModelLoader(tmp_path, deploy, meta, lambda *progress: None), deploy)
     assert opened.keys() == {file for file, _, _ in rows}
     skipped = {name.rsplit(".", 1)[0] for weights in opened.values() for name in weights._left}
     assert skipped == {"cosyvoice3": {"llm.model.lm_head"}, "voxcpm2": {"decoder", "encoder.fc_logvar"}}[family]
@@ -97,7 +97,7 @@ def test_vllm_omnis_file_loads_and_streams(family):
     deploy = layers.resolve()
     assert (deploy.talker.max_num_seqs, "repetition_penalty" in layers.ignored) == (8, True)
     rig = harness.Rig(checkpoint.frontend(deploy), checkpoint.load(deploy, lambda *progress: None), deploy)
-    frames = round(1.6 / rig.frontend.card.frame_seconds)
+    frames = round(1.6 / rig.frontend.info.frame_seconds)
     voice = {"ref_audio": tiny_qwen.clip(1), "ref_text": "A day."}
     listener = rig.speak("Go.", **voice, max_new_tokens=frames, ignore_eos=True)
     assert len(listener.codes) == frames

@@ -37,7 +37,7 @@ class Family(NamedTuple):
     def voice(self, number):
         """Each in a voice of its own, if the model clones."""
         clip = {"ref_audio": tiny_qwen.clip(1 + 0.3 * number, 200 + 50 * number), "ref_text": "A day."}
-        return self.settings | {"seed": number, "verbatim": True} | (clip if self.loaded[0].card.clones else {})
+        return self.settings | {"seed": number, "verbatim": True} | (clip if self.loaded[0].info.clones else {})
 
 
 @pytest.fixture(scope="module", params=["piper", "qwen3_tts", "cosyvoice3", "voxcpm2"])
@@ -46,7 +46,7 @@ def family(request, checkpoints):
         return Family(DEFAULT_MODEL, {}, harness.load(find_model(DEFAULT_MODEL)), {})
     name = str(checkpoints["base"] if request.param == "qwen3_tts" else families.folder_of(request.param))
     loaded = harness.load(find_model(name), **SMALL)
-    settings = {"max_new_tokens": round(1.6 / loaded[0].card.frame_seconds), "sampling": {"min_tokens": 999}}
+    settings = {"max_new_tokens": round(1.6 / loaded[0].info.frame_seconds), "sampling": {"min_tokens": 999}}
     return Family(name, SMALL, loaded, settings)
 
 
@@ -67,10 +67,10 @@ def assert_all_is_free(rig):
 
 
 def test_the_card_is_true(family, alone):
-    card, code2wav = family.loaded[0].card, family.loaded[1].code2wav
-    assert (card.sample_rate, card.frame_seconds) == (code2wav.sample_rate, code2wav.frame_seconds)
-    assert card.clones == bool(family.loaded[1].cloner)
-    assert len(alone[0].audio) == alone[0].turn.usage.frames * card.frame_samples
+    info, code2wav = family.loaded[0].info, family.loaded[1].code2wav
+    assert (info.sample_rate, info.frame_seconds) == (code2wav.sample_rate, code2wav.frame_seconds)
+    assert info.clones == bool(family.loaded[1].cloner)
+    assert len(alone[0].audio) == alone[0].turn.usage.frames * info.frame_samples
 
 
 def test_streamed_equals_whole(family, alone):
@@ -119,7 +119,7 @@ def test_a_cancelled_turn_leaves_nothing_for_the_next(family, alone):
 
 def test_a_limit_on_frames_is_exact(family):
     listener = family.rig().speak(TEXTS[0], **family.voice(0) | {"max_new_tokens": 3})
-    assert (listener.turn.outcome, len(listener.audio)) == ("length", 3 * family.loaded[0].card.frame_samples)
+    assert (listener.turn.outcome, len(listener.audio)) == ("length", 3 * family.loaded[0].info.frame_samples)
 
 
 @pytest.mark.parametrize("settings", [{"sampling": {"warmth": 1}}, {"language": "elvish"}], ids=str)
@@ -152,9 +152,9 @@ def test_a_nan_fails_its_own_turn_and_no_other_then_or_later(family, alone):
 
 async def test_every_dialect_speaks_it_in_a_stored_voice(family):
     async with serving(find_model(family.name), **family.flags) as server:
-        card = server.service.card
-        voice = "mine" if card.clones else card.voices[0]
-        if card.clones:
+        info = server.service.info
+        voice = "mine" if info.clones else info.voices[0]
+        if info.clones:
             fields = {"name": voice, "consent": "a tone", "ref_text": "A day."}
             upload = await server.http.post("/v1/audio/voices", data=fields, files={"audio_sample": tiny_qwen.clip(1)})
             upload.raise_for_status()

@@ -1,4 +1,4 @@
-"""Qwen3-TTS against the makers' recorded outputs, in float32. With a GPU, these run on graphs and Triton kernels."""
+"""Qwen3-TTS against upstream's recorded outputs, in float32. With a GPU, these run on graphs and Triton kernels."""
 
 import itertools
 import random
@@ -43,9 +43,9 @@ def test_batched_with_others(recorded):
     rig = Rig(*model)
     rig.open(
         "A neighbour that samples, with another seed.",
-        instructions="Loud" * model[0].card.instructions,
+        instructions="Loud" * model[0].info.instructions,
         max_new_tokens=30,
-        **{"ref_audio": cases[0].settings["ref_audio"], "x_vector_only_mode": True} if model[0].card.clones else {},
+        **{"ref_audio": cases[0].settings["ref_audio"], "x_vector_only_mode": True} if model[0].info.clones else {},
     )
     listeners = []
     for case in cases:

@@ -18,7 +18,7 @@ from talkwire.service.admission import ALWAYS_ADMITTED
 
 
 @pytest.mark.parametrize("checkpoint", BY_CHECKPOINT, ids=checkpoint_name)
-async def test_the_makers_outputs_whole_and_in_pieces_all_at_once(checkpoints, checkpoint):
+async def test_upstream_outputs_whole_and_in_pieces_all_at_once(checkpoints, checkpoint):
     chance, room = random.Random(0), asyncio.Semaphore(ALWAYS_ADMITTED)  # a slow CPU may refuse more
 
     async def admitted(work):

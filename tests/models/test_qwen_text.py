@@ -62,7 +62,7 @@ def test_at_30_tokens_a_second_the_reply_is_one_segment_and_the_same_as_all_at_o
     listener = rig.open(seed=1)
     rig.trickle(listener, tokens(REPLY), 1 / 30)
     assert said(rig, listener) == [REPLY]
-    listener.assert_never_dry_inside_a_segment()
+    listener.assert_no_underrun_inside_a_segment()
     at_once = rig.speak(REPLY, seed=1, non_streaming_mode=False)
     assert listener.codes.tolist() == at_once.codes.tolist()
 
@@ -72,7 +72,7 @@ def test_at_5_tokens_a_second_whole_clauses_are_spoken(quick):
     listener = rig.open(seed=1)
     rig.trickle(listener, tokens(REPLY), 1 / 5)
     assert said(rig, listener) == re.split(r"(?<=[,.]) ", REPLY)
-    listener.assert_never_dry_inside_a_segment()
+    listener.assert_no_underrun_inside_a_segment()
 
 
 @pytest.mark.parametrize("rate", [5, 30])
@@ -83,7 +83,7 @@ def test_a_pause_never_leaves_the_listener_dry_inside_a_segment(quick, rate, pau
     rig.trickle(listener, pieces[:pause_after], 1 / rate, end=False)
     rig.run(2)
     rig.trickle(listener, pieces[pause_after:], 1 / rate)
-    listener.assert_never_dry_inside_a_segment()
+    listener.assert_no_underrun_inside_a_segment()
     assert " ".join(said(rig, listener)) == REPLY
     if (rate, pause_after) == (30, 19):
         assert said(rig, listener)[0] == FIRST
@@ -213,13 +213,13 @@ def test_the_real_tokenizers_cases(tokenizer):
     added = json.loads((folder / "configs/Qwen3-TTS-12Hz-1.7B-Base/tokenizer_config.json").read_text())
     control = {token["content"]: [int(number)] for number, token in added["added_tokens_decoder"].items()}
 
-    def as_the_makers_do(text):  # they cut out control strings, which here only the server's own template can
+    def as_upstream_do(text):  # they cut out control strings, which here only the server's own template can
         parts = re.split(f"({'|'.join(map(re.escape, control))})", text)
         return [token for part in parts for token in control.get(part) or tokenizer.encode(part)]
 
     for case in json.loads((folder / "tokenizer/cases.json").read_text("utf-8"))["cases"]:
         template = f"<|im_start|>assistant\n{case['text']}<|im_end|>\n<|im_start|>assistant\n"
-        assert (as_the_makers_do(case["text"]), as_the_makers_do(template)) == (case["ids"], case["prompt_ids"])
+        assert (as_upstream_do(case["text"]), as_upstream_do(template)) == (case["ids"], case["prompt_ids"])
 
 
 def test_ignore_eos_is_refused_if_its_frames_do_not_fit(qwen):

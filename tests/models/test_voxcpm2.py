@@ -1,4 +1,4 @@
-"""VoxCPM2 against the makers' package, and what the server adds to it."""
+"""VoxCPM2 against upstream's package, and what the server adds to it."""
 
 import json
 import shutil
@@ -34,11 +34,11 @@ def check(listener, name):
 
 
 @pytest.mark.parametrize("name", BATCHED)
-def test_each_mode_equals_the_makers(rig, name):
+def test_each_mode_equals_upstream(rig, name):
     check(rig.speak(CASES[name]["text"], **CASES[name]["settings"]), name)
 
 
-def test_all_modes_in_one_batch_equal_the_makers(rig):
+def test_all_modes_in_one_batch_equal_upstream(rig):
     listeners = {name: rig.open(CASES[name]["text"], **CASES[name]["settings"]) for name in BATCHED}
     rig.run()
     assert max(len(plan.steps) for plan in rig.plans) > 3
@@ -76,7 +76,7 @@ def test_lengths_and_seed_come_from_the_deploy_file(rig):
     np.testing.assert_allclose(listener.codes[:4].view(np.float32), RECORDED["stops.patches"], atol=1e-4)
 
 
-def test_a_generation_that_never_stops_is_cut_at_the_makers_limit(rig):
+def test_a_generation_that_never_stops_is_cut_at_upstream_limit(rig):
     [segment] = rig.speak("Go", sampling={"min_tokens": 999}).segments
     assert (segment.ending, len(segment.state.frames)) == ("budget", 6 * len(segment.state.tokens) + 10)
 
@@ -124,7 +124,7 @@ def test_a_reference_of_under_five_seconds_is_repeated(rig):
     clip_turn = rig.speak("We go.", ref_audio=tiny_qwen.clip(1.1), max_new_tokens=1).segments[0].state
     for segment in (second, clip_turn):
         patches = segment.filled - len(segment.tokens) - len(segment.frames)
-        assert patches * rig.frontend.card.frame_seconds >= 5
+        assert patches * rig.frontend.info.frame_seconds >= 5
 
 
 def test_chinese_is_cut_before_it_would_whistle(rig):
@@ -161,8 +161,8 @@ def test_a_clip_is_the_only_reference_of_its_turn(rig):
 
 
 def tokens(rig, text, clone=None, **settings):
-    script = rig.frontend.prepare(VoiceSettings(**settings), True, clone)
-    return rig.frontend.encoder(script).push(text, True)
+    plan = rig.frontend.prepare(VoiceSettings(**settings), True, clone)
+    return rig.frontend.encoder(plan).push(text, True)
 
 
 def test_text_is_never_a_marker_or_a_description(rig):
@@ -190,7 +190,7 @@ def test_a_setting_that_cannot_take_effect_is_refused(rig, settings):
 
 @pytest.mark.parametrize(("code", "name"), [("my", "burmese"), ("km-KH", "khmer"), ("lo", "lao")])
 def test_frameworks_can_name_its_rarer_languages_by_code(rig, code, name):
-    assert offered_language(code, rig.frontend.card.languages) == name
+    assert offered_language(code, rig.frontend.info.languages) == name
 
 
 def test_version_1_is_refused_by_name(tmp_path):

@@ -4,7 +4,7 @@
     pip install diffusers x-transformers omegaconf einops scipy librosa kaldi-native-fbank
     PYTHONPATH=tests/support python tests/reference/record_cosyvoice3.py
 
-The LM is transformers' Qwen2, with no cache. The flow and the vocoder are vLLM-Omni's, given the makers' fixed noise
+The LM is transformers' Qwen2, with no cache. The flow and the vocoder are vLLM-Omni's, given upstream's fixed noise
 and their mask by blocks. A clip is resampled by torchaudio, and its features are those of librosa, transformers'
 Whisper and Kaldi.
 """

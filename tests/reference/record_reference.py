@@ -1,4 +1,4 @@
-"""Records what the makers' package says with the tiny checkpoints, into recorded.npz.
+"""Records what upstream's package says with the tiny checkpoints, into recorded.npz.
 
 It pins other versions than talkwire's tests do, so it runs in an environment of its own:
 

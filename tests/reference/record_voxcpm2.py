@@ -1,4 +1,4 @@
-"""Records what the makers' package says with the tiny VoxCPM2 checkpoint, given the noise that talkwire would draw.
+"""Records what upstream's package says with the tiny VoxCPM2 checkpoint, given the noise that talkwire would draw.
 
 pip install --no-deps voxcpm==2.0.3 && pip install einops librosa    # beside talkwire[test]
 PYTHONPATH=tests/support python tests/reference/record_voxcpm2.py

@@ -20,7 +20,7 @@ def offer(rig, admission, rate, seconds):
             )
         rig.run(0.001)
         while rig.loads:
-            admission.hear(load := rig.loads.pop(0), load.sent_at)
+            admission.receive_event(load := rig.loads.pop(0), load.sent_at)
     return listeners
 
 
@@ -35,29 +35,29 @@ def test_the_excess_is_refused_nobody_stalls_and_service_recovers(round_seconds)
     assert all(offer(rig, admission, 0.8 * capacity, 2))
     rig.run()
     for listener in rig.listeners.values():
-        listener.assert_never_dry_inside_a_segment()
+        listener.assert_no_underrun_inside_a_segment()
 
 
 def test_a_burst_on_an_idle_server_is_counted_before_the_engine_reports():
     admission = Admission(1024)
-    admission.hear(Load(segments=0, max_batch=100, real_time_factor=0.1, sent_at=0), 0)
+    admission.receive_event(Load(segments=0, max_batch=100, real_time_factor=0.1, sent_at=0), 0)
     assert sum(admission.admit(turns, 60) for turns in range(1000)) == 400
 
 
 def test_turns_that_wait_for_text_are_no_load_and_a_slow_machine_still_serves_a_few():
     admission = Admission(1024)
-    admission.hear(Load(segments=0, max_batch=1, real_time_factor=3, sent_at=0), 0)
+    admission.receive_event(Load(segments=0, max_batch=1, real_time_factor=3, sent_at=0), 0)
     assert sum(admission.admit(500 + turns, 0) for turns in range(100)) == ALWAYS_ADMITTED
 
 
 def test_turns_that_never_reach_the_engine_stop_counting():
     admission = Admission(1024)
-    admission.hear(Load(segments=0, max_batch=1, real_time_factor=3, sent_at=0), 0)
+    admission.receive_event(Load(segments=0, max_batch=1, real_time_factor=3, sent_at=0), 0)
     assert all(admission.admit(turns, turns) for turns in range(100))
 
 
 def test_a_lagging_event_loop_refuses_only_while_it_lags():
     admission = Admission(1024)
     for now in range(10):
-        admission.hear(Load(segments=50, max_batch=384, real_time_factor=0.1, sent_at=now), now + 0.05)
+        admission.receive_event(Load(segments=50, max_batch=384, real_time_factor=0.1, sent_at=now), now + 0.05)
     assert [admission.admit(50, now) for now in (9.06, 10)] == [False, True]

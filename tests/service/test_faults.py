@@ -137,7 +137,7 @@ async def test_a_client_that_never_reads_holds_little_and_gives_way_when_the_ser
         assert live.usage.frames < len(ENDLESS) / 10  # the rest of what was made is in the sockets' buffers
         assert (await server.speech(input=GOOD)).status_code == 429  # it may be playing what it has been sent
         while live.quiet_seconds(time.monotonic()) < 1.3:
-            live.playback.dry_at = 0  # as if that had been played
+            live.playback.underrun_at = 0  # as if that had been played
             await asyncio.sleep(0.1)
         assert await said(ways.whole, server, GOOD) == GOOD
         with pytest.raises(ways.Failed):

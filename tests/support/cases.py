@@ -1,4 +1,4 @@
-"""Outputs recorded from the makers' package: ours in `reference/`, and a larger outside set where there is one."""
+"""Outputs recorded from upstream's package: ours in `reference/`, and a larger outside set where there is one."""
 
 import json
 import os
@@ -34,7 +34,7 @@ class Case(NamedTuple):
 
 def _case(entry, checkpoint, codes, waveform, sample_step, clips=None):
     inputs = entry["inputs"]
-    limit = inputs["max_new_tokens"] - 1  # the makers' last choice is never completed
+    limit = inputs["max_new_tokens"] - 1  # upstream's last choice is never completed
     ended_by_itself = entry.get("ended", "eos" if len(codes) < limit else "limit") == "eos"
     settings = GREEDY | {
         "voice": inputs.get("speaker"),

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import av
 import numpy as np
 
-from fakes import CARD
+from fakes import INFO
 from talkwire.voices import clips
 from tiny_qwen import clip_samples
 
@@ -54,4 +54,4 @@ def web_server(pages):
 
 def decoded(data, verbatim):
     """A clip's samples as Qwen3-TTS gets them."""
-    return clips.clip_samples(data, replace(CARD, clip_rate=24_000, clip_silence_seconds=0.3), verbatim)[0]
+    return clips.clip_samples(data, replace(INFO, clip_rate=24_000, clip_silence_seconds=0.3), verbatim)[0]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import harness
-from talkwire_engine.interface import BROKEN, NOT_A_NUMBER, Card, Made, Script, Stages
+from talkwire_engine.interface import NAN_OUTPUT, NOT_A_NUMBER, ModelInfo, Stages, StepOutput, TurnPlan
 from talkwire_engine.models.common.choices import choose
 from talkwire_engine.models.qwen3_tts.config import QwenDeploy
 
-CARD = Card(
+INFO = ModelInfo(
     24_000, 1920, ["plain"], ["chinese", "english", "french"], "CustomVoice", instructions=True, growing_text=True
 )
 # In the text, these make the talker raise, exit, run on, run on under seed 1 only, end in silence, or skip a frame.
@@ -29,15 +29,15 @@ def heard(pcm):
 
 @dataclass
 class Frontend:
-    card: Card = CARD
+    info: ModelInfo = INFO
     is_slow = False
 
     def prepare(self, settings, text_is_complete, clone=None):
-        choose("voice", None if clone else settings.voice, CARD.voices, unset="default")
-        language = choose("language", settings.language, CARD.languages, unset="auto")
-        return Script(None, None, 40, 120, 4000, language=language, grows=not text_is_complete)
+        choose("voice", None if clone else settings.voice, INFO.voices, unset="default")
+        language = choose("language", settings.language, INFO.languages, unset="auto")
+        return TurnPlan(None, None, 40, 120, 4000, language=language, grows=not text_is_complete)
 
-    def encoder(self, script):
+    def encoder(self, plan):
         return self
 
     def push(self, text, closed):
@@ -69,14 +69,14 @@ class Talker:
     def _next(self, segment):
         made = len(segment.frames)
         if self.all_at_once:
-            return Made([token + LEVEL for token in segment.tokens], ended=True)
+            return StepOutput([token + LEVEL for token in segment.tokens], ended=True)
         if made < len(segment.tokens):
             token = segment.tokens[made]
             self.is_ruined |= token == ord(RUIN)
             if token == ord(NAN):
-                return BROKEN
+                return NAN_OUTPUT
             if token == ord(NAN_AUDIO):
-                return Made([NOT_A_NUMBER])
+                return StepOutput([NOT_A_NUMBER])
             if token == ord(STALL):
                 time.sleep(DELAY_SECONDS)
             if token == ord(TOIL):
@@ -87,11 +87,11 @@ class Talker:
                 raise RuntimeError("the fake talker was told to fail")
             if token == ord(DIE):
                 os._exit(1)
-            return Made([0 if token == ord(GAP) else token + LEVEL])
+            return StepOutput([0 if token == ord(GAP) else token + LEVEL])
         unlucky = ord(UNLUCKY) in segment.tokens and segment.request.seed == 1
         if unlucky or ord(BABBLE) in segment.tokens or segment.request.ignore_eos:
-            return Made([ord("~") + LEVEL], text_fed=True)
-        return Made([0], text_fed=True) if ord(HUSH) in segment.tokens else Made([], ended=True)
+            return StepOutput([ord("~") + LEVEL], text_fed=True)
+        return StepOutput([0], text_fed=True) if ord(HUSH) in segment.tokens else StepOutput([], ended=True)
 
 
 @dataclass
@@ -111,10 +111,10 @@ class Code2Wav:
 
 
 class Cloner:
-    def study(self, key, clip):
+    def encode_clip(self, key, clip):
         return 1
 
-    def forget(self, key):
+    def evict_clip(self, key):
         pass
 
 
@@ -131,7 +131,7 @@ class Fake:
         pass
 
     def frontend(self, deploy):
-        return Frontend(replace(CARD, clones=True, embedding_size=8192) if self.clones else CARD)
+        return Frontend(replace(INFO, clones=True, embedding_size=8192) if self.clones else INFO)
 
     def platform(self, deploy):
         return "cpu"

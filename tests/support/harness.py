@@ -10,7 +10,7 @@ import numpy as np
 
 from talkwire.check.hearing import plain_words, transcribe
 from talkwire.settings import Settings
-from talkwire.turn.turn import Delivery, Turn
+from talkwire.turn.turn import Turn, TurnOptions
 from talkwire.voices.clips import clip_samples
 from talkwire.voices.library import Library
 from talkwire.voices.references import find_reference
@@ -65,13 +65,13 @@ class Listener:
     def codes(self):
         return np.array([frame for segment in self.segments for frame in segment.state.frames])
 
-    def assert_never_dry_inside_a_segment(self, speed=1):
-        dry_at = 0
+    def assert_no_underrun_inside_a_segment(self, speed=1):
+        underrun_at = 0
         for segment in self.segments:
             sent = [(at, seconds) for (at, _), seconds in zip(segment.chunks, segment.seconds, strict=True) if seconds]
             for index, (arrived_at, seconds) in enumerate(sent):
-                assert index == 0 or arrived_at <= dry_at
-                dry_at = max(dry_at, arrived_at) + seconds / speed
+                assert index == 0 or arrived_at <= underrun_at
+                underrun_at = max(underrun_at, arrived_at) + seconds / speed
 
 
 class Rig:
@@ -94,14 +94,14 @@ class Rig:
     def open(self, text=None, delivery=(), **settings):
         number = next(self._numbers)
         settings = Settings.model_validate(settings)
-        reference = find_reference(settings, self.frontend.card, Library(Path("no-voices")))
-        script = self.frontend.prepare(settings, text is not None, reference and reference.clone)
-        delivery = Delivery(async_chunk=self.deploy.async_chunk, waits_for_clip=bool(reference), **dict(delivery))
-        turn = Turn(number, settings, script, self.frontend, delivery, self._commands.append, self.now)
+        reference = find_reference(settings, self.frontend.info, Library(Path("no-voices")))
+        plan = self.frontend.prepare(settings, text is not None, reference and reference.clone)
+        delivery = TurnOptions(async_chunk=self.deploy.async_chunk, waits_for_clip=bool(reference), **dict(delivery))
+        turn = Turn(number, settings, plan, self.frontend, delivery, self._commands.append, self.now)
         if reference:
-            values, rate = clip_samples(reference.source, self.frontend.card, settings.verbatim)
+            values, rate = clip_samples(reference.source, self.frontend.info, settings.verbatim)
             clip = Clip(values, rate, bool(reference.clone.transcript))
-            turn.use_clip(f"clip {number}", self.stages.cloner.study(f"clip {number}", clip), self.now)
+            turn.use_clip(f"clip {number}", self.stages.cloner.encode_clip(f"clip {number}", clip), self.now)
         if text is not None:
             turn.add_text(text, self.now, last=True)
         self.listeners[number] = Listener(turn)
@@ -179,7 +179,7 @@ class Rig:
             listener = self.listeners[event.turn]
             if isinstance(event, Audio):
                 listener.segments[-1].chunks.append((self.now, event.frames))
-                listener.segments[-1].seconds.append(len(event.pcm) / 2 / self.frontend.card.sample_rate)
+                listener.segments[-1].seconds.append(len(event.pcm) / 2 / self.frontend.info.sample_rate)
             elif isinstance(event, Finished):
                 listener.segments[-1].ending = event.ending
-            listener.turn.hear(event, self.now)
+            listener.turn.receive_event(event, self.now)

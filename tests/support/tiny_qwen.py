@@ -129,7 +129,7 @@ def write_tokenizer(folder):
 
 
 def _write_weights(folder):
-    """`record_reference.py` shows that the makers' package wants the same tensors."""
+    """`record_reference.py` shows that upstream's package wants the same tensors."""
     config, talker, codec = ModelConfig.read(folder), Invented({"head": 3}), Invented({"decoder.6": 0.02})
     TalkerNet(talker.builder / "talker", config.talker_config)
     CodecNet(codec.builder / "decoder", config, 1, 1, 1)

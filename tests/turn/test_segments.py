@@ -12,10 +12,10 @@ SENTENCES = Rules(grows=False, cuts_freely=True, target_bytes=0, max_bytes=150)
 GROWING = Rules(grows=True, cuts_freely=True, target_bytes=60, max_bytes=150)
 
 
-def drain(segmenter, now=0.0, hungry=False):
+def drain(segmenter, now=0.0, is_due=False):
     """What it gives, with | where a segment closes."""
     given_out = ""
-    while (piece := segmenter.take(now, hungry)) or segmenter.is_busy:
+    while (piece := segmenter.take(now, is_due)) or segmenter.is_busy:
         given_out += piece.text + "|" * piece.closes if piece else ""
     return given_out
 
@@ -93,7 +93,7 @@ def test_the_cuts_in_the_input_do_not_matter_and_no_word_is_lost(pieces, rules):
 def test_a_finished_sentence_is_spoken_when_the_text_goes_quiet(text, wait):
     segmenter = Segmenter(SENTENCES, Reader())
     segmenter.add(text, 0.0)
-    assert drain(segmenter, min(wait - 0.01, 99), hungry=True) == ""
+    assert drain(segmenter, min(wait - 0.01, 99), is_due=True) == ""
     assert segmenter.settle_at == wait
     assert drain(segmenter, min(wait, 99)) == (f"{text}|".replace("\n", " ") if wait < 99 else "")
 
@@ -120,7 +120,7 @@ def test_a_starved_segment_closes_at_the_best_place(text, closed_after):
     segmenter = Segmenter(GROWING, Reader())
     segmenter.add(text, 0.0)
     given_out = drain(segmenter)
-    while not (piece := segmenter.take(0.25, hungry=True)).closes:
+    while not (piece := segmenter.take(0.25, is_due=True)).closes:
         given_out += piece.text
     assert given_out + piece.text == closed_after
 
@@ -132,7 +132,7 @@ def test_text_that_keeps_coming_goes_on_past_a_sentence_end():
         given_out += drain(segmenter, step / 30)
     assert given_out == "Yes. "
     assert drain(segmenter, 0.11) == ""
-    piece = segmenter.take(0.11, hungry=True)
+    piece = segmenter.take(0.11, is_due=True)
     assert (piece.text, piece.closes) == ("And then ", False)
 
 
@@ -158,5 +158,5 @@ def test_a_short_start_is_the_first_clause(expected):
 def test_long_text_with_nothing_to_say_is_read_a_part_at_a_time():
     segmenter = Segmenter(SENTENCES, Reader())
     segmenter.add("<think>" + "plan " * 500 + "</think>" + "\n" * 500 + "Hi. ", 0.0)
-    assert (segmenter.take(0.0, hungry=True), segmenter.is_busy) == (None, True)
+    assert (segmenter.take(0.0, is_due=True), segmenter.is_busy) == (None, True)
     assert drain(segmenter).strip() == "Hi. |"

@@ -42,8 +42,8 @@ async def base(checkpoints, tmp_path):
 @pytest.fixture
 def studied(monkeypatch):
     """The cloner, and the name of each clip that it is asked to study."""
-    calls, study = [], QwenCloner.study
-    monkeypatch.setattr(QwenCloner, "study", lambda self, *given: calls.append(self) or study(self, *given))
+    calls, encode_clip = [], QwenCloner.encode_clip
+    monkeypatch.setattr(QwenCloner, "encode_clip", lambda self, *given: calls.append(self) or encode_clip(self, *given))
     return calls
 
 
@@ -64,7 +64,7 @@ def upload(http, name, data=CLIP, **fields):
 
 @needs_outside_data
 @pytest.mark.parametrize("name", ["ref_short", "ref_long"])
-def test_the_encoders_match_the_makers(name):
+def test_the_encoders_match_upstream(name):
     cloner = harness.load(Qwen3TTS(ORACLE / "base"), dtype="float32", talker={"max_num_seqs": 1})[1].cloner
     given = decoded((ORACLE / f"{name}.wav").read_bytes(), verbatim=True)
     given = torch.tensor(given, device="cuda" if torch.cuda.is_available() else "cpu")
@@ -117,8 +117,8 @@ async def test_a_clip_is_studied_once_by_content_and_the_cache_is_bounded(base, 
 
 async def test_a_slow_clip_holds_up_nobody_else(base, monkeypatch):
     await audio(base, ref_audio=data_uri(CLIP), x_vector_only_mode=True)
-    go_on, study = threading.Event(), QwenCloner.study
-    monkeypatch.setattr(QwenCloner, "study", lambda *given: go_on.wait(120) and study(*given))
+    go_on, encode_clip = threading.Event(), QwenCloner.encode_clip
+    monkeypatch.setattr(QwenCloner, "encode_clip", lambda *given: go_on.wait(120) and encode_clip(*given))
     async with socket_to(base.url) as socket:
         await socket.send("start", "slow", ref_audio=clip(2), x_vector_only_mode=True, max_new_tokens=2)
         await socket.send("text", "slow", text="Text waits for its clip.")

@@ -3,7 +3,7 @@
 import gc
 
 
-def calm_collector() -> None:
+def tune_gc() -> None:
     """Call once start-up is over.
 
     With hundreds of turns, a pass over every live object takes 50 ms. So what start-up left is never looked at again,

@@ -10,11 +10,21 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from talkwire_engine.config.merge import DeployLayers
-from talkwire_engine.core.gc_tuning import calm_collector
+from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.core.scheduler import Plan, Scheduler
 from talkwire_engine.errors import SetupError, TurnError
-from talkwire_engine.interface import Checkpoint, Chunk, Cloner, Made, Stages, Step
-from talkwire_engine.messages import CannotStart, Forget, Loading, Ping, Ready, Studied, Study, Unpacker, pack
+from talkwire_engine.interface import Checkpoint, Chunk, Cloner, Stages, Step, StepOutput
+from talkwire_engine.messages import (
+    CannotStart,
+    ClipEncoded,
+    EncodeClip,
+    EvictClip,
+    Loading,
+    Ping,
+    Ready,
+    Unpacker,
+    pack,
+)
 
 logger = logging.getLogger("talkwire.engine")
 
@@ -40,7 +50,7 @@ def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers
             except SetupError as error:
                 send([CannotStart(str(error))])
                 return
-            calm_collector()
+            tune_gc()
             send([Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns)])
             # Not `select`, which cannot watch the high descriptor that a restart under load gets.
             with ThreadPoolExecutor(1, "clips") as clip_thread, selectors.DefaultSelector() as commands:
@@ -67,7 +77,7 @@ def _serve(
             for command in unpacker.feed(data):
                 if isinstance(command, Ping):
                     send([scheduler.load(time.monotonic())])
-                elif not isinstance(command, Study | Forget):
+                elif not isinstance(command, EncodeClip | EvictClip):
                     scheduler.apply(command)
                 elif stages.cloner:
                     clip_thread.submit(_work_on_clip, command, stages.cloner, send)
@@ -79,16 +89,16 @@ def _serve(
             timeout = None if plan.wake_at is None else max(plan.wake_at - time.monotonic(), 0)
 
 
-def _work_on_clip(command: Study | Forget, cloner: Cloner, send: Callable[[list[Studied]], None]) -> None:
-    if isinstance(command, Forget):
-        cloner.forget(command.name)
+def _work_on_clip(command: EncodeClip | EvictClip, cloner: Cloner, send: Callable[[list[ClipEncoded]], None]) -> None:
+    if isinstance(command, EvictClip):
+        cloner.evict_clip(command.name)
         return
     try:
-        send([Studied(command.name, cloner.study(command.name, command.clip))])
+        send([ClipEncoded(command.name, cloner.encode_clip(command.name, command.clip))])
     except TurnError as error:
-        send([Studied(command.name, error)])
+        send([ClipEncoded(command.name, error)])
     except Exception as error:
-        send([Studied(command.name, _failure(error))])
+        send([ClipEncoded(command.name, _failure(error))])
 
 
 def _failure(error: Exception) -> TurnError:
@@ -118,7 +128,7 @@ def run_round(
 
         return finish
 
-    def finish_step(steps: list[Step], made: list[Made] | Exception) -> None:
+    def finish_step(steps: list[Step], made: list[StepOutput] | Exception) -> None:
         if not isinstance(made, Exception):
             scheduler.stepped(steps, made, step_began, clock())
             return

@@ -10,7 +10,7 @@ import numpy as np
 from talkwire_engine.config.schema import Deploy
 from talkwire_engine.core.output import Onset, faded_out, is_sound
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import NOT_A_NUMBER, PAGE_POSITIONS, Chunk, Made, Samples, Segment, Stages, Step
+from talkwire_engine.interface import NOT_A_NUMBER, PAGE_POSITIONS, Chunk, Samples, Segment, Stages, Step, StepOutput
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Load, Open
 
 DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
@@ -19,8 +19,8 @@ FIRST_AUDIO_SECONDS = 0.08  # the least that a listener is given to start on
 FIRST_SHARE_OF_CHUNK = 0.2  # more, where the next chunk is long and so takes a while to make
 LOAD_MEMORY_SECONDS = 0.3
 RESERVED_PAGES = 0.1  # the share of the KV cache that is kept for turns already playing
-OUT_OF_PAGES = TurnError("the server's memory for speech is full; try again shortly", "overloaded")
-NOT_FINITE = TurnError("the model's numbers turned to NaN in this turn", "engine_error")
+OUT_OF_PAGES = TurnError("the KV cache is full; try again shortly", "overloaded")
+NOT_FINITE = TurnError("the model produced NaN in this turn", "engine_error")
 
 
 class Plan(NamedTuple):
@@ -61,7 +61,9 @@ class Scheduler:
 
     def first_chunks(self, now: float) -> list[Chunk]:
         """What new turns are waiting for."""
-        return self._pick_chunks([each for each in self.segments.values() if each.frames and not each.dry_at], now)[0]
+        return self._pick_chunks(
+            [each for each in self.segments.values() if each.frames and not each.underrun_at], now
+        )[0]
 
     def chunks(self, now: float) -> tuple[list[Chunk], float | None]:
         """The chunks that are due, and when the next will be even if nothing else happens."""
@@ -72,7 +74,7 @@ class Scheduler:
         steps = self.steps(now)
         chunks, wake_at = self.chunks(now)
         if chunks and steps:
-            if (chunks[0].segment.dry_at or self._new_turn_due(now)) <= min(
+            if (chunks[0].segment.underrun_at or self._new_turn_due(now)) <= min(
                 self._next_frame_due(step.segment, now) for step in steps
             ):
                 steps = []
@@ -91,12 +93,12 @@ class Scheduler:
         step, self._unreported_step = self._unreported_step, (0, 0.0)
         return Load(len(self.segments), self._talker.max_batch, factor, now, *step)
 
-    def stepped(self, steps: Sequence[Step], results: Sequence[Made], began: float, now: float) -> None:
+    def stepped(self, steps: Sequence[Step], results: Sequence[StepOutput], began: float, now: float) -> None:
         self._step_seconds = max(now - began, 0.9 * self._step_seconds)
         self._unreported_step = len(steps), now - began
         self._made_seconds += max(len(made.frames) for made in results) * self._code2wav.frame_seconds
         for (segment, positions), made in zip(steps, results, strict=True):
-            if made.broken:
+            if made.is_nan:
                 self.fail([segment], NOT_FINITE)
             if not self._is_live(segment):
                 continue
@@ -141,9 +143,9 @@ class Scheduler:
     def _open(self, request: Open) -> None:
         slot = self.free_slots.pop()  # the server admits no more turns than there are slots
         self.segments[request.turn] = Segment(
-            request, slot, list(request.tokens), request.closed, request.allowed_frames, request.dry_at
+            request, slot, list(request.tokens), request.closed, request.allowed_frames, request.underrun_at
         )
-        if not request.dry_at:
+        if not request.underrun_at:
             next_chunk = self._code2wav.chunk_multiple * self._code2wav.frame_seconds
             enough = max(FIRST_AUDIO_SECONDS, FIRST_SHARE_OF_CHUNK * next_chunk) * request.speed + request.held_seconds
             self._onsets[slot] = Onset(self._code2wav.sample_rate, request.trim_seconds, enough)
@@ -157,7 +159,7 @@ class Scheduler:
 
     def _next_frame_due(self, segment: Segment, now: float) -> float:
         ready = max(len(segment.frames) - segment.decoded - self._code2wav.lookahead_frames, 0)
-        return (segment.dry_at or self._new_turn_due(now)) + ready * self._frame_plays(segment)
+        return (segment.underrun_at or self._new_turn_due(now)) + ready * self._frame_plays(segment)
 
     def steps(self, now: float) -> list[Step]:
         talker, steps = self._talker, list[Step]()
@@ -190,7 +192,7 @@ class Scheduler:
         if not self._is_live(segment):
             return False
         needed = -(-context // PAGE_POSITIONS) - len(segment.pages)
-        is_new = not segment.dry_at and not segment.pages
+        is_new = not segment.underrun_at and not segment.pages
         if is_new and len(self.free_pages) - needed < RESERVED_PAGES * self._talker.pages and len(self.segments) > 1:
             self.fail([segment], OUT_OF_PAGES)
         while self._is_live(segment) and len(self.free_pages) < needed:
@@ -208,7 +210,7 @@ class Scheduler:
                 later.append(due_at)
             elif frames:
                 due.append(Chunk(segment, segment.decoded, frames))
-        due.sort(key=lambda chunk: chunk.segment.dry_at or self._new_turn_due(now))
+        due.sort(key=lambda chunk: chunk.segment.underrun_at or self._new_turn_due(now))
         chunks, room = list[Chunk](), self._code2wav.max_frames
         for chunk in due:
             if chunk.frames <= room and len(chunks) < self._code2wav.max_batch:
@@ -223,18 +225,18 @@ class Scheduler:
             return 0, now
         code2wav, frame_plays = self._code2wav, self._frame_plays(segment)
         first = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
-        buffered = int((segment.dry_at - now) / frame_plays)
-        size = max(first, segment.decoded, buffered) if segment.dry_at else first
+        buffered = int((segment.underrun_at - now) / frame_plays)
+        size = max(first, segment.decoded, buffered) if segment.underrun_at else first
         shortest, multiple = code2wav.shortest_chunk(segment), code2wav.chunk_multiple
         size = shortest + max(min(size, self._max_chunk) - shortest, 0) // multiple * multiple
         ready = waiting if segment.ending else waiting - code2wav.lookahead_frames
         if segment.ending or ready >= size:
             return min(ready, size), now
         frames = ready - (ready - shortest) % multiple if ready >= shortest else 0
-        if not (segment.dry_at or self._is_far_ahead(segment)) and self._talker.context(segment) is not None:
+        if not (segment.underrun_at or self._is_far_ahead(segment)) and self._talker.context(segment) is not None:
             return 0, now  # the first chunk is still filling
         # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
-        return frames, segment.dry_at - frames * frame_plays - DECODE_MARGIN_SECONDS
+        return frames, segment.underrun_at - frames * frame_plays - DECODE_MARGIN_SECONDS
 
     def _frames_before_long_silence(self, segment: Segment, by_frame: Samples) -> int:
         """End a segment that has seen all its text and then only makes silence. Returns the frames to keep."""
@@ -256,15 +258,15 @@ class Scheduler:
         if ending in ("limit", "budget") and request.guarded:
             samples = faded_out(samples, rate)
         onset = self._onsets.get(segment.slot)
-        if onset and not segment.dry_at:
+        if onset and not segment.underrun_at:
             samples = onset.push(samples, is_last=bool(ending))
         if samples.size:
-            seconds = len(samples) / rate - (0 if segment.dry_at else request.held_seconds)
-            segment.dry_at = max(segment.dry_at, now) + seconds / request.speed
+            seconds = len(samples) / rate - (0 if segment.underrun_at else request.held_seconds)
+            segment.underrun_at = max(segment.underrun_at, now) + seconds / request.speed
         if frames or samples.size:
             dropped = onset.dropped / rate if onset else 0.0
             is_last = ending == "complete"
-            self._events.append(Audio(request.turn, frames, samples.tobytes(), segment.dry_at, dropped, is_last))
+            self._events.append(Audio(request.turn, frames, samples.tobytes(), segment.underrun_at, dropped, is_last))
         if ending:
             self._release(segment)
             self._events.append(Finished(request.turn, ending, segment.frames[: request.wanted_frames]))

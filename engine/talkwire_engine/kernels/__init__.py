@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from talkwire_engine.kernels import plain
-from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
 
 
 class Kernels(NamedTuple):
@@ -17,10 +17,10 @@ class Kernels(NamedTuple):
     rms_norm: Callable[[Tensor, Tensor, float], Tensor]
     swiglu: Callable[[Tensor], Tensor]
     logits: Callable[[Tensor, Tensor], Tensor]
-    sample: Callable[[Tensor, Draws, int], Tensor]
+    sample: Callable[[Tensor, SamplingTensors, int], Tensor]
     convolve: Callable[[Tensor, Frames, Conv, Tensor | None, Snake | None, bool], tuple[Tensor, Tensor]]
     depthwise: Callable[[Tensor, Frames, Conv, Snake | None], Tensor]
-    remember: Callable[[Tensor, Frames, Tensor], None]
+    update_conv_state: Callable[[Tensor, Frames, Tensor], None]
 
 
 PLAIN = Kernels(*(getattr(plain, name) for name in Kernels._fields))
@@ -40,5 +40,5 @@ def load_fused() -> Kernels:
         sampling.sample,
         convolution.convolve,
         convolution.depthwise,
-        convolution.remember,
+        convolution.update_conv_state,
     )

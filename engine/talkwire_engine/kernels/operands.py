@@ -23,7 +23,7 @@ class AttentionLayer(NamedTuple):
     window: int  # positions that a row sees, its own included
 
 
-class Draws(NamedTuple):
+class SamplingTensors(NamedTuple):
     """Sampling settings, [rows] each."""
 
     temperature: Tensor  # float32; 0 is greedy

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from talkwire_engine.interface import PAGE_POSITIONS
-from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Draws, Frames, Rows, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
 
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
@@ -89,20 +89,20 @@ def logits(hidden: Tensor, weight: Tensor) -> Tensor:
     return functional.linear(hidden.float(), weight.float())
 
 
-def sample(scores: Tensor, draws: Draws, codebook: int) -> Tensor:
+def sample(scores: Tensor, sampling: SamplingTensors, codebook: int) -> Tensor:
     """Draw one id a row. The noise is a hash of (seed, frame, codebook, id), so no row depends on another."""
     vocabulary = scores.shape[1]
-    temperature, top_p = draws.temperature[:, None], draws.top_p[:, None]
+    temperature, top_p = sampling.temperature[:, None], sampling.top_p[:, None]
     gaps = scores.amax(1, keepdim=True) - scores
     ranked = gaps.sort().values
-    top_k = torch.where(draws.top_k > 0, draws.top_k, vocabulary).clamp(max=vocabulary)
+    top_k = torch.where(sampling.top_k > 0, sampling.top_k, vocabulary).clamp(max=vocabulary)
     widest = ranked.gather(1, top_k[:, None] - 1)
     weights = torch.where(ranked <= widest, torch.exp(-ranked / temperature), 0).cumsum(1)
-    mass = torch.exp(-ranked / temperature).sum(1, keepdim=True) if draws.p_of_whole else weights[:, -1:]
+    mass = torch.exp(-ranked / temperature).sum(1, keepdim=True) if sampling.p_of_whole else weights[:, -1:]
     reaches_p = (weights < top_p * mass).sum(1, keepdim=True).clamp(max=vocabulary - 1)
     widest = torch.where(top_p < 1, ranked.gather(1, reaches_p).minimum(widest), widest)
 
-    key = _mix(_mix(_mix(draws.seed) ^ draws.frame) ^ codebook)
+    key = _mix(_mix(_mix(sampling.seed) ^ sampling.frame) ^ codebook)
     bits = _mix(key[:, None] ^ _mix(torch.arange(vocabulary, device=scores.device)))
     gumbel = -torch.log(-torch.log(((bits >> 9) + 0.5) / 2**23))
     noisy = torch.where(gaps <= widest, gumbel - gaps / temperature, -torch.inf)
@@ -153,7 +153,7 @@ def _taps_of(x: Tensor, frames: Frames, tail: Tensor | None, taps: int, dilation
     return torch.where(times[..., None] >= 0, rows, 0).flatten(0, 1)
 
 
-def remember(x: Tensor, frames: Frames, tail: Tensor) -> None:
+def update_conv_state(x: Tensor, frames: Frames, tail: Tensor) -> None:
     """Write each chunk's last rows to its stream's tail."""
     per_frame, ring = len(x) // len(frames.slots), tail.shape[1]
     times = frames.positions[:, None] * per_frame + torch.arange(per_frame, device=x.device)

@@ -67,7 +67,7 @@ class CausalConv:
     def _run(self, x: Tensor, frames: Frames, skip: Tensor | None, keep_sum: bool) -> tuple[Tensor, Tensor]:
         total, activated = self._kernels.convolve(x, frames, self._conv, skip, self._snake, keep_sum)
         if self._conv.tail is not None:
-            self._kernels.remember(x, frames, self._conv.tail)
+            self._kernels.update_conv_state(x, frames, self._conv.tail)
         return total.view(-1, self._outputs), activated.view(-1, self._outputs)
 
 
@@ -98,7 +98,7 @@ class DepthwiseConv:
     def __call__(self, x: Tensor, frames: Frames) -> Tensor:
         result = self._kernels.depthwise(x, frames, self._conv, self._snake)
         if self._conv.tail is not None:
-            self._kernels.remember(x, frames, self._conv.tail)
+            self._kernels.update_conv_state(x, frames, self._conv.tail)
         return result
 
 

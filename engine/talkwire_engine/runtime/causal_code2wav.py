@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from talkwire_engine.interface import Chunk, Samples, Segment
-from talkwire_engine.runtime.graphs import Lane, Replay, ladder
+from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, capture_sizes
 
 EXTRA_SLOTS = 2  # after the turns': one takes what padding frames write, and the last is for clips
 
@@ -36,12 +36,14 @@ class CausalCode2Wav:
     chunk_multiple = 1
 
     def __init__(
-        self, net: Decoder, lane: Lane, turns: int, max_frames: int, origin: Callable[[Segment], Origin]
+        self, net: Decoder, stream: DeviceStream, turns: int, max_frames: int, origin: Callable[[Segment], Origin]
     ) -> None:
-        self._net, self._lane, self._origin = net, lane, origin
+        self._net, self._stream, self._origin = net, stream, origin
         self.sample_rate, self.frame_seconds = net.sample_rate, net.frame_samples / net.sample_rate
         self.max_batch = self.max_frames = max_frames
-        self._decode = Replay(net.decode, lane, ladder(max_frames), idle=(turns, 0, 0, 1, *[0] * net.frame_width))
+        self._decode = GraphRunner(
+            net.decode, stream, capture_sizes(max_frames), idle=(turns, 0, 0, 1, *[0] * net.frame_width)
+        )
 
     def warm_ups(self) -> list[Callable[[], None]]:
         return self._decode.warm_ups()
@@ -64,7 +66,7 @@ class CausalCode2Wav:
                 torch._foreach_copy_([state[slot] for state in self._net.states], list(saved))
             return self._decode(np.hstack([places, frames]).T)
 
-        wait = self._lane.submit(work)
+        wait = self._stream.submit(work)
         return lambda: np.split(wait(), list(accumulate(chunk.frames for chunk in chunks))[:-1])
 
 

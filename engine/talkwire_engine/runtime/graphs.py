@@ -17,7 +17,7 @@ from torch import Tensor
 Table = NDArray[np.int64]
 
 
-def ladder(largest: int) -> list[int]:
+def capture_sizes(largest: int) -> list[int]:
     """Batch sizes to capture: padding to the next wastes at most a third."""
     steps = {size for power in range(15) for size in (2**power, 3 * 2**power)}
     return [*sorted(size for size in steps if size < largest), largest]
@@ -33,26 +33,26 @@ def as_floats(columns: Tensor) -> Tensor:
     return columns.T.flatten().view(torch.float32).view(columns.shape[1], -1)
 
 
-class Lane:
+class DeviceStream:
     """A stage's share of the device. Lanes have their own stream and memory, so they can run at the same time."""
 
     def __init__(self, device: torch.device, graphs: bool, urgent: bool = False, pads: bool = False) -> None:
         """With `pads`, eager batches get the sizes that graphs have, so that both give the very same numbers."""
         self.device, self.graphs, self.pads = device, graphs, pads
-        self.stream = torch.cuda.Stream(device, priority=-urgent) if device.type == "cuda" else None
+        self.cuda_stream = torch.cuda.Stream(device, priority=-urgent) if device.type == "cuda" else None
         self.pool = torch.cuda.graph_pool_handle() if graphs else None
 
     @contextmanager
     def active(self) -> Iterator[None]:
         with torch.inference_mode():
-            if self.stream:
-                with self.stream:
+            if self.cuda_stream:
+                with self.cuda_stream:
                     yield
             else:
                 yield
 
     def is_busy(self) -> bool:
-        return bool(self.stream and not self.stream.query())
+        return bool(self.cuda_stream and not self.cuda_stream.query())
 
     def submit(self, work: Callable[[], Tensor]) -> Callable[[], NDArray[Any]]:
         """Start `work`, and return the function that waits for its result."""
@@ -61,13 +61,15 @@ class Lane:
             with self.active():
                 return work().cpu().numpy()
 
-        if not (self.graphs and (stream := self.stream)):
-            return run_eagerly  # it keeps the host busy, so it is put off: the other lane's result may be wanted first
+        if not (self.graphs and (cuda_stream := self.cuda_stream)):
+            return (
+                run_eagerly  # it keeps the host busy, so it is put off: the other stream's result may be wanted first
+            )
         with self.active():
             result = work()
 
         def wait() -> NDArray[Any]:
-            stream.synchronize()
+            cuda_stream.synchronize()
             return result.numpy().copy()  # the next replay overwrites it
 
         return wait
@@ -79,12 +81,14 @@ class _Captured(NamedTuple):
     result: Tensor  # pinned; the graph ends by copying to it
 
 
-class Replay:
-    """`function`, for any batch up to the last of `sizes`. Call it inside `Lane.submit`, once in each."""
+class GraphRunner:
+    """`function`, for any batch up to the last of `sizes`. Call it inside `DeviceStream.submit`, once in each."""
 
-    def __init__(self, function: Callable[[Tensor], Tensor], lane: Lane, sizes: list[int], idle: Sequence[int]) -> None:
+    def __init__(
+        self, function: Callable[[Tensor], Tensor], stream: DeviceStream, sizes: list[int], idle: Sequence[int]
+    ) -> None:
         """`idle` is a table row that harms no stream. Batches are padded with it."""
-        self._function, self._lane = function, lane
+        self._function, self._stream = function, stream
         self._sizes = sizes
         self._idle = np.array(idle, np.int64)[:, None]
         self._captured: dict[int, _Captured] = {}
@@ -92,10 +96,10 @@ class Replay:
     def __call__(self, table: Table) -> Tensor:
         count = table.shape[1]
         size = self._sizes[bisect_left(self._sizes, count)]
-        if not self._lane.graphs:
-            if self._lane.pads:
+        if not self._stream.graphs:
+            if self._stream.pads:
                 table = np.hstack([table, self._idle.repeat(size - count, 1)])
-            return self._function(torch.from_numpy(np.ascontiguousarray(table)).to(self._lane.device))[:count]
+            return self._function(torch.from_numpy(np.ascontiguousarray(table)).to(self._stream.device))[:count]
         captured = self._captured[size]
         captured.table[:, :count] = table
         captured.table[:, count:] = self._idle
@@ -104,19 +108,19 @@ class Replay:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         """What must be done before the first call. The largest comes first, so the others fit in its memory."""
-        sizes = self._sizes if self._lane.graphs else self._sizes[:1]
+        sizes = self._sizes if self._stream.graphs else self._sizes[:1]
         return [partial(self._warm_up, size) for size in reversed(sizes)]
 
     def _warm_up(self, size: int) -> None:
-        lane = self._lane
+        stream = self._stream
         table = torch.from_numpy(self._idle.repeat(size, 1))
-        with lane.active():
-            example = self._function(table.to(lane.device))  # compiles kernels, which a capture must not
-            if lane.graphs:
+        with stream.active():
+            example = self._function(table.to(stream.device))  # compiles kernels, which a capture must not
+            if stream.graphs:
                 table, result = table.pin_memory(), torch.empty_like(example, device="cpu", pin_memory=True)
                 graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph, lane.pool, lane.stream):
-                    result.copy_(self._function(table.to(lane.device, non_blocking=True)), non_blocking=True)
+                with torch.cuda.graph(graph, stream.pool, stream.cuda_stream):
+                    result.copy_(self._function(table.to(stream.device, non_blocking=True)), non_blocking=True)
                 graph.replay()  # the first replay uploads the graph
-                torch.cuda.synchronize(lane.device)
+                torch.cuda.synchronize(stream.device)
                 self._captured[size] = _Captured(graph, table.numpy(), result)

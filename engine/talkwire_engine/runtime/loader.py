@@ -1,4 +1,4 @@
-"""Puts a torch model on its device: each stage's precision, kernels and lane, the memory left, and the warm-up."""
+"""Puts a torch model on its device: each stage's precision, kernels and stream, the memory left, and the warm-up."""
 
 import gc
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ from talkwire_engine.layers.weights import CountedWeights, RandomWeights, Stored
 from talkwire_engine.messages import Clip
 from talkwire_engine.runtime.devices import describe, find_device, find_dtype, platform_of, why_no_triton
 from talkwire_engine.runtime.diagnosis import require_build_tools
-from talkwire_engine.runtime.graphs import Lane
+from talkwire_engine.runtime.graphs import DeviceStream
 
 HOST_BYTES = 5 << 30  # which a CPU touches only as far as it is used
 CUDA_CONTEXT_BYTES = 700 << 20
@@ -33,7 +33,7 @@ class Sizes(NamedTuple):
     pages: int
 
 
-class Stage:
+class StageRuntime:
     def __init__(self, config: TorchStage, device: torch.device, urgent: bool) -> None:
         no_kernels = why_no_triton(device) if config.triton_kernels else "triton_kernels is off"
         self.why_no_graphs = no_kernels or ("enforce_eager is set" if config.enforce_eager else None)
@@ -43,7 +43,7 @@ class Stage:
         self.dtype = find_dtype(config.dtype, device)
         self.kernels = kernels.load_fused() if fused else kernels.PLAIN
         # The plain kernels look at their indices on the host, which a graph cannot do.
-        self.lane = Lane(device, graphs=not self.why_no_graphs, urgent=urgent, pads=fused)
+        self.stream = DeviceStream(device, graphs=not self.why_no_graphs, urgent=urgent, pads=fused)
 
     def measure(self, make: Callable[[Builder], Net]) -> tuple[Net, int]:
         """Build a network without its weights, and return it with the bytes that they will take."""
@@ -53,16 +53,16 @@ class Stage:
 
     def __str__(self) -> str:
         eager = "eager" if self.kernels is kernels.PLAIN else "eager with Triton"
-        return f"{'on CUDA graphs' if self.lane.graphs else eager} in {str(self.dtype).removeprefix('torch.')}"
+        return f"{'on CUDA graphs' if self.stream.graphs else eager} in {str(self.dtype).removeprefix('torch.')}"
 
 
-class Staging:
+class ModelLoader:
     def __init__(self, folder: Path, deploy: TorchDeploy, device: torch.device, report: Report) -> None:
         self.folder, self.device, self._deploy, self._report = folder, device, deploy, report
-        self.talker = Stage(deploy.talker, device, urgent=False)
-        self.code2wav = Stage(deploy.code2wav, device, urgent=True)
+        self.talker = StageRuntime(deploy.talker, device, urgent=False)
+        self.code2wav = StageRuntime(deploy.code2wav, device, urgent=True)
 
-    def builder(self, stage: Stage, file: str) -> Builder:
+    def builder(self, stage: StageRuntime, file: str) -> Builder:
         self._report("Loading weights", int(stage is self.code2wav), 2)
         is_dummy = self._deploy.load_format == "dummy"
         weights = RandomWeights(self.device) if is_dummy else StoredWeights.open(self.folder / file, self.device)
@@ -108,8 +108,8 @@ class Staging:
 
         def try_clip(seconds: float) -> None:
             noise = np.random.default_rng(0).standard_normal(int(seconds * clip_rate), np.float32)
-            cloner.study("", Clip(0.1 * noise, clip_rate, in_context=True))
-            cloner.forget("")
+            cloner.encode_clip("", Clip(0.1 * noise, clip_rate, in_context=True))
+            cloner.evict_clip("")
 
         lengths = (MAX_CLIP_SECONDS + 0.5, 20, 14, 10, 7, 5, 3, 1.3) if self.device.type != "cpu" else ()
         return [partial(try_clip, seconds) for seconds in lengths]
@@ -118,13 +118,13 @@ class Staging:
         self, talker: Talker, code2wav: Code2Wav, cloner: Cloner | None, turns: int, warm_ups: list[WarmUp]
     ) -> Stages:
         self._report("Loading weights", 2, 2)
-        self._wait()  # the lanes' streams do not wait for the one that loaded
+        self._wait()  # the stages' streams do not wait for the one that loaded
         gc.collect()  # freeing an earlier model's graphs in the middle of a capture would spoil it
         for done, warm_up in enumerate(warm_ups):
             self._report("Warming up", done, len(warm_ups))
             warm_up()
         self._report("Warming up", len(warm_ups), len(warm_ups))
-        graphs = self.talker.lane.graphs, self.code2wav.lane.graphs
+        graphs = self.talker.stream.graphs, self.code2wav.stream.graphs
         stages = f"the talker {self.talker}, code2wav {self.code2wav}"
         summary = f"on {describe(self.device)}: {stages}, for up to {turns} turns"
         if reason := self.talker.why_no_graphs or self.code2wav.why_no_graphs:
@@ -141,11 +141,11 @@ def platform(deploy: TorchDeploy) -> str:
 
 
 @contextmanager
-def staged(folder: Path, deploy: TorchDeploy, report: Report) -> Iterator[Staging]:
+def open_loader(folder: Path, deploy: TorchDeploy, report: Report) -> Iterator[ModelLoader]:
     device = find_device(deploy.device)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     try:
-        yield Staging(folder, deploy, device, report)
+        yield ModelLoader(folder, deploy, device, report)
     except torch.OutOfMemoryError:
         raise SetupError(f"{device} is out of memory; free some, or lower max_num_seqs in a deploy file") from None

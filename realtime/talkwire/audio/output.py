@@ -36,7 +36,7 @@ FORMATS = {
 _WAV_SAMPLES = {"pcm": (1, 2), "f32": (3, 4), "alaw": (6, 1), "mulaw": (7, 1)}  # WAV's tag for each, and its bytes
 
 
-class Stage(Protocol):
+class Filter(Protocol):
     def push(self, pcm: bytes, last: bool) -> bytes: ...
 
 
@@ -49,7 +49,7 @@ class Output:
         self._model_rate, self._format, self._speed, self._whole = model_rate, audio_format, speed, whole
         self._volume = volume
         self._uses_ffmpeg = speed != 1 or audio_format not in ("pcm", "wav")
-        self._stages: list[Stage] = []
+        self._stages: list[Filter] = []
         self._samples = 0
         slower = max(24_000 / sample_rate, 1)  # these work in blocks of so many samples
         resampler_seconds = RESAMPLER_SECONDS * slower * (model_rate != sample_rate)
@@ -75,8 +75,8 @@ class Output:
         self._samples += len(pcm) // 2
         return encoder.push(pcm, last) if pcm or last else b""
 
-    def _build(self) -> list[Stage]:
-        stages: list[Stage] = []
+    def _build(self) -> list[Filter]:
+        stages: list[Filter] = []
         if self._uses_ffmpeg:
             from talkwire.audio import ffmpeg
         if self._speed != 1:

@@ -15,7 +15,7 @@ from typing import Protocol
 from talkwire.bench.requests import Target, Timing, timed
 from talkwire.client import TalkwireError
 from talkwire.event_loop import run_loop
-from talkwire_engine.core.gc_tuning import calm_collector
+from talkwire_engine.core.gc_tuning import tune_gc
 
 # Each has 18 words.
 SENTENCES = (
@@ -126,7 +126,7 @@ class Conversations:
 
 
 async def measure(load: Load, target: Target, texts: list[str], done: Done) -> list[Timing]:
-    calm_collector()
+    tune_gc()
     parts = load.split(most=max(multiprocessing.cpu_count() - 4, 1))  # a server on this machine needs some cores too
     if len(parts) == 1:
         return await load.run(target, texts, done)
@@ -136,7 +136,7 @@ async def measure(load: Load, target: Target, texts: list[str], done: Done) -> l
 
 
 def _start_together(barrier: Barrier) -> None:
-    calm_collector()
+    tune_gc()
     barrier.wait()
 
 

@@ -50,7 +50,7 @@ class Chat(Strict):
         return self
 
 
-class Piece(NamedTuple):
+class ReplyDelta(NamedTuple):
     text: str
     finish_reason: str | None
 
@@ -97,7 +97,7 @@ class ChatModel:
         self._http, self.name = http, name
         self._limit_name = "max_tokens"
 
-    async def reply(self, chat: Chat) -> AsyncGenerator[Piece]:
+    async def reply(self, chat: Chat) -> AsyncGenerator[ReplyDelta]:
         """Closing it ends the request, and with that the generation. Raises `TurnError` with the cause of a failure."""
         messages = [
             {"role": each.role, "content": _CONTROL_TOKEN.sub("\\g<0>\N{ZERO WIDTH SPACE}", each.content)}
@@ -115,7 +115,7 @@ class ChatModel:
                     elif event.choices:
                         choice = event.choices[0]
                         has_ended = has_ended or bool(choice.finish_reason)
-                        yield Piece(choice.delta.text, choice.finish_reason)
+                        yield ReplyDelta(choice.delta.text, choice.finish_reason)
                         if code := _FAILED_ENDINGS.get(choice.finish_reason):
                             raise _failure(f"broke off its reply, with the reason {choice.finish_reason}", code)
                 if not has_ended:

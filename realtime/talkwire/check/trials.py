@@ -101,7 +101,7 @@ async def run_trial(service: Service, trial: Trial, settings: dict[str, Any]) ->
 
 async def speak_openings(service: Service, name: str, settings: dict[str, Any]) -> list[Spoken]:
     """Speak the start of each sentence in a way that no timing can change, so that two engines can be compared."""
-    frames = round(COMPARED_SECONDS / service.card.frame_seconds)
+    frames = round(COMPARED_SECONDS / service.info.frame_seconds)
     exact = {"max_new_tokens": frames, "initial_codec_chunk_frames": frames, "verbatim": True}
     return await run_trial(service, Trial(name, SENTENCES, trickled=False), settings | exact)
 

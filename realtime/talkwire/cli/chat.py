@@ -40,7 +40,7 @@ def chat(
                 asked, reply = _with_question(messages, question), _Reply()
                 try:
                     with nullcontext(file) if file else speakers(SAMPLE_RATE) as sink:
-                        asyncio.run(reply.hear(url, api_key, asked, settings, sink))
+                        asyncio.run(reply.receive_event(url, api_key, asked, settings, sink))
                 except KeyboardInterrupt:
                     reply.keep_what_was_heard()
                 except TalkwireError as error:
@@ -79,9 +79,9 @@ class _Reply:
         self.text = ""
         self.was_cut = False
         self._words: list[Word] = []
-        self._seconds = self._dry_at = 0.0  # of audio so far, and when that will have played
+        self._seconds = self._underrun_at = 0.0  # of audio so far, and when that will have played
 
-    async def hear(
+    async def receive_event(
         self, url: str, api_key: str | None, messages: list[dict[str, str]], settings: dict[str, Any], sink: Sink
     ) -> None:
         async with connect(url, api_key=api_key) as client:
@@ -90,7 +90,7 @@ class _Reply:
                 if isinstance(event, Chunk):
                     sink(event.data)
                     self._seconds += (seconds := len(event.data) / 2 / event.sample_rate)
-                    self._dry_at = max(self._dry_at, time.monotonic()) + seconds
+                    self._underrun_at = max(self._underrun_at, time.monotonic()) + seconds
                 elif isinstance(event, Word):
                     self._words.append(event)
                 else:
@@ -100,5 +100,5 @@ class _Reply:
 
     def keep_what_was_heard(self) -> None:
         """So that the model does not take the rest as said."""
-        played = self._seconds - max(self._dry_at - time.monotonic(), 0)
+        played = self._seconds - max(self._underrun_at - time.monotonic(), 0)
         self.text = self.text[: max((word.text_end for word in self._words if word.start < played), default=0)]

@@ -70,16 +70,16 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
     async with started(model, path) as service:
         console.print(f"{model} is running {service.summary}.")
         summary = [_versions(), f"{model} {service.summary}"]
-        if service.card.needs_instructions:
+        if service.info.needs_instructions:
             settings["instructions"] = settings["instructions"] or DESIGNED_VOICE
-        if service.card.needs_clip and not (settings["ref_audio"] or settings["voice"]):
+        if service.info.needs_clip and not (settings["ref_audio"] or settings["voice"]):
             console.print(f"It only clones, so it is given a clip of {DEFAULT_MODEL}.")
             async with started(DEFAULT_MODEL, None) as speaker:
                 clip = await checks.speak(speaker, "clip", checks.CLIP_TEXT)
             settings |= {"ref_audio": clip.save(output).read_bytes(), "ref_text": clip.text}
-        trials = [trial for trial in checks.TRIALS if trial.language in service.card.languages]
+        trials = [trial for trial in checks.TRIALS if trial.language in service.info.languages]
         if not trials:
-            stop(f"the check has English and Chinese texts, and this model speaks {', '.join(service.card.languages)}")
+            stop(f"the check has English and Chinese texts, and this model speaks {', '.join(service.info.languages)}")
         spoken = {}
         for trial in trials:
             began = time.monotonic()

@@ -50,20 +50,20 @@ class _Connection:
         self._ended: OrderedDict[str, None] = OrderedDict()
 
     async def serve(self) -> None:
-        card = self._service.card
-        stored = await asyncio.to_thread(self._service.options.library.names) if card.clones else []
+        info = self._service.info
+        stored = await asyncio.to_thread(self._service.options.library.names) if info.clones else []
         await self._send(
             type="ready",
             protocol=PROTOCOL_VERSION,
             model=self._service.options.model_names[0],
-            voices=card.voices + stored,
-            languages=card.languages,
-            task_type=card.task_type,
-            instructions=card.instructions,
-            growing_text=card.growing_text,
-            clones=card.clones,
-            needs_clip=card.needs_clip,
-            needs_instructions=card.needs_instructions,
+            voices=info.voices + stored,
+            languages=info.languages,
+            task_type=info.task_type,
+            instructions=info.instructions,
+            growing_text=info.growing_text,
+            clones=info.clones,
+            needs_clip=info.needs_clip,
+            needs_instructions=info.needs_instructions,
             chat=self._service.options.chat is not None,
             formats=list(FORMATS),
         )
@@ -171,7 +171,7 @@ class _Connection:
         async for item in turn.speech():
             if isinstance(item, list):
                 words = [{"text": word.text, "start": word.start, "end": word.end} for word in item]
-                text_ends, estimated = [word.text_end for word in item], not self._service.card.exact_word_times
+                text_ends, estimated = [word.text_end for word in item], not self._service.info.exact_word_times
                 await self._send(type="words", id=turn_id, words=words, text_ends=text_ends, estimated=estimated)
             elif turn.output.seconds:  # a file's header alone is no audio
                 await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=item)

@@ -105,7 +105,7 @@ async def batch(request: Request) -> Response:
     if not isinstance(items, list) or not 0 < len(items) <= MAX_BATCH_ITEMS:
         raise TurnError(f"items must be a list of 1 to {MAX_BATCH_ITEMS} requests", param="items")
     service.check_model(shared.get("model"))
-    if service.card.clones and isinstance(shared.get("ref_audio"), str):  # fetched once for all
+    if service.info.clones and isinstance(shared.get("ref_audio"), str):  # fetched once for all
         shared["ref_audio"] = await service.options.sources.read(shared["ref_audio"])
     turns = _BatchTurns(service)
 
@@ -146,10 +146,10 @@ def _names_openai_model(fields: dict[str, Any], service: Service) -> bool:
 
 
 def _cannot_take(instructions: object, service: Service) -> bool:
-    if not isinstance(instructions, str) or service.card.needs_instructions:
+    if not isinstance(instructions, str) or service.info.needs_instructions:
         return False
-    card, is_short = service.card, len(instructions) <= service.options.max_instructions
-    return not (card.instructions and is_short and card.follows(instructions))
+    info, is_short = service.info, len(instructions) <= service.options.max_instructions
+    return not (info.instructions and is_short and info.follows(instructions))
 
 
 def _with_openai_defaults(fields: dict[str, Any], dropped: set[str]) -> dict[str, Any]:

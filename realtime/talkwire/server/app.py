@@ -13,9 +13,9 @@ from starlette.types import Lifespan
 from talkwire.dialects import cartesia, native, openai
 from talkwire.dialects.common.http import error_response, refusal, refuse_tokens
 from talkwire.dialects.vllm_omni import stream, voices
-from talkwire.server.auth import Access, AccessMiddleware, new_token
+from talkwire.server.auth import Access, AuthMiddleware, new_token
 from talkwire.server.demo import ROUTES as DEMO_ROUTES
-from talkwire.server.request_limits import BoundsMiddleware
+from talkwire.server.request_limits import RequestLimitsMiddleware
 from talkwire.service.caller import Totals
 from talkwire.service.service import Service
 from talkwire_engine.errors import TurnError
@@ -44,8 +44,8 @@ def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starle
             Middleware(
                 CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
             ),
-            Middleware(BoundsMiddleware, Totals()),
-            Middleware(AccessMiddleware, access),
+            Middleware(RequestLimitsMiddleware, Totals()),
+            Middleware(AuthMiddleware, access),
         ],
         lifespan=lifespan,
     )

@@ -36,7 +36,7 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class AccessMiddleware:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
 

@@ -14,7 +14,7 @@ MESSAGES_AT_A_STRETCH = 32
 _TOO_LARGE = f"a message or body may be at most {MAX_MESSAGE_BYTES >> 20} MiB"
 
 
-class BoundsMiddleware:
+class RequestLimitsMiddleware:
     def __init__(self, app: ASGIApp, totals: Totals) -> None:
         self._app, self._totals = app, totals
 

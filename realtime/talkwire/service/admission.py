@@ -16,7 +16,7 @@ class Admission:
         self._admitted_since = 0
         self._lag = self._counted_from = 0.0
 
-    def hear(self, load: Load, now: float) -> None:
+    def receive_event(self, load: Load, now: float) -> None:
         self._lag += 0.1 * (now - load.sent_at - self._lag)  # one late message is not yet a trend
         self.load, self._admitted_since, self._counted_from = load, 0, now
 

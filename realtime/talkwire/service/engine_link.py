@@ -8,15 +8,15 @@ from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Report
 from talkwire_engine.messages import (
     CannotStart,
+    ClipEncoded,
     Command,
+    EncodeClip,
     Event,
-    Forget,
+    EvictClip,
     Load,
     Loading,
     Ping,
     Ready,
-    Studied,
-    Study,
     Unpacker,
     pack,
 )
@@ -27,17 +27,17 @@ class EngineLink(asyncio.Protocol):
         self._report = report
         self._unpacker = Unpacker()
         self._transport: asyncio.Transport | None = None
-        self._outbox: list[Command | Study | Forget | Ping] = []
+        self._outbox: list[Command | EncodeClip | EvictClip | Ping] = []
         self.ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.on_event: Callable[[Event | Studied | Load], None] | None = None
+        self.on_event: Callable[[Event | ClipEncoded | Load], None] | None = None
         self.has_answered = False
 
     @property
     def alive(self) -> bool:
         return self._transport is not None and not self._transport.is_closing()
 
-    def send(self, command: Command | Study | Forget | Ping) -> None:
+    def send(self, command: Command | EncodeClip | EvictClip | Ping) -> None:
         """Commands from one pass of the event loop travel together."""
         if not self._outbox:
             asyncio.get_running_loop().call_soon(self._flush)

@@ -68,7 +68,7 @@ class LiveTurn:
         """How long it has waited for its client, who has had nothing left to play."""
         if self.text_ended and not self._turn.has_news:
             return 0.0
-        return max(now - max(self._active_at, self.playback.dry_at), 0.0)
+        return max(now - max(self._active_at, self.playback.underrun_at), 0.0)
 
     def add_text(self, text: str, *, last: bool = False) -> None:
         now = time.monotonic()
@@ -95,13 +95,13 @@ class LiveTurn:
         self.error = error.detached()
         self.cancel()
 
-    def hear(self, event: Event) -> None:
+    def receive_event(self, event: Event) -> None:
         now, is_audio = time.monotonic(), type(event) is Audio
         if is_audio and not self._turn.has_news:  # the client has been waiting for the engine
             self._active_at = now
             self.playback.audio_came(now, self._mid_segment)
         self._mid_segment = is_audio
-        self._apply(lambda: self._turn.hear(event, now))
+        self._apply(lambda: self._turn.receive_event(event, now))
 
     async def speech(self) -> AsyncIterator[bytes | list[TimedWord]]:
         """Audio in the format asked for, each piece after its words. Raises `TurnError` if the turn ends so."""
@@ -157,13 +157,13 @@ class LiveTurn:
 
     async def _keep_pace(self) -> None:
         """Where sending never waits for the client, the clock must: deliver no faster than the audio plays."""
-        while (early := self.playback.dry_at - MAX_UNREAD_SECONDS - time.monotonic()) > 0 and not self.cancelled:
+        while (early := self.playback.underrun_at - MAX_UNREAD_SECONDS - time.monotonic()) > 0 and not self.cancelled:
             self._changed.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), early)
 
     async def _hold(self, clip: AbstractAsyncContextManager[tuple[str, int]]) -> None:
-        """Let the turn begin once its clip has been studied, and keep that clip in the engine until it ends."""
+        """Let the turn begin once its clip has been encoded, and keep that clip in the engine until it ends."""
         try:
             async with clip as (name, frames):
                 self._apply(lambda: self._turn.use_clip(name, frames, time.monotonic()))

@@ -13,14 +13,14 @@ SEARCH_PAUSE_SECONDS = 0.25  # a search looks at every turn, and a flood must no
 MIN_QUIET_SECONDS = 1.0  # less is the usual wait for a chat model's next token
 
 
-class Places:
+class OpenTurns:
     def __init__(self, max_per_key: int | None) -> None:
         self._max_per_key = max_per_key
         self._by_key = Counter[int | None]()
         self._search_at = 0.0
         self.turns: dict[int, LiveTurn] = {}
 
-    def make_room(self, caller: Caller, admission: Admission, now: float, check: Callable[[], object]) -> None:
+    def admit(self, caller: Caller, admission: Admission, now: float, check: Callable[[], object]) -> None:
         """Raises `TurnError` if there is none. No turn gives way to one that fails `check`."""
         if self._by_key[caller.key] == self._max_per_key:
             raise TurnError(f"this key already has {self._max_per_key} turns open", "overloaded")

@@ -18,19 +18,19 @@ from talkwire.service.engine_link import EngineLink
 from talkwire.service.engine_worker import EngineWorker
 from talkwire.service.live_turn import LiveTurn
 from talkwire.service.metrics import Metrics
-from talkwire.service.open_turns import Places
+from talkwire.service.open_turns import OpenTurns
 from talkwire.service.supervisor import supervised
 from talkwire.settings import Settings
 from talkwire.text.dictionary import Dictionary
-from talkwire.turn.turn import Delivery, Turn
-from talkwire.voices.clip_cache import Studies
+from talkwire.turn.turn import Turn, TurnOptions
+from talkwire.voices.clip_cache import ClipCache
 from talkwire.voices.library import Library
 from talkwire.voices.references import Reference, find_reference
 from talkwire.voices.sources import Sources
 from talkwire_engine.config.merge import DeployLayers
 from talkwire_engine.errors import TurnError, quoted
-from talkwire_engine.interface import Checkpoint, Frontend, Report, Script
-from talkwire_engine.messages import Event, Load, Studied
+from talkwire_engine.interface import Checkpoint, Frontend, Report, TurnPlan
+from talkwire_engine.messages import ClipEncoded, Event, Load
 
 DRAIN_CHECK_SECONDS = 0.05
 _JOB: ContextVar[object] = ContextVar("job", default=None)  # that this task works on
@@ -53,10 +53,10 @@ class Options:
 
 class Service:
     def __init__(self, options: Options, frontend: Frontend, link: EngineLink) -> None:
-        self.options, self.card, self._frontend = options, frontend.card, frontend
+        self.options, self.info, self._frontend = options, frontend.info, frontend
         self._numbers = itertools.count()
-        self._places = Places(options.max_turns_per_key)
-        self.turns = self._places.turns
+        self._open_turns = OpenTurns(options.max_turns_per_key)
+        self.turns = self._open_turns.turns
         self._jobs: dict[object, Callable[[TurnError], object]] = {}
         self.playing_until = 0.0  # when the last listener of a turn that has ended will have heard it all
         self._is_draining = False
@@ -80,19 +80,19 @@ class Service:
     def stand_in_voice(self, name: str | None) -> str | None:
         """For a name that may be another vendor's: itself if it means something here, else the default voice."""
         aliases = self.options.voice_aliases
-        if name and (name.lower() in (*self.card.voices, *aliases) or self.options.library.get(name)):
+        if name and (name.lower() in (*self.info.voices, *aliases) or self.options.library.get(name)):
             return name
         # A model with no voice of its own refuses it by name, rather than speak as whoever happens to be stored.
-        return name if self.card.needs_clip and "default" not in aliases else None
+        return name if self.info.needs_clip and "default" not in aliases else None
 
-    def check(self, settings: Settings, text_is_complete: bool = True) -> tuple[Script, Reference | None]:
+    def check(self, settings: Settings, text_is_complete: bool = True) -> tuple[TurnPlan, Reference | None]:
         """Raises `TurnError` if no turn could be spoken with these settings."""
         self.check_model(settings.model)
         if len(settings.instructions or "") > self.options.max_instructions:
             raise TurnError(f"instructions: at most {self.options.max_instructions} characters", param="instructions")
         if voice := self.options.voice_aliases.get((settings.voice or "default").lower()):
             settings = settings.model_copy(update={"voice": voice})
-        reference = find_reference(settings, self.card, self.options.library)
+        reference = find_reference(settings, self.info, self.options.library)
         return self._frontend.prepare(settings, text_is_complete, reference.clone if reference else None), reference
 
     def open(self, settings: Settings, text: str | None = None, *, whole: bool = False) -> LiveTurn:
@@ -102,7 +102,7 @@ class Service:
             self._check_welcome(caller)
             if not self._link.alive:
                 raise _engine_stopped()
-            self._places.make_room(caller, self.admission, time.monotonic(), lambda: self.check(settings))
+            self._open_turns.admit(caller, self.admission, time.monotonic(), lambda: self.check(settings))
             live = self._begin(caller, settings, text is not None, whole)
         except Exception as error:
             self.metrics.refused(caller, refusal := as_turn_error(error))
@@ -152,7 +152,7 @@ class Service:
         self._link, self._async_chunk = link, ready.deploy.async_chunk
         self.summary, self.uses_graphs = ready.summary, ready.uses_graphs
         self.admission, max_voices = Admission(ready.max_turns), ready.deploy.talker.max_cached_voices
-        self.studies = Studies(link.send, options.sources, options.library, self.card, max_voices)
+        self.clips = ClipCache(link.send, options.sources, options.library, self.info, max_voices)
         link.on_event = self._route
         link.lost.add_done_callback(lambda _: self._fail_all())
 
@@ -165,10 +165,10 @@ class Service:
             raise TurnError("the token has expired; connect again with a new one", "unauthorized")
 
     def _begin(self, caller: Caller, settings: Settings, text_is_complete: bool, whole: bool) -> LiveTurn:
-        script, reference = self.check(settings, text_is_complete)
+        plan, reference = self.check(settings, text_is_complete)
         audio = settings.sample_rate, settings.response_format, settings.speed
-        output = Output(self.card.sample_rate, *audio, whole, settings.volume)
-        delivery = Delivery(
+        output = Output(self.info.sample_rate, *audio, whole, settings.volume)
+        delivery = TurnOptions(
             async_chunk=self._async_chunk,
             streamed=not whole,
             held_seconds=output.held_seconds,
@@ -176,32 +176,32 @@ class Service:
             waits_for_clip=bool(reference),
         )
         number = next(self._numbers)
-        turn = Turn(number, settings, script, self._frontend, delivery, self._link.send, time.monotonic())
-        clip = self.studies.use(reference) if reference else None
+        turn = Turn(number, settings, plan, self._frontend, delivery, self._link.send, time.monotonic())
+        clip = self.clips.use(reference) if reference else None
         caller.hold(clip_bytes := len(settings.ref_audio or ""))
 
         def end() -> None:
             caller.release(clip_bytes)
-            self.metrics.ended(number, ended := self._places.remove(number), time.monotonic())
+            self.metrics.ended(number, ended := self._open_turns.remove(number), time.monotonic())
             if not ended.cancelled:
-                self.playing_until = max(self.playing_until, ended.playback.dry_at)
+                self.playing_until = max(self.playing_until, ended.playback.underrun_at)
 
         live = LiveTurn(turn, output, caller, clip, end, whole=whole, paced=self.options.paced)
-        self._places.add(number, live)
+        self._open_turns.add(number, live)
         return live
 
-    def _route(self, event: Event | Studied | Load) -> None:
-        if isinstance(event, Studied):
-            self.studies.hear(event)
+    def _route(self, event: Event | ClipEncoded | Load) -> None:
+        if isinstance(event, ClipEncoded):
+            self.clips.receive_event(event)
         elif isinstance(event, Load):
-            self.admission.hear(event, time.monotonic())
+            self.admission.receive_event(event, time.monotonic())
             if event.batch:
                 self.metrics.stepped(event.batch, event.step_seconds)
         elif live := self.turns.get(event.turn):
-            live.hear(event)
+            live.receive_event(event)
 
     def _fail_all(self) -> None:
-        self.studies.fail(_engine_stopped())
+        self.clips.fail(_engine_stopped())
         for live in list(self.turns.values()):
             live.fail(_engine_stopped())
 

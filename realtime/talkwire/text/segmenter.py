@@ -25,7 +25,7 @@ DIGIT_BYTES = 5  # a digit that is left to the model takes as long as a word
 _DIGIT = re.compile(r"\d")
 
 
-class Piece(NamedTuple):
+class SegmentText(NamedTuple):
     words: list[Word]
     closes: bool
 
@@ -45,7 +45,7 @@ class Rules:
     min_bytes: int = 0  # that a segment begins with, unless the text ends, is flushed or falls quiet
 
 
-class Pace:
+class TextRate:
     """How fast text is arriving."""
 
     def __init__(self, speed: float) -> None:
@@ -68,7 +68,7 @@ class Segmenter:
     def __init__(self, rules: Rules, reader: Reader) -> None:
         self._rules = rules
         self._words = reader
-        self._pace = Pace(rules.speed)
+        self._text_rate = TextRate(rules.speed)
         self._wants_short = rules.short_start and rules.cuts_freely
         self.lead_bytes = 0  # that a growing segment must begin with
         self.last_text_at = 0.0
@@ -82,7 +82,7 @@ class Segmenter:
 
     def add(self, text: str, now: float) -> None:
         self._words.add(text)
-        self._pace.add(text, now)
+        self._text_rate.add(text, now)
         self.last_text_at = now
 
     def flush(self) -> None:
@@ -91,8 +91,8 @@ class Segmenter:
     def end(self) -> None:
         self._words.add(Break.END)
 
-    def take(self, now: float, hungry: bool) -> Piece | None:
-        """The next text for the model. `hungry` says that the listener is about to need more than it was given."""
+    def take(self, now: float, is_due: bool) -> SegmentText | None:
+        """The next text for the model. `is_due` says that the listener is about to need more than it was given."""
         self._reads_left = WORDS_AT_A_TIME
         if piece := self._take_ending():
             return piece
@@ -101,11 +101,11 @@ class Segmenter:
         unfinished = self._words.unfinished
         if now >= self.settle_at:
             self._words.add(Break.SENTENCE)
-        elif hungry and self._given is not None and not _is_doubtful(unfinished):
+        elif is_due and self._given is not None and not _is_doubtful(unfinished):
             self._words.add(mark_break(unfinished))  # better than ending the segment one word early
         if (piece := self._take_ending()) or self.is_busy:
             return piece
-        return self._begin(now, hungry) if self._given is None else self._go_on(now, hungry)
+        return self._begin(now, is_due) if self._given is None else self._go_on(now, is_due)
 
     def restart(self) -> None:
         """The open segment is over; what is held begins the next."""
@@ -136,14 +136,14 @@ class Segmenter:
         """When held text that is under `min_bytes` is spoken all the same, if no more has come."""
         return self.last_text_at + SHORT_SEGMENT_SECONDS if self._rules.min_bytes else math.inf
 
-    def _take_ending(self) -> Piece | None:
+    def _take_ending(self) -> SegmentText | None:
         while (count := self._find_ending()) is not None:
             is_open = self._given is not None
             piece = self._give(count, closes=True)
             if is_open or has_speech(piece.text):
                 return piece
             if piece.words and piece.words[-1].pause:
-                return Piece([piece.words[-1]._replace(text="")], closes=True)
+                return SegmentText([piece.words[-1]._replace(text="")], closes=True)
         return None
 
     def _find_ending(self) -> int | None:
@@ -179,9 +179,9 @@ class Segmenter:
             return True
         return word.after == Break.SENTENCE and self._size >= self._rules.target_bytes
 
-    def _begin(self, now: float, hungry: bool) -> Piece | None:
+    def _begin(self, now: float, is_due: bool) -> SegmentText | None:
         rules = self._rules
-        can_grow = rules.grows and (self._flushed or self._pace.is_fast(now))
+        can_grow = rules.grows and (self._flushed or self._text_rate.is_fast(now))
         if not self._has_speech or not (can_grow or rules.cuts_freely):
             return None
         count, stop = self._best_stop(len(self._held)) if rules.cuts_freely else (len(self._held), Break.WORD)
@@ -193,18 +193,18 @@ class Segmenter:
         if can_grow and (self._flushed or size >= self.lead_bytes):
             return self._give(count, closes=False)
         # Text that is slow or short would starve a growing segment, so it is spoken by whole clauses.
-        if hungry and stop >= (Break.CLAUSE if rules.grows else Break.SENTENCE):
+        if is_due and stop >= (Break.CLAUSE if rules.grows else Break.SENTENCE):
             return self._give(count, closes=True)
         return None
 
-    def _go_on(self, now: float, hungry: bool) -> Piece | None:
+    def _go_on(self, now: float, is_due: bool) -> SegmentText | None:
         everything = len(self._held)
         count = self._best_stop(everything)[0] if self._rules.cuts_freely else everything
         if count:
             return self._give(count, closes=False)
-        if not hungry or not self._rules.cuts_freely:
+        if not is_due or not self._rules.cuts_freely:
             return None
-        if everything and self._pace.is_fast(now):
+        if everything and self._text_rate.is_fast(now):
             return self._give(everything, closes=False)
         return self._give(0, closes=True)
 
@@ -220,13 +220,13 @@ class Segmenter:
         best = max(stops)
         return len(stops) - 1 - stops[::-1].index(best), best
 
-    def _give(self, count: int, closes: bool) -> Piece:
+    def _give(self, count: int, closes: bool) -> SegmentText:
         words, self._held = self._held[:count], self._held[count:]
         self._seen -= count
         if words:
             self._given = words[-1].after
             self.exhausted = self._given == Break.END
-        piece = Piece(words, closes)
+        piece = SegmentText(words, closes)
         if closes:
             self._wants_short = self._wants_short and not has_speech(piece.text)
             self.restart()

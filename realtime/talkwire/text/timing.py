@@ -27,8 +27,8 @@ class TimedWord(NamedTuple):
 class Timeline:
     """One segment's words, in seconds from its start. They are estimates until `align` gives the model's own times."""
 
-    def __init__(self, pace: float) -> None:
-        self._pace = pace
+    def __init__(self, duration_scale: float) -> None:
+        self._duration_scale = duration_scale
         self.words: list[Word] = []
         self._waiting: deque[TimedWord] = deque()
         self._length = 0.0
@@ -40,8 +40,8 @@ class Timeline:
                 self.words.append(word)
                 syllables = len(_SYLLABLE.findall(word.text))
                 seconds = WORD_EDGE + SYLLABLE * syllables + LETTER * (sum(map(str.isalnum, word.text)) - syllables)
-                self._place(word, self._length, self._length + seconds * self._pace)
-                self._length += (seconds + GAPS.get(word.after, SENTENCE_GAP)) * self._pace
+                self._place(word, self._length, self._length + seconds * self._duration_scale)
+                self._length += (seconds + GAPS.get(word.after, SENTENCE_GAP)) * self._duration_scale
 
     def align(self, spans: list[tuple[float, float]]) -> None:
         """One span for each of `words`."""
@@ -65,9 +65,13 @@ class Timeline:
             ]
         return words
 
-    def true_pace(self, seconds: float) -> float:
+    def measured_scale(self, seconds: float) -> float:
         """The pace for the turn's next segment, given how long this one took."""
-        return min(max(self._pace * seconds / self._length, 0.5), 2.0) if self._length > 2 else self._pace
+        return (
+            min(max(self._duration_scale * seconds / self._length, 0.5), 2.0)
+            if self._length > 2
+            else self._duration_scale
+        )
 
     def _place(self, word: Word, start: float, end: float) -> None:
         """Words that were read as one, such as "March 3", share their time by length."""

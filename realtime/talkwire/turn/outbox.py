@@ -6,7 +6,7 @@ from typing import NamedTuple
 from talkwire.text.timing import TimedWord
 
 
-class Speech(NamedTuple):
+class TimedAudio(NamedTuple):
     pcm: bytes  # at the model's rate and speed
     words: list[TimedWord]  # those that begin in it, timed as the client will hear them
 
@@ -16,7 +16,7 @@ class Outbox:
 
     def __init__(self, sample_rate: int, speed: float) -> None:
         self._sample_rate, self._speed = sample_rate, speed
-        self._unread: deque[Speech] = deque()
+        self._unread: deque[TimedAudio] = deque()
         self._bytes_put = self._bytes_read = 0
         self._last_word_end = 0.0
         self._segment_start = (0, 0.0)  # the two above, as the segment began
@@ -63,14 +63,14 @@ class Outbox:
             start = max(round((offset + start) / self._speed, 3), self._last_word_end)
             self._last_word_end = max(round((offset + end) / self._speed, 3), start)
             timed.append(TimedWord(text, start, self._last_word_end, text_end))
-        self._unread.append(Speech(pcm, timed))
+        self._unread.append(TimedAudio(pcm, timed))
         self._bytes_put += len(pcm)
 
     def put_silence(self, seconds: float) -> None:
         for start in range(0, samples := round(seconds * self._sample_rate), self._sample_rate):
             self.put(bytes(2 * min(samples - start, self._sample_rate)), [])
 
-    def read(self) -> Speech | None:
+    def read(self) -> TimedAudio | None:
         if not self.is_readable:
             return None
         self._bytes_read += len(self._unread[0].pcm)

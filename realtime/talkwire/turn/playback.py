@@ -10,7 +10,7 @@ STALL_SECONDS = 0.01  # any player has this much buffer of its own
 class Playback:
     first_text_at: float = math.inf
     text_ended_at: float = math.inf
-    dry_at: float = 0.0  # when the listener runs out
+    underrun_at: float = 0.0  # when the listener runs out
     ttfp: float | None = None
     stalls: int = 0
 
@@ -21,10 +21,14 @@ class Playback:
 
     def audio_came(self, now: float, mid_segment: bool) -> None:
         """For a reader who was waiting. A gap between segments, while text is awaited, is no fault of the server's."""
-        if self.dry_at and now > self.dry_at + STALL_SECONDS and (mid_segment or self.text_ended_at < self.dry_at):
+        if (
+            self.underrun_at
+            and now > self.underrun_at + STALL_SECONDS
+            and (mid_segment or self.text_ended_at < self.underrun_at)
+        ):
             self.stalls += 1
 
     def deliver(self, seconds: float, now: float) -> None:
         if self.ttfp is None:
             self.ttfp = now - self.first_text_at
-        self.dry_at = max(self.dry_at, now) + seconds
+        self.underrun_at = max(self.underrun_at, now) + seconds

@@ -13,12 +13,12 @@ from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS, MAX_UNREAD_S
 from talkwire.settings import Settings
 from talkwire.text.dictionary import Dictionary
 from talkwire.text.reader import Reader
-from talkwire.text.segmenter import Piece, Rules, Segmenter
+from talkwire.text.segmenter import Rules, Segmenter, SegmentText
 from talkwire.text.timing import Timeline
 from talkwire.text.words import Break, has_speech
-from talkwire.turn.outbox import Outbox, Speech
+from talkwire.turn.outbox import Outbox, TimedAudio
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import Frontend, Script, TextEncoder
+from talkwire_engine.interface import Frontend, TextEncoder, TurnPlan
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
 
 logger = logging.getLogger("talkwire")
@@ -34,7 +34,7 @@ SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds sh
 
 
 @dataclass(frozen=True)
-class Delivery:
+class TurnOptions:
     """What a turn must know of the server around it."""
 
     async_chunk: bool = True
@@ -70,44 +70,42 @@ class Turn:
         self,
         number: int,
         settings: Settings,
-        script: Script,
+        plan: TurnPlan,
         frontend: Frontend,
-        delivery: Delivery,
+        options: TurnOptions,
         send: Callable[[Command], None],
         now: float,
     ) -> None:
         self._number, self._settings, self._frontend, self._send = number, settings, frontend, send
-        self._delivery, self._frame_seconds = delivery, frontend.card.frame_seconds
-        self._script = script
+        self._options, self._frame_seconds = options, frontend.info.frame_seconds
+        self._plan = plan
         rules = Rules(
-            grows=script.grows and delivery.async_chunk,  # with no audio until it ends, an early start gains nothing
-            cuts_freely=script.keeps_voice and not settings.as_is,
-            target_bytes=math.inf if settings.as_is else script.target_bytes,
-            max_bytes=math.inf if settings.as_is else script.max_bytes,
-            short_start=script.short_start,
+            grows=plan.grows and options.async_chunk,  # with no audio until it ends, an early start gains nothing
+            cuts_freely=plan.keeps_voice and not settings.as_is,
+            target_bytes=math.inf if settings.as_is else plan.target_bytes,
+            max_bytes=math.inf if settings.as_is else plan.max_bytes,
+            short_start=plan.short_start,
             speed=settings.speed,
-            min_bytes=0 if settings.as_is else script.min_bytes,
+            min_bytes=0 if settings.as_is else plan.min_bytes,
         )
-        dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, delivery.dictionary)
-        reader = Reader(
-            settings.clean_text and not settings.verbatim, script.language, dictionary, frontend.card.sounds
-        )
+        dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, options.dictionary)
+        reader = Reader(settings.clean_text and not settings.verbatim, plan.language, dictionary, frontend.info.sounds)
         self._segmenter = Segmenter(rules, reader)
-        self._outbox = Outbox(frontend.card.sample_rate, settings.speed)
+        self._outbox = Outbox(frontend.info.sample_rate, settings.speed)
         # Where a segment's audio would not be sent before its end anyway, a runaway can be made again.
-        self._holds_segments = not (delivery.streamed and delivery.async_chunk)
-        self._seed = next(seed for seed in (settings.seed, script.seed, secrets.randbits(64)) if seed is not None)
+        self._holds_segments = not (options.streamed and options.async_chunk)
+        self._seed = next(seed for seed in (settings.seed, plan.seed, secrets.randbits(64)) if seed is not None)
         self._segment: _Segment | None = None
         self._characters = 0
         self._clip: str | None = None
         self._inherited: list[Any] = []
-        self.usage = Usage(script.prompt_tokens)
-        self._dry_at = 0.0  # when a player that began at the first chunk runs out
+        self.usage = Usage(plan.prompt_tokens)
+        self._underrun_at = 0.0  # when a player that began at the first chunk runs out
         self._latency: float | None = None  # of the first chunk
-        self._pace = 1.0  # how long speech has taken, against its estimate
+        self._duration_scale = 1.0  # how long speech has taken, against its estimate
         self._gap = 0.0
         self._active_at = now
-        self._unencoded: Piece | None = None
+        self._unencoded: SegmentText | None = None
         # Work that is too slow for the event loop. The owner takes it, runs it elsewhere, and calls `encoded`.
         self.slow_encoding: Callable[[], list[int]] | None = None
         self.runaways = 0  # segments that were cut because they ran on
@@ -128,7 +126,7 @@ class Turn:
             self.text_ended = True
         self._active_at = now
         # While the listener has audio to spare, pieces are left to gather: handled together they cost far less.
-        patience = min((self._dry_at - now - UNHURRIED_SECONDS) / 2, UNHURRIED_SECONDS)
+        patience = min((self._underrun_at - now - UNHURRIED_SECONDS) / 2, UNHURRIED_SECONDS)
         if patience > 0 and not last:
             self.wake_at = min(self.wake_at, now + patience)
         else:
@@ -140,7 +138,7 @@ class Turn:
 
     def use_clip(self, name: str, frames: int, now: float) -> None:
         self._clip, self.usage = name, self.usage._replace(clip_frames=frames)
-        self._segmenter.lead_bytes = self._script.lead_bytes(frames)
+        self._segmenter.lead_bytes = self._plan.lead_bytes(frames)
         self.tick(now)
 
     def encoded(self, tokens: list[int], now: float) -> None:
@@ -161,7 +159,7 @@ class Turn:
     def has_news(self) -> bool:
         return bool(self.outcome) or self._outbox.is_readable
 
-    def read(self, now: float) -> Speech | None:
+    def read(self, now: float) -> TimedAudio | None:
         """The next chunk, if there is one. `outcome` counts only once all have been read."""
         if speech := self._outbox.read():
             self._active_at = now
@@ -171,7 +169,7 @@ class Turn:
                 self.tick(now)  # there may now be room for the next
         return speech
 
-    def hear(self, event: Event, now: float) -> None:
+    def receive_event(self, event: Event, now: float) -> None:
         if not (segment := self._segment):
             return
         self._active_at = now
@@ -180,9 +178,9 @@ class Turn:
                 spans = segment.encoder.locate([word.text for word in segment.timeline.words])
                 segment.timeline.align([(event.times[first], event.times[end]) for first, end in spans])
             case Audio():
-                self._hear_audio(segment, event, now)
+                self._receive_audio(segment, event, now)
             case Finished():
-                self._hear_ending(segment, event, now)
+                self._receive_ending(segment, event, now)
             case Failed():
                 self._segment = None
                 self.fail(event.error)
@@ -192,10 +190,10 @@ class Turn:
         """Do whatever is due, and set `wake_at`."""
         if now >= self._active_at + IDLE_TURN_SECONDS:
             self.fail(TurnError(f"no text came and no audio was read for {IDLE_TURN_SECONDS:.0f} s", "timeout"))
-        if not self._delivery.streamed and self._outbox.seconds > MAX_WHOLE_SECONDS * self._settings.speed:
+        if not self._options.streamed and self._outbox.seconds > MAX_WHOLE_SECONDS * self._settings.speed:
             self.fail(TurnError(f"speech of over {MAX_WHOLE_SECONDS // 3600} hours must be streamed", "too_large"))
         try:
-            while self._takes_text() and (piece := self._segmenter.take(now, now >= self._hungry_at(now))):
+            while self._takes_text() and (piece := self._segmenter.take(now, now >= self._text_deadline(now))):
                 self._speak(piece, now)
         except TurnError as error:
             self.fail(error)
@@ -207,38 +205,43 @@ class Turn:
             self._stop("length" if self.runaways else "complete")
         self.wake_at = self._active_at + IDLE_TURN_SECONDS
         if self._takes_text():
-            times = (self._hungry_at(now), self._segmenter.settle_at, self._segmenter.short_segment_at, self.wake_at)
+            times = (
+                self._text_deadline(now),
+                self._segmenter.settle_at,
+                self._segmenter.short_segment_at,
+                self.wake_at,
+            )
             self.wake_at = now if self._segmenter.is_busy else min(time for time in times if time > now)
 
     def _takes_text(self) -> bool:
-        if self.outcome or (self._delivery.waits_for_clip and not self._clip):
+        if self.outcome or (self._options.waits_for_clip and not self._clip):
             return False
         return not self._segment.closed if self._segment else self._room_frames() > 0
 
-    def _hungry_at(self, now: float) -> float:
+    def _text_deadline(self, now: float) -> float:
         """The last moment at which the model can be given more without the listener running dry."""
         segment = self._segment
         if not segment or not segment.tokens:
-            return self._dry_at - BEGIN_LEAD_SECONDS
+            return self._underrun_at - BEGIN_LEAD_SECONDS
         frame_plays = self._frame_seconds / self._settings.speed
-        bought = self._script.frames_for(len(segment.tokens), self.usage.clip_frames)
-        in_hand = (bought - segment.frames) * frame_plays
-        if self._latency is None or not self._dry_at:
+        frames_covered = self._plan.frames_for(len(segment.tokens), self.usage.clip_frames)
+        queued_seconds = (frames_covered - segment.frames) * frame_plays
+        if self._latency is None or not self._underrun_at:
             # Nobody is listening yet, so only a segment that is stuck before its first sound needs anything.
             stuck_at = self._segmenter.last_text_at + SILENT_START_SECONDS
-            return math.inf if in_hand > 0 else now if self._segmenter.is_holding else stuck_at
+            return math.inf if queued_seconds > 0 else now if self._segmenter.is_holding else stuck_at
         # One token leaves no time to spare. Later ones buy a margin against jitter.
-        margin = min(0.2 * max(bought - 1, 0) * frame_plays, 0.25)
+        margin = min(0.2 * max(frames_covered - 1, 0) * frame_plays, 0.25)
         lead = 1.25 * self._latency + 0.005 + margin
-        hungry_at = self._dry_at + in_hand - lead
+        deadline = self._underrun_at + queued_seconds - lead
         # With text in hand, a listener who is short is waiting for the engine, and ending the segment would not help.
-        return hungry_at if hungry_at > now or in_hand <= lead else math.inf
+        return deadline if deadline > now or queued_seconds <= lead else math.inf
 
-    def _speak(self, piece: Piece, now: float) -> None:
-        segment = self._segment or _Segment(self._frontend.encoder(self._script), Timeline(self._pace), now)
+    def _speak(self, piece: SegmentText, now: float) -> None:
+        segment = self._segment or _Segment(self._frontend.encoder(self._plan), Timeline(self._duration_scale), now)
         self._segment, segment.closed = segment, piece.closes
-        if self._script.prompt_for and has_speech(piece.text):
-            self._script = replace(self._script, prompt=self._script.prompt_for(piece.text), prompt_for=None)
+        if self._plan.prompt_for and has_speech(piece.text):
+            self._plan = replace(self._plan, prompt=self._plan.prompt_for(piece.text), prompt_for=None)
         final = piece.closes or _is_flushed(piece)
         if segment.encoder.is_slow:
             self._unencoded = piece
@@ -246,7 +249,7 @@ class Turn:
         else:
             self._feed(segment, piece, segment.encoder.push(piece.text, final), now)
 
-    def _feed(self, segment: _Segment, piece: Piece, tokens: list[int], now: float) -> None:
+    def _feed(self, segment: _Segment, piece: SegmentText, tokens: list[int], now: float) -> None:
         segment.tokens += tokens
         self._check_size(segment)
         if self._settings.word_timestamps:
@@ -254,9 +257,9 @@ class Turn:
         if piece.closes and _is_flushed(piece):
             # Silence also pushes the last word out of the output's stages.
             pause = piece.words[-1].pause * self._settings.speed
-            segment.pause = pause or self._delivery.held_seconds * bool(segment.tokens)
+            segment.pause = pause or self._options.held_seconds * bool(segment.tokens)
         if piece.closes and piece.words and piece.words[-1].after >= Break.SENTENCE and not piece.words[-1].pause:
-            segment.gap = self._script.sentence_gap
+            segment.gap = self._plan.sentence_gap
         if segment.request:
             self._send(Feed(self._number, tokens, piece.closes))
         elif tokens:
@@ -266,10 +269,10 @@ class Turn:
             self._close(segment, now)
 
     def _check_size(self, segment: _Segment) -> None:
-        room = self._script.max_tokens - len(segment.tokens)
+        room = self._plan.max_tokens - len(segment.tokens)
         if room < 0:
             raise TurnError("the text is too long to be spoken as one segment", "too_large")
-        room = min(room, self._script.max_frames)
+        room = min(room, self._plan.max_frames)
         if self._settings.ignore_eos and (self._settings.max_new_tokens or 0) > room:
             raise TurnError(f"max_new_tokens: one segment holds at most {room} frames here", param="max_new_tokens")
 
@@ -279,42 +282,42 @@ class Turn:
         segment.allowed_frames = sys.maxsize if self._holds_segments else self._room_frames()
         segment.request = Open(
             self._number,
-            self._script.prompt,
+            self._plan.prompt,
             self._seed % 2**64,
             list(segment.tokens),
             segment.closed,
             segment.allowed_frames,
-            self._dry_at,
+            self._underrun_at,
             max_frames=settings.max_new_tokens and settings.max_new_tokens - self.usage.frames,
             first_chunk_frames=settings.initial_codec_chunk_frames,
             guarded=not settings.as_is,
             ignore_eos=settings.ignore_eos,
             clip=self._clip,
             speed=settings.speed,
-            held_seconds=self._delivery.held_seconds,
+            held_seconds=self._options.held_seconds,
             trim_seconds=0 if settings.as_is else MAX_TRIMMED_SECONDS,
             inherited=tuple(self._inherited),
-            wanted_frames=self._script.inherited_frames - len(self._inherited),
+            wanted_frames=self._plan.inherited_frames - len(self._inherited),
         )
         self._send(segment.request)
         self._seed += SEGMENT_SEED_STEP
 
-    def _hear_audio(self, segment: _Segment, audio: Audio, now: float) -> None:
+    def _receive_audio(self, segment: _Segment, audio: Audio, now: float) -> None:
         if self._latency is None:
             self._latency = now - segment.opened_at
         segment.frames += audio.frames
-        self._dry_at = audio.dry_at
+        self._underrun_at = audio.underrun_at
         if audio.pcm:
             start = self._outbox.segment_seconds
-            end = start + len(audio.pcm) / 2 / self._frontend.card.sample_rate
+            end = start + len(audio.pcm) / 2 / self._frontend.info.sample_rate
             self._outbox.put(audio.pcm, segment.timeline.due(start, end, audio.dropped_seconds, audio.is_last))
 
-    def _hear_ending(self, segment: _Segment, event: Finished, now: float) -> None:
+    def _receive_ending(self, segment: _Segment, event: Finished, now: float) -> None:
         assert segment.request
         if event.ending == "budget" and not self._settings.as_is:
             if not segment.is_retry and segment.closed and self._outbox.take_back_segment():
-                self._dry_at, words = segment.request.dry_at, segment.timeline.words
-                self._segment = replace(segment, timeline=Timeline(self._pace), frames=0, is_retry=True)
+                self._underrun_at, words = segment.request.underrun_at, segment.timeline.words
+                self._segment = replace(segment, timeline=Timeline(self._duration_scale), frames=0, is_retry=True)
                 self._segment.timeline.add(words)
                 self._open(self._segment)
                 return
@@ -322,7 +325,7 @@ class Turn:
             logger.warning("a segment of %d tokens ran on and was cut", len(segment.tokens))
         elif event.ending == "complete":
             seconds = self._outbox.segment_seconds
-            self._pace = segment.timeline.true_pace(seconds)
+            self._duration_scale = segment.timeline.measured_scale(seconds)
             if left_over := segment.timeline.due(seconds, seconds, 0, is_last=True):
                 self._outbox.put(b"", left_over)
         # A budget is about three times what the text needs, and the rest of a runaway is babble.
@@ -346,7 +349,7 @@ class Turn:
     def _add_silence(self, seconds: float, now: float) -> None:
         if seconds:
             self._outbox.put_silence(seconds)
-            self._dry_at = max(self._dry_at, now) + seconds / self._settings.speed
+            self._underrun_at = max(self._underrun_at, now) + seconds / self._settings.speed
 
     def _room_frames(self) -> int:
         return int((MAX_UNREAD_SECONDS * self._settings.speed - self._outbox.unread_seconds) / self._frame_seconds)
@@ -365,5 +368,5 @@ class Turn:
         self.outcome = outcome
 
 
-def _is_flushed(piece: Piece) -> bool:
+def _is_flushed(piece: SegmentText) -> bool:
     return any(word.after == Break.FLUSH for word in piece.words)

@@ -1,4 +1,4 @@
-"""Has the engine study each clip once, and decides how long it keeps the result."""
+"""Has the engine encode each clip once, and decides how long it keeps the result."""
 
 import asyncio
 import hashlib
@@ -14,11 +14,11 @@ from talkwire.voices.library import Library, Voice
 from talkwire.voices.references import Reference
 from talkwire.voices.sources import Sources
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import Card
-from talkwire_engine.messages import Clip, Forget, Studied, Study
+from talkwire_engine.interface import ModelInfo
+from talkwire_engine.messages import Clip, ClipEncoded, EncodeClip, EvictClip
 
 FETCHES_AT_ONCE = 32
-CLIPS_AT_ONCE = 4  # being decoded or studied; it bounds the memory that they take
+CLIPS_AT_ONCE = 4  # being decoded or encoded; it bounds the memory that they take
 
 
 @dataclass
@@ -28,17 +28,17 @@ class _Entry:
     users: int = 0
 
 
-class Studies:
+class ClipCache:
     def __init__(
         self,
-        send: Callable[[Study | Forget], None],
+        send: Callable[[EncodeClip | EvictClip], None],
         sources: Sources,
         library: Library,
-        card: Card,
+        info: ModelInfo,
         capacity: int,
     ) -> None:
         self._send, self._sources, self._library = send, sources, library
-        self._card, self._capacity = card, capacity
+        self._card, self._capacity = info, capacity
         self._entries: OrderedDict[tuple[str, bool, bool], _Entry] = OrderedDict()  # the least recently used first
         self._answers: dict[str, asyncio.Future[int]] = {}
         self._failure: TurnError | None = None
@@ -50,7 +50,7 @@ class Studies:
     async def use(self, reference: Reference) -> AsyncIterator[tuple[str, int]]:
         """The engine's name for the clip, and its length in frames. The engine keeps it for as long as this lasts."""
         async with AsyncExitStack() as using:
-            # A clip's bytes are in memory from its fetch to the end of its study.
+            # A clip's bytes are in memory from its fetch to the end of its encoding.
             async with self._fetching if isinstance(reference.source, str) else nullcontext():
                 entry = await self._entry(reference)
                 entry.users += 1
@@ -64,7 +64,7 @@ class Studies:
         key = (await _digest(content), bool(reference.clone.transcript), reference.verbatim)
         if key not in self._entries:
             name = next(self._names)
-            self._entries[key] = _Entry(name, asyncio.create_task(self._study(name, content, *key[1:])))
+            self._entries[key] = _Entry(name, asyncio.create_task(self._encode(name, content, *key[1:])))
             self._entries[key].frames.add_done_callback(lambda _: self._evict())
         self._entries.move_to_end(key)
         return self._entries[key]
@@ -73,7 +73,7 @@ class Studies:
         entry.users -= 1
         self._evict()
 
-    def hear(self, event: Studied) -> None:
+    def receive_event(self, event: ClipEncoded) -> None:
         answer = self._answers.pop(event.clip)
         if answer.cancelled():
             return
@@ -85,9 +85,9 @@ class Studies:
     def fail(self, error: TurnError) -> None:
         self._failure = error
         for name in list(self._answers):
-            self.hear(Studied(name, error))
+            self.receive_event(ClipEncoded(name, error))
 
-    async def _study(self, name: str, content: bytes | Voice | list[float], in_context: bool, verbatim: bool) -> int:
+    async def _encode(self, name: str, content: bytes | Voice | list[float], in_context: bool, verbatim: bool) -> int:
         from talkwire.voices.clips import clip_samples
 
         async with self._room:
@@ -101,7 +101,7 @@ class Studies:
             if self._failure:
                 raise self._failure
             answer = self._answers[name] = asyncio.Future[int]()
-            self._send(Study(name, clip))
+            self._send(EncodeClip(name, clip))
             return await answer
 
     def _evict(self) -> None:
@@ -111,7 +111,7 @@ class Studies:
             if has_failed or (excess > 0 and entry.frames.done() and not entry.users):
                 excess -= 1
                 del self._entries[key]
-                self._send(Forget(entry.name))
+                self._send(EvictClip(entry.name))
 
 
 async def _digest(content: bytes | Voice | list[float]) -> str:

@@ -11,7 +11,7 @@ import soxr
 from numpy.typing import NDArray
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import MAX_CLIP_SECONDS, Card
+from talkwire_engine.interface import MAX_CLIP_SECONDS, ModelInfo
 
 MIN_SECONDS = 1.0
 MIN_VERBATIM_SECONDS = 0.06  # the encoders need this much to pad
@@ -35,7 +35,7 @@ _SAMPLE_FORMATS = {
 Floats = NDArray[np.float32]
 
 
-def clip_samples(data: bytes, card: Card, verbatim: bool) -> tuple[Floats, int]:
+def clip_samples(data: bytes, info: ModelInfo, verbatim: bool) -> tuple[Floats, int]:
     """Decode a clip to mono samples as the model wants them, and return them with their sample rate."""
     samples, clip_rate = _decode(data)
     seconds, least = len(samples) / clip_rate, MIN_VERBATIM_SECONDS if verbatim else MIN_SECONDS
@@ -46,13 +46,13 @@ def clip_samples(data: bytes, card: Card, verbatim: bool) -> tuple[Floats, int]:
     if np.abs(samples - samples.mean()).max() < SILENT_PEAK:
         raise _bad("is silent")
     samples = samples / max(np.abs(samples).max(), 1)  # a file of floats can go past full scale
-    sample_rate = card.clip_rate or min(clip_rate, MAX_SAMPLE_RATE)
+    sample_rate = info.clip_rate or min(clip_rate, MAX_SAMPLE_RATE)
     if clip_rate != sample_rate:
         samples = soxr.resample(samples, clip_rate, sample_rate)
-    if card.clip_silence_seconds and not verbatim:
+    if info.clip_silence_seconds and not verbatim:
         fade = round(FADE_SECONDS * sample_rate)
         samples[-fade:] *= np.linspace(1, 0, fade, dtype=np.float32)
-        samples = np.pad(samples, (0, round(card.clip_silence_seconds * sample_rate)))
+        samples = np.pad(samples, (0, round(info.clip_silence_seconds * sample_rate)))
     return samples, sample_rate
 
 

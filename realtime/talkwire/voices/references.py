@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from talkwire.settings import Settings
 from talkwire.voices.library import Library, Voice
 from talkwire_engine.errors import TurnError, quoted
-from talkwire_engine.interface import Card, Clone
+from talkwire_engine.interface import Clone, ModelInfo
 from talkwire_engine.models.common.choices import refuse
 
 
@@ -16,16 +16,16 @@ class Reference:
     verbatim: bool = False
 
 
-def find_reference(settings: Settings, card: Card, library: Library) -> Reference | None:
+def find_reference(settings: Settings, info: ModelInfo, library: Library) -> Reference | None:
     if settings.ref_audio and settings.speaker_embedding:
         raise TurnError("give ref_audio or speaker_embedding, not both", param="speaker_embedding")
     source: str | bytes | Voice | list[float] | None = settings.ref_audio or settings.speaker_embedding
     transcript = (settings.ref_text or "").strip()
     name = settings.voice or "default"
     # A clip beats a voice's name, which clients then fill with anything.
-    if not source and name.lower() not in ("default", *card.voices) and (stored := library.get(name)):
+    if not source and name.lower() not in ("default", *info.voices) and (stored := library.get(name)):
         source, transcript = stored.speaker_embedding or stored, transcript or stored.ref_text or ""
-    if not card.clones:
+    if not info.clones:
         for field in ("ref_audio", "speaker_embedding", "ref_text", "x_vector_only_mode", *["voice"] * bool(source)):
             if getattr(settings, field):
                 raise TurnError(f"{field} cannot take effect: this model does not clone voices", param=field)
@@ -33,23 +33,23 @@ def find_reference(settings: Settings, card: Card, library: Library) -> Referenc
     if not source:
         if name.lower() != "default":
             raise TurnError(f"unknown voice {quoted(name)}; GET /v1/audio/voices lists the stored ones", param="voice")
-        if card.needs_clip:
+        if info.needs_clip:
             raise TurnError("this model only clones: give ref_audio and ref_text, or a stored voice", param="ref_audio")
         refuse(settings, "ref_text", "x_vector_only_mode", because="there is no ref_audio or stored voice")
         return None
     # Speech that goes on from a clip and its transcript copies its manner too, which would undo instructions.
-    wants_sound_alone = settings.x_vector_only_mode or (card.instructions and (settings.instructions or "").strip())
+    wants_sound_alone = settings.x_vector_only_mode or (info.instructions and (settings.instructions or "").strip())
     if isinstance(source, list):
-        check_embedding(source, card)
-    elif card.needs_transcript and settings.ref_audio and not (transcript or wants_sound_alone):
+        check_embedding(source, info)
+    elif info.needs_transcript and settings.ref_audio and not (transcript or wants_sound_alone):
         raise TurnError("ref_audio needs its transcript in ref_text, or x_vector_only_mode", param="ref_text")
     uses_transcript = transcript and not wants_sound_alone and not isinstance(source, list)
     return Reference(source, Clone(transcript if uses_transcript else None), settings.verbatim)
 
 
-def check_embedding(values: list[float], card: Card) -> None:
-    if not card.embedding_size:
+def check_embedding(values: list[float], info: ModelInfo) -> None:
+    if not info.embedding_size:
         raise TurnError("speaker_embedding cannot take effect: this model clones from clips", param="speaker_embedding")
-    if len(values) != card.embedding_size:
-        problem = f"speaker_embedding has {len(values)} numbers, and this model takes {card.embedding_size}"
+    if len(values) != info.embedding_size:
+        problem = f"speaker_embedding has {len(values)} numbers, and this model takes {info.embedding_size}"
         raise TurnError(problem, param="speaker_embedding")

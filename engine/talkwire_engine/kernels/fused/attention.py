@@ -47,7 +47,7 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
 
 
 @triton.jit
-def turned(
+def norm_rope(
     head: tl.tensor, live: tl.tensor, norm: tl.tensor, turn: tl.tensor, eps: float, SIZE: tl.constexpr
 ) -> tl.tensor:
     """Norm and rotate the heads that begin at `head`, [heads, 1]. Channels half a head apart turn together."""
@@ -65,7 +65,7 @@ def turned(
 
 
 @triton.jit
-def blended(
+def online_softmax(
     scores: tl.tensor, values: tl.tensor, peak: tl.tensor, mass: tl.tensor, mixed: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """A running softmax, after some more keys."""
@@ -108,7 +108,7 @@ def _attend(
         # The query heads that share this KV head, padded to the 16 rows that a matrix product needs.
         member = tl.arange(0, 16)[:, None]
         head = kv_head * GROUP + member
-        q = turned(qkv + head * SIZE, member < GROUP, norms, turn, eps, SIZE).to(keys.dtype.element_ty)
+        q = norm_rope(qkv + head * SIZE, member < GROUP, norms, turn, eps, SIZE).to(keys.dtype.element_ty)
 
     if APPEND:
         only = tl.zeros([1, 1], tl.int32)
@@ -117,9 +117,9 @@ def _attend(
         cell = tl.load(pages + position // PAGE % width) * PAGE + position % PAGE
         target = (cell * KV_HEADS + kv_head) * SIZE + channel
         if norms is None:
-            tl.store(keys + target, turned(key, only == 0, norms, turn, eps, SIZE))
+            tl.store(keys + target, norm_rope(key, only == 0, norms, turn, eps, SIZE))
         else:
-            tl.store(keys + target, turned(key, only == 0, norms + SIZE, turn, eps, SIZE))
+            tl.store(keys + target, norm_rope(key, only == 0, norms + SIZE, turn, eps, SIZE))
         tl.store(values + target, value)
         tl.debug_barrier()  # other threads of this program read them back below
 
@@ -136,6 +136,6 @@ def _attend(
             k = tl.load(keys + source, live[:, None], 0.0)
             v = tl.load(values + source, live[:, None], 0.0)
             scores = tl.dot(q, tl.trans(k), input_precision="ieee") * SIZE**-0.5
-            peak, mass, mixed = blended(tl.where(live[None, :], scores, -float("inf")), v, peak, mass, mixed)
+            peak, mass, mixed = online_softmax(tl.where(live[None, :], scores, -float("inf")), v, peak, mass, mixed)
             start += BLOCK
         tl.store(result + (row * GROUP * KV_HEADS + head) * SIZE + channel, mixed / mass[:, None], member < GROUP)

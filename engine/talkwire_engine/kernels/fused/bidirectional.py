@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from talkwire_engine.kernels.fused.attention import blended, turned
+from talkwire_engine.kernels.fused.attention import norm_rope, online_softmax
 from talkwire_engine.kernels.operands import Blocks
 
 
@@ -35,8 +35,8 @@ def _attend_within(
     key = qkv + (HEADS + head // (HEADS // KV_HEADS)) * SIZE
     turn = rotations + tl.minimum(position, LENGTH - 1) * SIZE
     v = tl.load(key + KV_HEADS * SIZE + channel, live, 0.0)
-    q = turned(qkv + head * SIZE, live, None, turn, 0.0, SIZE).to(v.dtype)
-    k = turned(key, live, None, turn, 0.0, SIZE).to(v.dtype)
+    q = norm_rope(qkv + head * SIZE, live, None, turn, 0.0, SIZE).to(v.dtype)
+    k = norm_rope(key, live, None, turn, 0.0, SIZE).to(v.dtype)
     scores = tl.dot(q, tl.trans(k), input_precision="ieee") * SIZE**-0.5
     scores = tl.where(tl.arange(0, ROWS)[None, :] < LENGTH, scores, -float("inf"))
     weights = tl.exp(scores - tl.max(scores, 1, keep_dims=True))
@@ -93,7 +93,7 @@ def _attend_blocks(
     own = qkv + ((3 * row + APPEND) * HEADS + head) * SIZE  # its keys when appending, else its queries
     if head == 0:
         turn = rotations + (index * BLOCK + tl.minimum(place, BLOCK - 1)) * SIZE
-        x = turned(own, live, None, turn, 0.0, SIZE).to(qkv.dtype.element_ty)
+        x = norm_rope(own, live, None, turn, 0.0, SIZE).to(qkv.dtype.element_ty)
     else:
         x = tl.load(own + channel, live, 0.0)
 
@@ -113,5 +113,7 @@ def _attend_blocks(
             k = tl.load(source, seen[:, None] < length, 0.0)
             v = tl.load(source + HEADS * SIZE, seen[:, None] < length, 0.0)
             scores = tl.dot(x, tl.trans(k), input_precision="ieee") * SIZE**-0.5
-            peak, mass, mixed = blended(tl.where(seen[None, :] < length, scores, -float("inf")), v, peak, mass, mixed)
+            peak, mass, mixed = online_softmax(
+                tl.where(seen[None, :] < length, scores, -float("inf")), v, peak, mass, mixed
+            )
         tl.store(result + (row * HEADS + head) * SIZE + channel, mixed / mass[:, None], live)

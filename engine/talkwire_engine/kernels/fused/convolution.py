@@ -98,10 +98,10 @@ def depthwise(x: Tensor, frames: Frames, conv: Conv, snake: Snake | None) -> Ten
     return result
 
 
-def remember(x: Tensor, frames: Frames, tail: Tensor) -> None:
+def update_conv_state(x: Tensor, frames: Frames, tail: Tensor) -> None:
     count, (_, ring, channels) = len(frames.slots), tail.shape
     per_frame = len(x) // count
-    _remember[count, min(per_frame, ring), triton.cdiv(channels, 512)](
+    _update_conv_state[count, min(per_frame, ring), triton.cdiv(channels, 512)](
         x, tail, frames.slots, frames.positions, frames.ends, per_frame, ring, channels, BLOCK=512
     )
 
@@ -117,7 +117,7 @@ def _sine_squared(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _whereabouts(
+def _locate_rows(
     row: tl.tensor,
     live: tl.tensor,
     slots: tl.tensor,
@@ -135,7 +135,7 @@ def _whereabouts(
 
 
 @triton.jit
-def _earlier(
+def _load_history(
     x: tl.tensor,
     tail: tl.tensor,
     row: tl.tensor,
@@ -190,7 +190,7 @@ def _convolve(
     row = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
     output = tl.program_id(0) % across * OUTPUTS + tl.arange(0, OUTPUTS)
     live_row, live_output = row < rows, output < outputs
-    time, chunk_start, ring_start = _whereabouts(row, live_row, slots, positions, starts, per_frame, ring)
+    time, chunk_start, ring_start = _locate_rows(row, live_row, slots, positions, starts, per_frame, ring)
 
     total = tl.zeros([ROWS, OUTPUTS], tl.float32)
     blocks = tl.cdiv(channels, DEPTH)
@@ -198,7 +198,7 @@ def _convolve(
         tap = step // blocks
         channel = step % blocks * DEPTH + tl.arange(0, DEPTH)
         back = (taps - 1 - tap) * dilation
-        inputs = _earlier(x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels)
+        inputs = _load_history(x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels)
         column = weight + (output[None, :] * taps + tap) * channels + channel[:, None]
         weights = tl.load(column, live_output[None, :] & (channel < channels)[:, None], 0.0)
         total = tl.dot(inputs, weights, total, input_precision=PRECISION)
@@ -237,11 +237,11 @@ def _depthwise(
 ) -> None:
     row, channel = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     live = channel < channels
-    time, chunk_start, ring_start = _whereabouts(row, row < rows, slots, positions, starts, per_frame, ring)
+    time, chunk_start, ring_start = _locate_rows(row, row < rows, slots, positions, starts, per_frame, ring)
     total = tl.zeros([BLOCK, BLOCK], tl.float32) + tl.load(bias + channel, live)[None, :]
     for tap in tl.static_range(TAPS):
         back = (TAPS - 1 - tap) * dilation
-        inputs = _earlier(x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels)
+        inputs = _load_history(x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels)
         total += inputs.to(tl.float32) * tl.load(weight + tap * channels + channel, live)[None, :]
     if frequencies is not None:
         frequency, scale = tl.load(frequencies + channel, live), tl.load(scales + channel, live)
@@ -250,7 +250,7 @@ def _depthwise(
 
 
 @triton.jit(do_not_specialize=["slots", "positions", "ends", "per_frame", "ring"])
-def _remember(
+def _update_conv_state(
     x: tl.tensor,
     tail: tl.tensor,
     slots: tl.tensor,

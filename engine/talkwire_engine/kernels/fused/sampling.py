@@ -5,14 +5,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from talkwire_engine.kernels.operands import Draws
+from talkwire_engine.kernels.operands import SamplingTensors
 
 
-def sample(scores: Tensor, draws: Draws, codebook: int) -> Tensor:
+def sample(scores: Tensor, sampling: SamplingTensors, codebook: int) -> Tensor:
     rows, vocabulary = scores.shape
     ids = torch.empty(rows, dtype=torch.int64, device=scores.device)
     block = triton.next_power_of_2(vocabulary)
-    _sample[(rows,)](scores, ids, *draws, codebook, vocabulary, BLOCK=block, num_warps=max(block // 1024, 4))
+    _sample[(rows,)](scores, ids, *sampling, codebook, vocabulary, BLOCK=block, num_warps=max(block // 1024, 4))
     return ids
 
 
@@ -24,7 +24,7 @@ def _mix(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _widest(gaps: tl.tensor, weights: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+def _gap_threshold(gaps: tl.tensor, weights: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     """The least gap up to which the weights reach `wanted`, found a bit at a time: no sort is needed."""
     found = tl.full([], 0, tl.int32)
     for bit in range(31):
@@ -58,12 +58,12 @@ def _sample(
         score = -gap / temperature
         mass = tl.sum(tl.exp(score))
         if top_k > 0:
-            score = tl.where(order <= _widest(order, tl.full([BLOCK], 1, tl.int32), top_k), score, -float("inf"))
+            score = tl.where(order <= _gap_threshold(order, tl.full([BLOCK], 1, tl.int32), top_k), score, -float("inf"))
         if top_p < 1:
             weights = tl.exp(score)
             if not P_OF_WHOLE:
                 mass = tl.sum(weights)
-            score = tl.where(order <= _widest(order, weights, top_p * mass), score, -float("inf"))
+            score = tl.where(order <= _gap_threshold(order, weights, top_p * mass), score, -float("inf"))
         key = _mix(_mix(_mix(seed) ^ frame) ^ tl.cast(codebook, tl.uint32))
         bits = _mix(key ^ _mix(candidate.to(tl.uint32)))
         score -= tl.log(-tl.log(((bits >> 9).to(tl.float32) + 0.5) / 8388608.0))

@@ -13,7 +13,7 @@ from talkwire_engine.interface import Frontend, Report, Stages
 from talkwire_engine.models.common import hub
 
 if TYPE_CHECKING:
-    from talkwire_engine.runtime.loader import Staging
+    pass
 
 
 @dataclass
@@ -29,14 +29,14 @@ class TorchCheckpoint(ABC):
         """Name the large files that this deploy config loads."""
 
     @abstractmethod
-    def least_gpu_bytes(self, staging: "Staging", deploy: Any) -> int:
+    def least_gpu_bytes(self, loader: "ModelLoader", deploy: Any) -> int:
         """Return the GPU memory below which the model surely cannot serve a turn."""
 
     @abstractmethod
     def frontend(self, deploy: Any) -> Frontend: ...
 
     @abstractmethod
-    def stages(self, staging: "Staging", deploy: Any) -> Stages: ...
+    def stages(self, loader: "ModelLoader", deploy: Any) -> Stages: ...
 
     def download_weights(self, layers: DeployLayers) -> None:
         deploy: Any = layers.resolve()
@@ -50,12 +50,12 @@ class TorchCheckpoint(ABC):
 
     def check_machine(self, layers: DeployLayers) -> None:
         """Raise `SetupError` if the model could not run here. It needs no weights, so it comes before the download."""
-        from talkwire_engine.runtime.loader import staged
+        from talkwire_engine.runtime.loader import open_loader
 
         deploy: Any = layers.resolve()
         deploy = layers.resolve(self.platform(deploy))
-        with staged(self.folder, deploy, lambda *progress: None) as staging:
-            staging.require_memory(self.least_gpu_bytes(staging, deploy))
+        with open_loader(self.folder, deploy, lambda *progress: None) as loader:
+            loader.require_memory(self.least_gpu_bytes(loader, deploy))
 
     def platform(self, deploy: TorchDeploy) -> str:
         from talkwire_engine.runtime.loader import platform
@@ -63,7 +63,7 @@ class TorchCheckpoint(ABC):
         return platform(deploy)
 
     def load(self, deploy: TorchDeploy, report: Report) -> Stages:
-        from talkwire_engine.runtime.loader import staged
+        from talkwire_engine.runtime.loader import open_loader
 
-        with staged(self.folder, deploy, report) as staging:
-            return self.stages(staging, deploy)
+        with open_loader(self.folder, deploy, report) as loader:
+            return self.stages(loader, deploy)

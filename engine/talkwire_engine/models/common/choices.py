@@ -1,7 +1,7 @@
 """Checks that every model's frontend makes on a turn's settings."""
 
 from talkwire_engine.errors import TurnError, quoted
-from talkwire_engine.interface import Card, VoiceSettings
+from talkwire_engine.interface import ModelInfo, VoiceSettings
 
 MAX_LISTED = 30
 
@@ -22,6 +22,6 @@ def refuse(settings: VoiceSettings, *names: str, because: str) -> None:
             raise TurnError(f"{name} cannot take effect: {because}", param=name)
 
 
-def check_task(settings: VoiceSettings, card: Card) -> None:
-    if settings.task_type not in (None, card.task_type):
-        raise TurnError(f"task_type is {settings.task_type}, but this is a {card.task_type} model", param="task_type")
+def check_task(settings: VoiceSettings, info: ModelInfo) -> None:
+    if settings.task_type not in (None, info.task_type):
+        raise TurnError(f"task_type is {settings.task_type}, but this is a {info.task_type} model", param="task_type")

@@ -9,7 +9,7 @@ from talkwire_engine.models.common.checkpoint import TorchCheckpoint
 from talkwire_engine.models.cosyvoice3.config import CLIP_MODELS, RECIPE, TEXT_FOLDER, CosyDeploy, ModelConfig
 
 if TYPE_CHECKING:
-    from talkwire_engine.runtime.loader import Staging
+    from talkwire_engine.runtime.loader import ModelLoader
 
 
 @dataclass
@@ -24,17 +24,17 @@ class CosyVoice3(TorchCheckpoint):
     def weight_files(self, deploy: CosyDeploy) -> list[str]:
         return [*CLIP_MODELS, "hift.pt", "flow.pt", deploy.talker.weights_file]
 
-    def least_gpu_bytes(self, staging: "Staging", deploy: CosyDeploy) -> int:
+    def least_gpu_bytes(self, loader: "ModelLoader", deploy: CosyDeploy) -> int:
         from talkwire_engine.models.cosyvoice3.stages import least_gpu_bytes
 
-        return least_gpu_bytes(staging, self.config, deploy)
+        return least_gpu_bytes(loader, self.config, deploy)
 
     def frontend(self, deploy: CosyDeploy) -> Frontend:
         from talkwire_engine.models.cosyvoice3.frontend import CosyFrontend
 
         return CosyFrontend(self.folder, deploy)
 
-    def stages(self, staging: "Staging", deploy: CosyDeploy) -> Stages:
+    def stages(self, loader: "ModelLoader", deploy: CosyDeploy) -> Stages:
         from talkwire_engine.models.cosyvoice3.stages import load
 
-        return load(staging, self.config, deploy)
+        return load(loader, self.config, deploy)

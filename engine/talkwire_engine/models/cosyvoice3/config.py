@@ -15,8 +15,8 @@ RECIPE, TEXT_FOLDER = "cosyvoice3.yaml", "CosyVoice-BlankEN"
 CLIP_MODELS = ("speech_tokenizer_v3.onnx", "campplus.onnx")
 
 SAMPLE_RATE = 24_000
-MEL_BINS, MEL_HOP, MELS_A_TOKEN = 80, 480, 2
-TOKEN_SAMPLES = MEL_HOP * MELS_A_TOKEN
+MEL_BINS, MEL_HOP, MELS_PER_TOKEN = 80, 480, 2
+TOKEN_SAMPLES = MEL_HOP * MELS_PER_TOKEN
 SPEAKER_SIZE = 192
 SPEECH_IDS = 6561  # any id from here up ends a generation
 START, TASK, FILL = 6561, 6563, 6564
@@ -37,7 +37,7 @@ class FlowShape(BaseModel):
 
 
 class _RecipeLoader(yaml.SafeLoader):
-    """The makers' tags name Python to call. Here they are dropped, and what they tag is read as data."""
+    """Upstream's tags name Python to call. Here they are dropped, and what they tag is read as data."""
 
 
 _RecipeLoader.add_multi_constructor(

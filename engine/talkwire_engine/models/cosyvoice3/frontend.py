@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.interface import MAX_CLIP_SECONDS, Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.models.common.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.cosyvoice3.config import SAMPLE_RATE, TEXT_FOLDER, TOKEN_SAMPLES, CosyDeploy, Prompt
@@ -12,7 +12,7 @@ from talkwire_engine.models.cosyvoice3.instructions import END_OF_PROMPT, STYLES
 from talkwire_engine.models.cosyvoice3.layout import frames_for, lead_bytes
 from talkwire_engine.models.cosyvoice3.text import StoppedText
 
-# The makers cut text into pieces of 60 to 80 tokens.
+# Upstream cuts text into pieces of 60 to 80 tokens.
 TARGET_BYTES = 200
 MAX_BYTES = 360
 POSITIONS_PER_BYTE = 4  # slow speech and its text, with room to spare
@@ -29,7 +29,7 @@ TAGS = """
 
 
 class CosyFrontend:
-    card = Card(
+    info = ModelInfo(
         sample_rate=SAMPLE_RATE,
         frame_samples=TOKEN_SAMPLES,
         voices=[],
@@ -48,15 +48,15 @@ class CosyFrontend:
         self._stage = deploy.talker
         self._tokenizer = TextTokenizer(folder / TEXT_FOLDER, PATTERN, TAGS, CONTROL_IDS)
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
         """The model finds the language itself, so that setting guides only the cleaning of text."""
-        check_task(settings, self.card)
+        check_task(settings, self.info)
         refuse(settings, "subtalker_sampling", because="CosyVoice3 has no subtalker")
         defaults, encode = self._stage.default_sampling_params, self._tokenizer.encode
         sampling = defaults.overridden(settings.sampling, "sampling")
         if sampling.max_tokens > defaults.max_tokens:
             raise TurnError(f"sampling.max_tokens: this server allows at most {defaults.max_tokens}", param="sampling")
-        # Programs written for the makers' code put the instruction and its end in these two themselves.
+        # Programs written for upstream's code put the instruction and its end in these two themselves.
         instruction, _, transcript = ((clone and clone.transcript) or "").rpartition(END_OF_PROMPT)
         style = trained_instruction(settings.instructions or instruction)
         if style is None:
@@ -66,11 +66,11 @@ class CosyFrontend:
         transcript_tokens = encode(transcript)
         room = self._stage.max_model_len - len(head) - 3
         if transcript:
-            room -= len(transcript_tokens) + round(MAX_CLIP_SECONDS / self.card.frame_seconds)
+            room -= len(transcript_tokens) + round(MAX_CLIP_SECONDS / self.info.frame_seconds)
         if room < 16:
             raise TurnError("the instructions or the clip leave no room within max_model_len", "too_large")
         whole = text_is_complete if settings.non_streaming_mode is None else settings.non_streaming_mode
-        return Script(
+        return TurnPlan(
             Prompt(head, transcript_tokens, not whole, sampling),
             sampling.seed,
             target_bytes=TARGET_BYTES,
@@ -88,5 +88,5 @@ class CosyFrontend:
             verbatim=settings.verbatim,
         )
 
-    def encoder(self, script: Script) -> GrowingText:
-        return GrowingText(self._tokenizer, verbatim=True) if script.verbatim else StoppedText(self._tokenizer, script)
+    def encoder(self, plan: TurnPlan) -> GrowingText:
+        return GrowingText(self._tokenizer, verbatim=True) if plan.verbatim else StoppedText(self._tokenizer, plan)

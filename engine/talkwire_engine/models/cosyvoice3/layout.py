@@ -11,7 +11,7 @@ VOCODER_LOOKAHEAD = 3  # it needs five mel frames
 TOKEN_BYTES = 5  # of text; usually a little less
 MIN_FIRST_CHUNK = 6  # so that it plays until the next block is made
 
-# The makers let a few of these through in a row, and drop the rest.
+# Upstream lets a few of these through in a row, and drops the rest.
 SILENT_IDS = frozenset((1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323))
 MAX_SILENT_RUN = 5
 

@@ -5,7 +5,7 @@ from talkwire_engine.models.cosyvoice3.code2wav.flow import NOISE_FRAMES
 from talkwire_engine.models.cosyvoice3.code2wav.flow_net import BLOCK_MELS
 from talkwire_engine.models.cosyvoice3.config import CosyDeploy, FlowSizes
 from talkwire_engine.models.cosyvoice3.layout import BLOCK_TOKENS
-from talkwire_engine.runtime.loader import Sizes, Staging
+from talkwire_engine.runtime.loader import ModelLoader, Sizes
 
 USUAL_POSITIONS = 512  # a clip, a few sentences and their speech
 FIXED_BYTES, BATCH_BLOCK_BYTES = 900 << 20, 200 << 20  # the graphs, and what they work in
@@ -22,18 +22,18 @@ def least_working_bytes(block_bytes: int) -> int:
     return FIXED_BYTES + 2 * BATCH_BLOCK_BYTES + (SEGMENT_BLOCKS + SHORT_CLIP_BLOCKS) * block_bytes
 
 
-def fit(staging: Staging, deploy: CosyDeploy, page_bytes: int, block_bytes: int) -> tuple[Sizes, FlowSizes]:
-    room = staging.room() - FIXED_BYTES
+def fit(loader: ModelLoader, deploy: CosyDeploy, page_bytes: int, block_bytes: int) -> tuple[Sizes, FlowSizes]:
+    room = loader.room() - FIXED_BYTES
     affordable = max(int(BATCH_SHARE * room) // BATCH_BLOCK_BYTES, 2)
     batch_blocks = min(deploy.code2wav.decode_batch_frames // BLOCK_TOKENS, affordable)
     room -= batch_blocks * BATCH_BLOCK_BYTES
-    sizes = staging.fit(int(TALKER_SHARE * room), TURN_BYTES, page_bytes, USUAL_POSITIONS)
+    sizes = loader.fit(int(TALKER_SHARE * room), TURN_BYTES, page_bytes, USUAL_POSITIONS)
     longest = MAX_CLIP_SECONDS + -(-deploy.talker.default_sampling_params.max_tokens // BLOCK_TOKENS)
     fitting = int((1 - TALKER_SHARE) * room) // block_bytes
-    if staging.device.type != "cuda":  # where memory that is not used costs nothing
+    if loader.device.type != "cuda":  # where memory that is not used costs nothing
         fitting = max(fitting, SEGMENT_BLOCKS + MAX_CLIP_SECONDS)
     if (missing := (SEGMENT_BLOCKS + SHORT_CLIP_BLOCKS - fitting) * block_bytes) > 0:
-        raise staging.out_of_memory(round(missing / (1 - TALKER_SHARE)))
+        raise loader.out_of_memory(round(missing / (1 - TALKER_SHARE)))
     blocks = min(fitting, max(longest, SEGMENT_BLOCKS + MAX_CLIP_SECONDS) + sizes.turns * USUAL_BLOCKS)
     sizes = sizes._replace(turns=min(sizes.turns, blocks // FEWEST_BLOCKS))
     stream_blocks = min(longest, blocks, NOISE_FRAMES // BLOCK_MELS)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from talkwire_engine.interface import PAGE_POSITIONS
-from talkwire_engine.kernels.operands import Draws, Rows
+from talkwire_engine.kernels.operands import Rows, SamplingTensors
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.transformer import Transformer, new_page_table
 from talkwire_engine.models.cosyvoice3.config import FIRST_TEXT_ID, SPEECH_IDS, LanguageShape
@@ -29,20 +29,20 @@ class TalkerNet:
         self.stack.allocate(self._page_table, pages, max_positions)
         self._hidden = self._build.state(slots, self._head.shape[1]).zero_()
 
-    def advance(self, table: Tensor) -> Tensor:
+    def forward(self, table: Tensor) -> Tensor:
         slots, positions, pages, keep_in, ids = table
         self._page_table[slots, positions // PAGE_POSITIONS] = pages
         self._hidden[keep_in] = self.stack(self._embedding[ids], Rows(slots, positions))
         return table[0]  # nothing is wanted back; this is only something to wait for
 
-    def choose(self, table: Tensor) -> Tensor:
+    def sample(self, table: Tensor) -> Tensor:
         """A draw from the likeliest ids, or `NO_ID` after a NaN; and one from all the others, to replace a repeat."""
         slots, count, may_end, seed, top_k = table[:5]
         temperature, top_p = table[5:].int().view(torch.float32)
         kernels, hidden = self._build.kernels, self._hidden[slots]
         scores = kernels.logits(hidden, self._head).masked_fill_(self._is_control & (may_end == 0)[:, None], -torch.inf)
-        draws = Draws(temperature, top_k, top_p, seed, count, p_of_whole=True)
-        first = kernels.sample(scores, draws, 0)
-        unlimited = draws._replace(top_k=torch.zeros_like(top_k), top_p=torch.ones_like(top_p))
+        sampling = SamplingTensors(temperature, top_k, top_p, seed, count, p_of_whole=True)
+        first = kernels.sample(scores, sampling, 0)
+        unlimited = sampling._replace(top_k=torch.zeros_like(top_k), top_p=torch.ones_like(top_p))
         second = kernels.sample(scores.scatter_(1, first[:, None], -torch.inf), unlimited, 1)
         return torch.stack([first.masked_fill_(hidden[:, 0].isnan(), NO_ID), second], 1)

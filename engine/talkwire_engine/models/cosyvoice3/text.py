@@ -3,7 +3,7 @@
 import regex
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import Script
+from talkwire_engine.interface import TurnPlan
 from talkwire_engine.models.common.bpe import GrowingText, TextTokenizer
 
 _TRAILING_COMMAS = regex.compile(r"(?r)[,，、\s]*$")
@@ -14,9 +14,9 @@ _HAN, _HIRAGANA, _LETTER = (regex.compile(rf"\p{{{name}}}") for name in ("Han", 
 class StoppedText(GrowingText):
     """Holds back a comma until more text follows, so that a segment which ends there can end with a full stop."""
 
-    def __init__(self, tokenizer: TextTokenizer, script: Script) -> None:
+    def __init__(self, tokenizer: TextTokenizer, plan: TurnPlan) -> None:
         super().__init__(tokenizer, verbatim=False)
-        self._language = script.language
+        self._language = plan.language
         self._text = self._commas = ""
 
     def push(self, text: str, final: bool) -> list[int]:

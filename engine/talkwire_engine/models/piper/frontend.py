@@ -5,7 +5,7 @@ from pathlib import Path
 from piper import PiperVoice
 
 from talkwire_engine.errors import SetupError
-from talkwire_engine.interface import Card, Clone, Script, VoiceSettings
+from talkwire_engine.interface import Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.phonemes import Phonemes
@@ -31,7 +31,7 @@ class PiperFrontend:
         self._sampling = deploy.talker.default_sampling_params
         speakers = config.speaker_id_map or {fields.get("dataset") or path.stem: 0}
         self._speakers = {name.lower(): number for name, number in speakers.items()}
-        self.card = Card(
+        self.info = ModelInfo(
             sample_rate=config.sample_rate,
             frame_samples=config.hop_length,
             voices=list(self._speakers),
@@ -42,11 +42,11 @@ class PiperFrontend:
             exact_word_times=not Phonemes(self._voice).is_slow,
         )
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
-        check_task(settings, self.card)
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
+        check_task(settings, self.info)
         refuse(settings, "instructions", "subtalker_sampling", "ignore_eos", because="a Piper voice has no use for it")
-        choose("language", settings.language, self.card.languages, unset="auto")
-        voice = choose("voice", settings.voice, self.card.voices, unset="default")
+        choose("language", settings.language, self.info.languages, unset="auto")
+        voice = choose("voice", settings.voice, self.info.voices, unset="default")
         sampling = self._sampling.overridden(settings.sampling, "sampling")
         config = self._config
         scales = (
@@ -55,18 +55,18 @@ class PiperFrontend:
             config.noise_w_scale if sampling.noise_w_scale is None else sampling.noise_w_scale,
         )
         prompt = Prompt(self._speakers[voice] if voice else config.default_speaker_id, scales)
-        return Script(
+        return TurnPlan(
             prompt,
             sampling.seed,
             target_bytes=0,
             max_bytes=300,
             max_tokens=MAX_VERBATIM_IDS if settings.verbatim else MAX_IDS,
-            language=self.card.languages[0],
+            language=self.info.languages[0],
             short_start=True,
             sentence_gap=SENTENCE_GAP_SECONDS,
         )
 
-    def encoder(self, script: Script) -> Phonemes:
+    def encoder(self, plan: TurnPlan) -> Phonemes:
         return Phonemes(self._voice)
 
 

@@ -21,7 +21,7 @@ class Parts(NamedTuple):
 def split(model: ModelProto) -> Parts:
     """Raises ValueError for a graph of another shape."""
     graph = model.graph
-    makers = {output: node for node in graph.node for output in node.output}
+    producers = {output: node for node in graph.node for output in node.output}
 
     def first(op_type: str, after: int = 0) -> int:
         return [node.op_type for node in graph.node].index(op_type, after)
@@ -30,9 +30,9 @@ def split(model: ModelProto) -> Parts:
     prior = graph.node[first("Add", first("RandomNormalLike", first("RandomNormalLike") + 1))].output[0]
     conv = graph.node[first("ConvTranspose")]
     while conv.op_type != "Conv":
-        conv = makers[conv.input[0]]
+        conv = producers[conv.input[0]]
     latents = conv.input[0]
-    _, mask = makers[latents].input
+    _, mask = producers[latents].input
     durations = graph.node[first("Ceil")].output[0]
     nodes = _with_noise_as_inputs(list(graph.node))
     return Parts(

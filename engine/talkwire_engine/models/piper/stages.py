@@ -18,14 +18,14 @@ from numpy.typing import NDArray
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import (
     NOT_A_NUMBER,
-    Card,
     Chunk,
-    Made,
+    ModelInfo,
     Report,
     Samples,
     Segment,
     Stages,
     Step,
+    StepOutput,
     VoiceSettings,
 )
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
@@ -88,7 +88,7 @@ class PiperTalker:
     def frame_budget(self, segment: Segment) -> int:
         return sys.maxsize  # durations are predicted, so it cannot run away
 
-    def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
+    def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
         return lambda: [self._next_block(segment) for segment, _ in steps]
 
     def draw_prior(self, ids: list[int], prompt: Prompt, seed: int) -> tuple[Floats, list[int]]:
@@ -104,15 +104,15 @@ class PiperTalker:
         prior, durations = self._prior(prompt.speaker, inputs)
         return prior[0].T, durations.ravel().astype(int).tolist()
 
-    def _next_block(self, segment: Segment) -> Made:
+    def _next_block(self, segment: Segment) -> StepOutput:
         request, made = segment.request, len(segment.frames)
         durations: list[int] = []
         if not made:
             self._priors[segment.slot], durations = self.draw_prior(segment.tokens, request.prompt, request.seed)
         prior = self._priors[segment.slot]
-        count = FLOW_BLOCK_FRAMES if made or segment.dry_at else self._first_block
+        count = FLOW_BLOCK_FRAMES if made or segment.underrun_at else self._first_block
         latents = self._flow(prior, made, count, request.prompt.speaker)
-        return Made(list(latents), ended=made + count >= len(prior), token_frames=durations)
+        return StepOutput(list(latents), ended=made + count >= len(prior), token_frames=durations)
 
 
 class PiperVocoder:
@@ -120,9 +120,9 @@ class PiperVocoder:
     max_frames = sys.maxsize
     chunk_multiple = 1
 
-    def __init__(self, network: Windowed, card: Card) -> None:
+    def __init__(self, network: Windowed, info: ModelInfo) -> None:
         self._network, self.lookahead_frames = network, network.reach
-        self.sample_rate, self.frame_seconds = card.sample_rate, card.frame_seconds
+        self.sample_rate, self.frame_seconds = info.sample_rate, info.frame_seconds
         self.gain = 1.0
 
     def shortest_chunk(self, segment: Segment) -> int:
@@ -149,11 +149,11 @@ def load(path: Path, deploy: PiperDeploy, report: Report) -> Stages:
     chunks = deploy.connectors
     first_block = (chunks.initial_codec_chunk_frames or chunks.codec_chunk_frames) + waveform.reach
     talker = PiperTalker(Network(parts.prior), flow, parts.channels, first_block)
-    vocoder = PiperVocoder(waveform, frontend.card)
+    vocoder = PiperVocoder(waveform, frontend.info)
     report("Loading the voice", 2, 3)
-    script = frontend.prepare(VoiceSettings(), True)
-    prompt = script.prompt
-    prior, _ = talker.draw_prior(frontend.encoder(script).push(LEVEL_TEXT, True) or [0], prompt, seed=0)
+    plan = frontend.prepare(VoiceSettings(), True)
+    prompt = plan.prompt
+    prior, _ = talker.draw_prior(frontend.encoder(plan).push(LEVEL_TEXT, True) or [0], prompt, seed=0)
     samples = waveform(flow(prior, 0, len(prior), prompt.speaker), 0, len(prior), prompt.speaker)
     vocoder.gain = float(np.clip(LEVEL_PEAK / np.abs(samples).max(), 1, 2))
     report("Loading the voice", 3, 3)

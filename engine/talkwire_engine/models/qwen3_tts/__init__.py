@@ -9,7 +9,7 @@ from talkwire_engine.models.common.checkpoint import TorchCheckpoint
 from talkwire_engine.models.qwen3_tts.config import ModelConfig, QwenDeploy
 
 if TYPE_CHECKING:
-    from talkwire_engine.runtime.loader import Staging
+    from talkwire_engine.runtime.loader import ModelLoader
 
 
 @dataclass
@@ -24,17 +24,17 @@ class Qwen3TTS(TorchCheckpoint):
     def weight_files(self, deploy: QwenDeploy) -> list[str]:
         return ["speech_tokenizer/model.safetensors", "model.safetensors"]
 
-    def least_gpu_bytes(self, staging: "Staging", deploy: QwenDeploy) -> int:
+    def least_gpu_bytes(self, loader: "ModelLoader", deploy: QwenDeploy) -> int:
         from talkwire_engine.models.qwen3_tts.stages import least_gpu_bytes
 
-        return least_gpu_bytes(staging, self.config)
+        return least_gpu_bytes(loader, self.config)
 
     def frontend(self, deploy: QwenDeploy) -> Frontend:
         from talkwire_engine.models.qwen3_tts.frontend import QwenFrontend
 
         return QwenFrontend(self.folder, self.config, deploy)
 
-    def stages(self, staging: "Staging", deploy: QwenDeploy) -> Stages:
+    def stages(self, loader: "ModelLoader", deploy: QwenDeploy) -> Stages:
         from talkwire_engine.models.qwen3_tts.stages import load
 
-        return load(staging, self.config, deploy)
+        return load(loader, self.config, deploy)

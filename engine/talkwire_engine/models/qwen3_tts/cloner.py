@@ -11,15 +11,15 @@ from talkwire_engine.models.qwen3_tts.codec_net import CodecNet
 from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.runtime.causal_code2wav import Origin
-from talkwire_engine.runtime.graphs import Lane
+from talkwire_engine.runtime.graphs import DeviceStream
 
 
-class Reference(NamedTuple):
+class EncodedClip(NamedTuple):
     rows: Tensor  # for the talker: the x-vector, then each frame's embedding
     origin: Origin
 
 
-References = dict[str, Reference]
+EncodedClips = dict[str, EncodedClip]
 
 
 class QwenCloner:
@@ -29,24 +29,24 @@ class QwenCloner:
         codec_encoder: CodecEncoder,
         talker: TalkerNet,
         decoder: CodecNet,
-        lane: Lane,
-        references: References,
+        stream: DeviceStream,
+        clips: EncodedClips,
     ) -> None:
         self.speaker_encoder, self.codec_encoder = speaker_encoder, codec_encoder
-        self._talker, self._decoder, self._lane, self._references = talker, decoder, lane, references
+        self._talker, self._decoder, self._stream, self._clips = talker, decoder, stream, clips
 
-    def study(self, key: str, clip: Clip) -> int:
-        with self._lane.active():
-            given = torch.tensor(clip.values, device=self._lane.device)
+    def encode_clip(self, key: str, clip: Clip) -> int:
+        with self._stream.active():
+            given = torch.tensor(clip.values, device=self._stream.device)
             rows, origin = (given if clip.is_embedding else self.speaker_encoder(given))[None], Origin()
             if clip.in_context:
                 codes = self.codec_encoder(given)
                 rows = torch.cat([rows, self._talker.embed_frames(codes)])
                 origin = self._decoder.origin_after(codes)
-            reference = Reference(rows.to(self._talker.dtype), origin)
-            rows[0, 0].item()  # waits for this lane, whose results the others are about to read
-        self._references[key] = reference
+            reference = EncodedClip(rows.to(self._talker.dtype), origin)
+            rows[0, 0].item()  # waits for this stream, whose results the others are about to read
+        self._clips[key] = reference
         return origin.frames
 
-    def forget(self, key: str) -> None:
-        self._references.pop(key, None)
+    def evict_clip(self, key: str) -> None:
+        self._clips.pop(key, None)

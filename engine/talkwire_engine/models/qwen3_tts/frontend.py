@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.interface import MAX_CLIP_SECONDS, Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.models.common.bpe import GrowingText, TextTokenizer
 from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, QwenDeploy
@@ -16,7 +16,7 @@ MAX_BYTES = 600
 POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
 CLIP_SILENCE_SECONDS = 0.3  # speech goes on from a clip's last sound, so that should be silence
 TASKS = {"base": "Base", "custom_voice": "CustomVoice", "voice_design": "VoiceDesign"}
-# The makers' package splits by Mistral's pattern, not Qwen2's: it also cuts where lower case turns to upper.
+# Upstream's package splits by Mistral's pattern, not Qwen2's: it also cuts where lower case turns to upper.
 _UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
 PATTERN = (
     rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*"
@@ -30,7 +30,7 @@ class QwenFrontend:
         self._tokenizer = TextTokenizer(folder, PATTERN)
         talker = config.talker_config
         self._designs = config.tts_model_type == "voice_design"
-        self.card = Card(
+        self.info = ModelInfo(
             sample_rate=config.sample_rate,
             frame_samples=config.codec.frame_samples,
             voices=sorted(talker.spk_id, key=lambda name: (name != WESTERN_VOICE, name)),
@@ -46,36 +46,36 @@ class QwenFrontend:
             embedding_size=talker.hidden_size,
         )
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
-        card = self.card
-        check_task(settings, card)
-        if not card.instructions:
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
+        info = self.info
+        check_task(settings, info)
+        if not info.instructions:
             refuse(settings, "instructions", because="Base and 0.6B models take none")
         if self._designs and not (settings.instructions or settings.verbatim):
             raise TurnError("a VoiceDesign model needs instructions that describe the voice", param="instructions")
-        voice = choose("voice", None if clone else settings.voice, card.voices, unset="default")
-        language = choose("language", settings.language, card.languages, unset="auto")
+        voice = choose("voice", None if clone else settings.voice, info.voices, unset="default")
+        language = choose("language", settings.language, info.languages, unset="auto")
         sampling = self._stage.default_sampling_params.overridden(settings.sampling, "sampling")
         subtalker = self._stage.subtalker_sampling_params.overridden(settings.subtalker_sampling, "subtalker_sampling")
         whole = settings.non_streaming_mode
         if whole is None:
-            whole = text_is_complete and not clone  # the makers' default for the task
+            whole = text_is_complete and not clone  # upstream's default for the task
         transcript = self._tokenizer.encode(clone.transcript) if clone and clone.transcript else []
 
         def prompt_for(first_text: str) -> Prompt:
-            speaker = voice or (default_voice(language, first_text, card.voices) if card.voices else None)
+            speaker = voice or (default_voice(language, first_text, info.voices) if info.voices else None)
             head = self._head(speaker, language, settings.instructions)
             return Prompt(head, transcript, not whole, sampling, subtalker)
 
         prompt = prompt_for("")
         room = self._stage.max_model_len - len(prompt.head) - 2
         if transcript:
-            room -= len(transcript) + math.ceil((MAX_CLIP_SECONDS + 1) / card.frame_seconds)
+            room -= len(transcript) + math.ceil((MAX_CLIP_SECONDS + 1) / info.frame_seconds)
         if room < 16:
             raise TurnError("the instructions or the clip leave no room in the model's context", "too_large")
         fitting = min(room, sampling.max_tokens) // POSITIONS_PER_BYTE
         max_bytes = fitting if self._designs else min(fitting, MAX_BYTES)
-        return Script(
+        return TurnPlan(
             prompt,
             sampling.seed,
             target_bytes=max_bytes * 3 // 4 if self._designs else TARGET_BYTES,
@@ -89,11 +89,11 @@ class QwenFrontend:
             grows=not whole and not transcript,
             keeps_voice=not self._designs,
             verbatim=settings.verbatim,
-            prompt_for=prompt_for if card.voices and not (voice or language) else None,
+            prompt_for=prompt_for if info.voices and not (voice or language) else None,
         )
 
-    def encoder(self, script: Script) -> GrowingText:
-        return GrowingText(self._tokenizer, script.verbatim)
+    def encoder(self, plan: TurnPlan) -> GrowingText:
+        return GrowingText(self._tokenizer, plan.verbatim)
 
     def _head(self, voice: str | None, language: str | None, instructions: str | None) -> list[tuple[int, int]]:
         config, talker, encode = self._config, self._config.talker_config, self._tokenizer.encode
@@ -108,7 +108,7 @@ class QwenFrontend:
         else:
             codec = [talker.codec_nothink_id, talker.codec_think_bos_id]
         codec.append(talker.codec_think_eos_id)
-        if self.card.clones or voice:
+        if self.info.clones or voice:
             codec.append(talker.spk_id[voice] if voice else X_VECTOR)
         return [
             *((token, NO_ID) for token in text),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.interface import BROKEN, NOTHING_YET, PAGE_POSITIONS, Made, Segment, Step
-from talkwire_engine.models.qwen3_tts.cloner import References
+from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Segment, Step, StepOutput
+from talkwire_engine.models.qwen3_tts.cloner import EncodedClips
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
-from talkwire_engine.runtime.graphs import Lane
+from talkwire_engine.runtime.graphs import DeviceStream
 from talkwire_engine.runtime.loader import Sizes
 from talkwire_engine.runtime.paged_talker import PagedTalker
 
@@ -19,7 +19,7 @@ from talkwire_engine.runtime.paged_talker import PagedTalker
 # which takes 0.32 s a token and 0.64 s more.
 BUDGET_FRAMES_PER_TOKEN = 12
 SPARE_BUDGET_FRAMES = 24
-CHOICE_COLUMNS = 11
+SAMPLING_COLUMNS = 11
 
 
 class Layout(NamedTuple):
@@ -36,11 +36,17 @@ class Layout(NamedTuple):
 
 class QwenTalker(PagedTalker):
     def __init__(
-        self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, sizes: Sizes, references: References
+        self,
+        net: TalkerNet,
+        stream: DeviceStream,
+        config: ModelConfig,
+        stage: TalkerStage,
+        sizes: Sizes,
+        clips: EncodedClips,
     ) -> None:
-        super().__init__(net, lane, stage, sizes, idle_input=(0, NO_ID), settings=CHOICE_COLUMNS - 1)
-        self._net, self._config, self._references = net, config, references
-        self._choices = np.zeros((CHOICE_COLUMNS, sizes.turns), np.int64)  # by slot, as `TalkerNet.choose` reads them
+        super().__init__(net, stream, stage, sizes, idle_input=(0, NO_ID), settings=SAMPLING_COLUMNS - 1)
+        self._net, self._config, self._clips = net, config, clips
+        self._choices = np.zeros((SAMPLING_COLUMNS, sizes.turns), np.int64)  # by slot, as `TalkerNet.sample` reads them
         self._layouts: dict[int, Layout] = {}  # by slot
 
     def context(self, segment: Segment) -> int | None:
@@ -57,10 +63,10 @@ class QwenTalker(PagedTalker):
             return min(budget, BUDGET_FRAMES_PER_TOKEN * len(segment.tokens) + SPARE_BUDGET_FRAMES)
         return budget
 
-    def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
+    def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
         rows: list[tuple[int, ...]] = []
-        clips: list[tuple[int, Tensor]] = []  # a clip's rows, and where in `clip_rows` they go
-        choosing: dict[Segment, bool] = {}  # and whether all the text has been fed
+        copies: list[tuple[int, Tensor]] = []  # a clip's rows, and where in `clip_rows` they go
+        sampled: dict[Segment, bool] = {}  # and whether all the text has been fed
         for segment, count in steps:
             if not segment.filled:
                 self._set_sampling(segment)
@@ -71,27 +77,27 @@ class QwenTalker(PagedTalker):
                 text, page = self._text_id(segment, last - layout.text), segment.pages[last // PAGE_POSITIONS]
                 rows.append((segment.slot, last, page, segment.slot, text, LAST_FRAME))
             else:
-                self._add_prompt_rows(rows, clips, segment, layout, count)
+                self._add_prompt_rows(rows, copies, segment, layout, count)
             if segment.filled + count > last:
-                choosing[segment] = segment.closed and last >= layout.text + len(segment.tokens)
-        choices = self._choices[:, [segment.slot for segment in choosing]]
-        choices[1:3] = [len(each.frames) for each in choosing], [_may_end(*each) for each in choosing.items()]
+                sampled[segment] = segment.closed and last >= layout.text + len(segment.tokens)
+        choices = self._choices[:, [segment.slot for segment in sampled]]
+        choices[1:3] = [len(each.frames) for each in sampled], [_may_end(*each) for each in sampled.items()]
 
         def work() -> Tensor:
-            for place, clip_rows in clips:
+            for place, clip_rows in copies:
                 self._net.clip_rows[place : place + len(clip_rows)] = clip_rows
-            advanced = self._advance(np.array(rows).T)
-            return self._choose(choices) if choosing else advanced
+            forwarded = self._forward(np.array(rows).T)
+            return self._sample(choices) if sampled else forwarded
 
-        wait = self._lane.submit(work)
+        wait = self._stream.submit(work)
 
-        def collect() -> list[Made]:
-            endings = {self._config.talker_config.codec_eos_token_id: Made([], ended=True), NO_ID: BROKEN}
+        def collect() -> list[StepOutput]:
+            endings = {self._config.talker_config.codec_eos_token_id: StepOutput([], ended=True), NO_ID: NAN_OUTPUT}
             made = {
-                segment: endings.get(codes[0]) or Made([codes], False, text_fed)
-                for (segment, text_fed), codes in zip(choosing.items(), wait().tolist(), strict=False)
+                segment: endings.get(codes[0]) or StepOutput([codes], False, text_fed)
+                for (segment, text_fed), codes in zip(sampled.items(), wait().tolist(), strict=False)
             }
-            return [made.get(segment, NOTHING_YET) for segment, _ in steps]
+            return [made.get(segment, NO_FRAME_YET) for segment, _ in steps]
 
         return collect
 
@@ -102,19 +108,24 @@ class QwenTalker(PagedTalker):
         prompt: Prompt = request.prompt
         text = len(prompt.head) + len(prompt.transcript)
         codec = len(prompt.head) if prompt.streamed else text + len(segment.tokens) + 1
-        return Layout(text, codec, codec + (self._references[request.clip].origin.frames if request.clip else 0))
+        return Layout(text, codec, codec + (self._clips[request.clip].origin.frames if request.clip else 0))
 
     def _add_prompt_rows(
-        self, rows: list[tuple[int, ...]], clips: list[tuple[int, Tensor]], segment: Segment, layout: Layout, count: int
+        self,
+        rows: list[tuple[int, ...]],
+        copies: list[tuple[int, Tensor]],
+        segment: Segment,
+        layout: Layout,
+        count: int,
     ) -> None:
         start, end, clip = segment.filled, segment.filled + count, segment.request.clip
         clip_start = max(start, layout.codec + 1)
-        for slot, position, page, keep_in in self._places(Step(segment, count), layout.first_frame + 1):
+        for slot, position, page, keep_in in self._placements(Step(segment, count), layout.first_frame + 1):
             text, codec = self._prompt_ids(segment, layout, position)
             if clip and codec == X_VECTOR:
-                clips.append((len(rows), self._references[clip].rows[:1]))
+                copies.append((len(rows), self._clips[clip].rows[:1]))
             elif clip and codec == NO_ID and position == clip_start:
-                clips.append((len(rows), self._references[clip].rows[position - layout.codec : end - layout.codec]))
+                copies.append((len(rows), self._clips[clip].rows[position - layout.codec : end - layout.codec]))
             if codec == X_VECTOR or (codec == NO_ID and position > layout.codec):
                 codec = self._net.first_clip_id + len(rows)
             rows.append((slot, position, page, keep_in, text, codec))

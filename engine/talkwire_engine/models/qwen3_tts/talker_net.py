@@ -1,11 +1,11 @@
-"""The talker and its code predictor, as two functions of a table: `advance` reads rows, and `choose` makes frames."""
+"""The talker and its code predictor, as two functions of a table: `forward` reads rows, and `sample` makes frames."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from talkwire_engine.interface import PAGE_POSITIONS
-from talkwire_engine.kernels.operands import Draws, Rows
+from talkwire_engine.kernels.operands import Rows, SamplingTensors
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.transformer import Transformer, new_page_table
 from talkwire_engine.models.qwen3_tts.config import NO_ID, TalkerShape
@@ -60,7 +60,7 @@ class TalkerNet:
         self._used = torch.zeros(slots, shape.vocab_size, dtype=torch.bool, device=build.device)
         self._code_positions = torch.arange(groups, device=build.device)[:, None].repeat(1, slots)
 
-    def advance(self, table: Tensor) -> Tensor:
+    def forward(self, table: Tensor) -> Tensor:
         slots, positions, pages, keep_in, text_ids, codec_ids = table
         self._page_table[slots, positions // PAGE_POSITIONS] = pages
         text = self._text_embedding[text_ids]
@@ -71,7 +71,7 @@ class TalkerNet:
         self._hidden[keep_in] = self.stack(x, Rows(slots, positions))
         return table[0]  # nothing is wanted back; this is only something to wait for
 
-    def choose(self, table: Tensor) -> Tensor:
+    def sample(self, table: Tensor) -> Tensor:
         """Sample a frame for each slot from its kept output: [batch, codes]. A first code may be the end token.
 
         They are all `NO_ID` where that output is NaN.
@@ -85,24 +85,24 @@ class TalkerNet:
         penalty = torch.where(used, penalty[:, None], 1)
         scores = torch.where(scores > 0, scores / penalty, scores * penalty)
         scores.masked_fill_(torch.where(self._is_end, may_end[:, None] == 0, self._is_control), -torch.inf)
-        first = kernels.sample(scores, Draws(temperature, top_k, top_p, seed, frame), 0)
+        first = kernels.sample(scores, SamplingTensors(temperature, top_k, top_p, seed, frame), 0)
         self._used[slots] = used.scatter_(1, first[:, None], True)
 
-        codes = self._predict(hidden, first, slots, Draws(sub_temperature, sub_top_k, sub_top_p, seed, frame))
+        codes = self._predict(hidden, first, slots, SamplingTensors(sub_temperature, sub_top_k, sub_top_p, seed, frame))
         self._last_frame[slots] = self.embed_frames(codes)
         return codes.masked_fill_(hidden[:, :1].isnan(), NO_ID)  # a norm has spread any NaN over its row
 
     def embed_frames(self, codes: Tensor) -> Tensor:
         return self._codec_embedding[codes + self._offsets].sum(1)
 
-    def _predict(self, hidden: Tensor, first: Tensor, slots: Tensor, draws: Draws) -> Tensor:
+    def _predict(self, hidden: Tensor, first: Tensor, slots: Tensor, sampling: SamplingTensors) -> Tensor:
         kernels, batch = self._build.kernels, len(slots)
         positions = self._code_positions[:, :batch]
         x = torch.cat([self._narrow(hidden), self._predictor_inputs[0][first]])
         output = self._predictor(x, Rows(slots.repeat(2), positions[:2].contiguous().flatten()))[batch:]
         codes = [first]
         for k, head in enumerate(self._predictor_heads, 1):
-            codes.append(kernels.sample(kernels.logits(output, head), draws, k))
+            codes.append(kernels.sample(kernels.logits(output, head), sampling, k))
             if k < len(self._predictor_heads):
                 x = functional.embedding(codes[k], self._predictor_inputs[k])
                 output = self._predictor(x, Rows(slots, positions[k + 1], one_per_slot=True))

@@ -16,6 +16,6 @@ _SCRIPTS = {
 def default_voice(language: str | None, text: str, offered: list[str]) -> str:
     """Return the speaker for `language`, or else for the script of the first word of `text`."""
     if not language and (word := _FIRST_WORD.search(text)):
-        language = next((name for name, script in _SCRIPTS.items() if script.search(word[0])), None)
+        language = next((name for name, plan in _SCRIPTS.items() if plan.search(word[0])), None)
     voice = NATIVE_VOICES.get(language or "", WESTERN_VOICE)
     return voice if voice in offered else offered[0]

@@ -10,7 +10,7 @@ from talkwire_engine.models.voxcpm2.config import ModelConfig, VoxDeploy
 from talkwire_engine.validation import read_json
 
 if TYPE_CHECKING:
-    from talkwire_engine.runtime.loader import Staging
+    from talkwire_engine.runtime.loader import ModelLoader
 
 
 @dataclass
@@ -25,17 +25,17 @@ class VoxCPM2(TorchCheckpoint):
     def weight_files(self, deploy: VoxDeploy) -> list[str]:
         return ["audiovae.pth", "model.safetensors"]
 
-    def least_gpu_bytes(self, staging: "Staging", deploy: VoxDeploy) -> int:
+    def least_gpu_bytes(self, loader: "ModelLoader", deploy: VoxDeploy) -> int:
         from talkwire_engine.models.voxcpm2.stages import least_gpu_bytes
 
-        return least_gpu_bytes(staging, self.config, deploy)
+        return least_gpu_bytes(loader, self.config, deploy)
 
     def frontend(self, deploy: VoxDeploy) -> Frontend:
         from talkwire_engine.models.voxcpm2.frontend import VoxFrontend
 
         return VoxFrontend(self.folder, self.config, deploy)
 
-    def stages(self, staging: "Staging", deploy: VoxDeploy) -> Stages:
+    def stages(self, loader: "ModelLoader", deploy: VoxDeploy) -> Stages:
         from talkwire_engine.models.voxcpm2.stages import load
 
-        return load(staging, self.config, deploy)
+        return load(loader, self.config, deploy)

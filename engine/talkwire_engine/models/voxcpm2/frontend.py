@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import MAX_CLIP_SECONDS, Card, Clone, Script, VoiceSettings
+from talkwire_engine.interface import MAX_CLIP_SECONDS, Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.models.common.choices import choose, refuse
 from talkwire_engine.models.voxcpm2.config import MIN_REFERENCE_SECONDS, ModelConfig, Prompt, VoxDeploy
 from talkwire_engine.models.voxcpm2.tokenizer import TextTokenizer, WholeText
@@ -26,7 +26,7 @@ LANGUAGES = """
 class VoxFrontend:
     def __init__(self, folder: Path, config: ModelConfig, deploy: VoxDeploy) -> None:
         self._stage, self._tokenizer = deploy.talker, TextTokenizer(folder)
-        self.card = Card(
+        self.info = ModelInfo(
             sample_rate=config.audio_vae_config.out_sample_rate,
             frame_samples=config.frame_samples,
             voices=[],
@@ -39,7 +39,7 @@ class VoxFrontend:
             sounds={"laughter": "[laughing]", "sigh": "[sigh]"},
         )
 
-    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> Script:
+    def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
         """One checkpoint does every `task_type`. The model finds the language itself, so that guides only cleaning."""
         refuse(settings, "subtalker_sampling", because="VoxCPM2 has no subtalker")
         sampling = self._stage.default_sampling_params.overridden(settings.sampling, "sampling")
@@ -50,13 +50,13 @@ class VoxFrontend:
             preface += " "  # or its last word would run into the text's first
         preface_tokens = len(self._tokenizer.encode(preface)) if preface else 0
         voice_seconds = MAX_CLIP_SECONDS + 1 if clone else HELD_VOICE_SECONDS
-        voice_frames = math.ceil(voice_seconds / self.card.frame_seconds)
+        voice_frames = math.ceil(voice_seconds / self.info.frame_seconds)
         # A clip that is continued is in the context twice: as the reference, and as the speech so far.
         room = self._stage.max_model_len - (2 if transcript else 1) * voice_frames - 4
-        min_reference = 0 if settings.verbatim else math.ceil(MIN_REFERENCE_SECONDS / self.card.frame_seconds)
+        min_reference = 0 if settings.verbatim else math.ceil(MIN_REFERENCE_SECONDS / self.info.frame_seconds)
         if room - preface_tokens < 16:
             raise TurnError("the instructions or the clip leave no room in the model's context", "too_large")
-        return Script(
+        return TurnPlan(
             Prompt(bool(transcript), min_reference, preface_tokens, sampling),
             sampling.seed,
             target_bytes=TARGET_BYTES,
@@ -70,5 +70,5 @@ class VoxFrontend:
             preface=preface,
         )
 
-    def encoder(self, script: Script) -> WholeText:
-        return WholeText(self._tokenizer, script)
+    def encoder(self, plan: TurnPlan) -> WholeText:
+        return WholeText(self._tokenizer, plan)

@@ -1,45 +1,45 @@
 """Loads a checkpoint, and fits its turns to the memory that the talker's weights leave."""
 
 from talkwire_engine.interface import Segment, Stages
-from talkwire_engine.models.voxcpm2.cloner import References, VoxCloner
+from talkwire_engine.models.voxcpm2.cloner import EncodedClips, VoxCloner
 from talkwire_engine.models.voxcpm2.config import ModelConfig, VoxDeploy
 from talkwire_engine.models.voxcpm2.talker import VoxTalker
 from talkwire_engine.models.voxcpm2.talker_net import TalkerNet
 from talkwire_engine.models.voxcpm2.vae import UNUSED_TENSORS, VaeDecoder, VaeEncoder
 from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
-from talkwire_engine.runtime.graphs import Lane
-from talkwire_engine.runtime.loader import Staging
+from talkwire_engine.runtime.graphs import DeviceStream
+from talkwire_engine.runtime.loader import ModelLoader
 
 USUAL_POSITIONS = 192  # a voice, a few sentences and their speech
 # At full size: the VAE, the graphs and a 30 s clip on its way through; and a turn's state and share of a batch.
 FIXED_BYTES, TURN_BYTES = 2600 << 20, 6 << 20
 
 
-def least_gpu_bytes(staging: Staging, config: ModelConfig, deploy: VoxDeploy) -> int:
-    _, talker_bytes = staging.talker.measure(lambda build: TalkerNet(build, config, deploy.talker))
+def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> int:
+    _, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config, deploy.talker))
     return talker_bytes + FIXED_BYTES
 
 
-def load(staging: Staging, config: ModelConfig, deploy: VoxDeploy) -> Stages:
-    references: References = {}
-    talker_build = staging.builder(staging.talker, "model.safetensors")
+def load(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> Stages:
+    clips: EncodedClips = {}
+    talker_build = loader.builder(loader.talker, "model.safetensors")
     net = TalkerNet(talker_build, config, deploy.talker)
     talker_build.weights.finish()
-    sizes = staging.fit(staging.room() - FIXED_BYTES, TURN_BYTES, net.page_bytes, USUAL_POSITIONS)
-    vae_file = "audiovae.safetensors" if (staging.folder / "audiovae.safetensors").exists() else "audiovae.pth"
-    vae = staging.builder(staging.code2wav, vae_file).in_float32().weight_normed("weight_g", "weight_v")
+    sizes = loader.fit(loader.room() - FIXED_BYTES, TURN_BYTES, net.page_bytes, USUAL_POSITIONS)
+    vae_file = "audiovae.safetensors" if (loader.folder / "audiovae.safetensors").exists() else "audiovae.pth"
+    vae = loader.builder(loader.code2wav, vae_file).in_float32().weight_normed("weight_g", "weight_v")
     decoder = VaeDecoder(vae / "decoder", config, sizes.turns + EXTRA_SLOTS)
-    cloner = VoxCloner(VaeEncoder(vae / "encoder", config), decoder, Lane(staging.device, graphs=False), references)
+    cloner = VoxCloner(VaeEncoder(vae / "encoder", config), decoder, DeviceStream(loader.device, graphs=False), clips)
     vae.weights.finish(UNUSED_TENSORS)
 
     def origin(segment: Segment) -> Origin:
         request = segment.request
-        return references[request.clip].origin if request.clip and request.prompt.continues else Origin()
+        return clips[request.clip].origin if request.clip and request.prompt.continues else Origin()
 
-    talker = VoxTalker(net, staging.talker.lane, config, deploy.talker, sizes, references)
+    talker = VoxTalker(net, loader.talker.stream, config, deploy.talker, sizes, clips)
     max_frames = min(deploy.code2wav.decode_batch_frames, max(sizes.turns, 16))
-    code2wav = CausalCode2Wav(decoder, staging.code2wav.lane, sizes.turns, max_frames, origin)
+    code2wav = CausalCode2Wav(decoder, loader.code2wav.stream, sizes.turns, max_frames, origin)
     warm_ups = (
-        talker.warm_ups() + code2wav.warm_ups() + staging.clip_warm_ups(cloner, config.audio_vae_config.sample_rate)
+        talker.warm_ups() + code2wav.warm_ups() + loader.clip_warm_ups(cloner, config.audio_vae_config.sample_rate)
     )
-    return staging.finish(talker, code2wav, cloner, sizes.turns, warm_ups)
+    return loader.finish(talker, code2wav, cloner, sizes.turns, warm_ups)

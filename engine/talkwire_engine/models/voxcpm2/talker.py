@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from talkwire_engine.interface import BROKEN, NOTHING_YET, Made, Segment, Step
-from talkwire_engine.models.voxcpm2.cloner import References
+from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, Segment, Step, StepOutput
+from talkwire_engine.models.voxcpm2.cloner import EncodedClips
 from talkwire_engine.models.voxcpm2.config import (
     AUDIO_START,
     REFERENCE_END,
@@ -19,11 +19,11 @@ from talkwire_engine.models.voxcpm2.config import (
     TalkerStage,
 )
 from talkwire_engine.models.voxcpm2.talker_net import PATCH, TalkerNet
-from talkwire_engine.runtime.graphs import Lane, Table, as_integers
+from talkwire_engine.runtime.graphs import DeviceStream, Table, as_integers
 from talkwire_engine.runtime.loader import Sizes
 from talkwire_engine.runtime.paged_talker import PagedTalker
 
-# The makers' limit.
+# Upstream's limit.
 BUDGET_FRAMES_PER_TOKEN = 6
 SPARE_BUDGET_FRAMES = 10
 
@@ -38,11 +38,17 @@ class _Generation:
 
 class VoxTalker(PagedTalker):
     def __init__(
-        self, net: TalkerNet, lane: Lane, config: ModelConfig, stage: TalkerStage, sizes: Sizes, references: References
+        self,
+        net: TalkerNet,
+        stream: DeviceStream,
+        config: ModelConfig,
+        stage: TalkerStage,
+        sizes: Sizes,
+        clips: EncodedClips,
     ) -> None:
         self._no_patch = np.zeros(config.patch_columns, np.int64)
-        super().__init__(net, lane, stage, sizes, (0, *self._no_patch.tolist()), settings=1 + config.patch_columns)
-        self._references = references
+        super().__init__(net, stream, stage, sizes, (0, *self._no_patch.tolist()), settings=1 + config.patch_columns)
+        self._clips = clips
         self._generations: dict[int, _Generation] = {}  # by slot
 
     def context(self, segment: Segment) -> int:
@@ -54,33 +60,33 @@ class VoxTalker(PagedTalker):
         for_text = BUDGET_FRAMES_PER_TOKEN * max(len(segment.tokens) - prompt.preface_tokens, 1) + SPARE_BUDGET_FRAMES
         return min(budget, for_text) if segment.request.guarded else budget
 
-    def step(self, steps: Sequence[Step]) -> Callable[[], list[Made]]:
-        places, tokens, patches, choosing = [], [], list[Table](), []
+    def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
+        places, tokens, patches, sampled = [], [], list[Table](), []
         for step in steps:
             segment, context = step.segment, self.context(step.segment)
             generation, rows = self._generation(segment), slice(segment.filled, segment.filled + step.positions)
-            places += self._places(step, context)
+            places += self._placements(step, context)
             tokens += [PATCH] if segment.frames else generation.tokens[rows]
             patches += segment.frames[-1:] or generation.patches[rows]
             if rows.stop == context:
-                choosing.append(segment)
-        settings = np.zeros((len(choosing), 2 + 2 * len(self._no_patch)), np.float32)
-        for row, segment in zip(settings, choosing, strict=True):
+                sampled.append(segment)
+        settings = np.zeros((len(sampled), 2 + 2 * len(self._no_patch)), np.float32)
+        for row, segment in zip(settings, sampled, strict=True):
             sampling = segment.request.prompt.sampling
             row[0] = sampling.cfg_value
             row[2:] = sampling.noise_scale * self._generation(segment).noise.standard_normal(len(row) - 2, np.float32)
 
         def work() -> Tensor:
-            advanced = self._advance(np.column_stack([np.array(places), tokens, np.array(patches)]).T)
-            slots = [segment.slot for segment in choosing]
-            return self._choose(np.column_stack([slots, as_integers(settings)]).T) if choosing else advanced
+            forwarded = self._forward(np.column_stack([np.array(places), tokens, np.array(patches)]).T)
+            slots = [segment.slot for segment in sampled]
+            return self._sample(np.column_stack([slots, as_integers(settings)]).T) if sampled else forwarded
 
-        wait = self._lane.submit(work)
+        wait = self._stream.submit(work)
 
-        def collect() -> list[Made]:
+        def collect() -> list[StepOutput]:
             results = wait()
-            made = dict(zip(choosing, _outcomes(choosing, results), strict=True)) if choosing else {}
-            return [made.get(segment, NOTHING_YET) for segment, _ in steps]
+            made = dict(zip(sampled, _outcomes(sampled, results), strict=True)) if sampled else {}
+            return [made.get(segment, NO_FRAME_YET) for segment, _ in steps]
 
         return collect
 
@@ -91,8 +97,8 @@ class VoxTalker(PagedTalker):
         request = segment.request
         reference, continued = list(request.inherited), []
         if request.clip:
-            reference = self._references[request.clip].to_imitate
-            continued = self._references[request.clip].to_continue if request.prompt.continues else []
+            reference = self._clips[request.clip].to_imitate
+            continued = self._clips[request.clip].to_continue if request.prompt.continues else []
         if 0 < len(reference) < request.prompt.min_reference_patches:
             reference = reference * math.ceil(request.prompt.min_reference_patches / len(reference))
         rows: list[int | Table] = [REFERENCE_START, *reference, REFERENCE_END] if reference else []
@@ -103,11 +109,11 @@ class VoxTalker(PagedTalker):
         return self._generations[segment.slot]
 
 
-def _outcomes(segments: list[Segment], results: NDArray[np.float32]) -> list[Made]:
+def _outcomes(segments: list[Segment], results: NDArray[np.float32]) -> list[StepOutput]:
     stops, are_finite = (results[:, -1] > 0).tolist(), np.isfinite(results.sum(1)).tolist()
     # A patch is copied, or it would keep the whole batch's memory.
     return [
-        Made([patch.copy()], stop and _may_end(segment), text_fed=True) if is_finite else BROKEN
+        StepOutput([patch.copy()], stop and _may_end(segment), text_fed=True) if is_finite else NAN_OUTPUT
         for segment, patch, stop, is_finite in zip(
             segments, as_integers(results[:, :-1]), stops, are_finite, strict=True
         )

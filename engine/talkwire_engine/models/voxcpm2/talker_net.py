@@ -48,7 +48,7 @@ class TalkerNet:
         self._outputs = build.state(2, slots, config.lm_config.hidden_size).zero_()
         self._previous = build.state(slots, config.patch_size, config.feat_dim).zero_()
 
-    def advance(self, table: Tensor) -> Tensor:
+    def forward(self, table: Tensor) -> Tensor:
         """A row's input is a token and a patch, which is zeros unless the token is `PATCH`."""
         slots, positions, pages, keep_in, tokens = table[:5]
         self._page_table[slots, positions // PAGE_POSITIONS] = pages
@@ -62,7 +62,7 @@ class TalkerNet:
         self._previous[keep_in] = patches
         return table[0]  # nothing is wanted back; this is only something to wait for
 
-    def choose(self, table: Tensor) -> Tensor:
+    def sample(self, table: Tensor) -> Tensor:
         """The settings are floats: guidance, a spare, and the noise. A result is a patch, and the odds of a stop."""
         slots, settings = table[0], as_floats(table[1:])
         outputs, previous = self._outputs[:, slots], self._previous[slots]

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from talkwire_engine.interface import Script, TextEncoder
+from talkwire_engine.interface import TextEncoder, TurnPlan
 from talkwire_engine.models.common.tokenizer import build_tokenizer
 from talkwire_engine.validation import read_json
 
@@ -52,8 +52,8 @@ def _chinese_splits(vocabulary: dict[str, int]) -> dict[int, list[int]]:
 class WholeText(TextEncoder):
     """A segment's text is tokenised at its end, together with the preface."""
 
-    def __init__(self, tokenizer: TextTokenizer, script: Script) -> None:
-        self._tokenizer, self._script = tokenizer, script
+    def __init__(self, tokenizer: TextTokenizer, plan: TurnPlan) -> None:
+        self._tokenizer, self._plan = tokenizer, plan
         self._text = ""
 
     def push(self, text: str, final: bool) -> list[int]:
@@ -61,5 +61,5 @@ class WholeText(TextEncoder):
         if not final:
             return []
         # The model takes words in brackets at the front as a description of the voice, and would not speak them.
-        text = self._text if self._script.verbatim else _OPENING_BRACKETS.sub(r"\1 ", self._text.strip()).rstrip()
-        return self._tokenizer.encode(self._script.preface + text) if text else []
+        text = self._text if self._plan.verbatim else _OPENING_BRACKETS.sub(r"\1 ", self._text.strip()).rstrip()
+        return self._tokenizer.encode(self._plan.preface + text) if text else []

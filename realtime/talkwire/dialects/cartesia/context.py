@@ -41,7 +41,7 @@ class Context:
         self._characters = 0
         self._cover = Cover()
         self._flush_id = 1
-        self._seconds = self._dry_at = 0.0  # of the audio sent, and when it will have played
+        self._seconds = self._underrun_at = 0.0  # of the audio sent, and when it will have played
         self._error: TurnError | None = None
         self.text_ended = False
 
@@ -133,10 +133,10 @@ class Context:
         # A second at most, in whole samples of any width: paced chunks must come well within Pipecat's 3 s.
         size = self._settings.sample_rate // 4 * 4
         for start in range(0, len(data), size):
-            if (early := self._dry_at - MAX_AHEAD_SECONDS - time.monotonic()) > 0:
+            if (early := self._underrun_at - MAX_AHEAD_SECONDS - time.monotonic()) > 0:
                 await asyncio.sleep(early)
             chunk = data[start : start + size]
-            self._dry_at = max(self._dry_at, time.monotonic()) + seconds * len(chunk) / len(data)
+            self._underrun_at = max(self._underrun_at, time.monotonic()) + seconds * len(chunk) / len(data)
             encoded = base64.b64encode(chunk).decode()
             await self._send("chunk", data=encoded, step_time=round(1000 * step_seconds, 1), flush_id=self._flush_id)
         self._seconds += seconds

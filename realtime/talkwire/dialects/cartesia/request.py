@@ -50,16 +50,16 @@ class Request(_Fields):
         return voice.get("id") if isinstance(voice, dict) else voice  # an embedding of theirs means nothing here
 
     def settings(self, service: Service, word_timestamps: bool) -> Settings:
-        card, audio, config = service.card, self.output_format, self.generation_config
+        info, audio, config = service.info, self.output_format, self.generation_config
         # Any other unknown voice is a slip of the user's, and is refused.
         is_theirs = not self.voice or _CARTESIA_VOICE.fullmatch(self.voice)
-        language = offered_language(self.language or "", card.languages)
+        language = offered_language(self.language or "", info.languages)
         style = f"Sound {config.emotion}."
         fields = {
             "voice": service.stand_in_voice(self.voice) if is_theirs else self.voice,
             # Clients send "en" unless told otherwise, so it cannot be held against a model with no English.
             "language": language or (None if self.language == "en" else self.language),
-            "instructions": style if config.emotion and card.instructions and card.follows(style) else None,
+            "instructions": style if config.emotion and info.instructions and info.follows(style) else None,
             "response_format": "mp3" if audio.container == "mp3" else _FORMATS[audio.encoding],
             "sample_rate": audio.sample_rate,
             "speed": _SPEEDS[self.speed] if config.speed is None else config.speed,

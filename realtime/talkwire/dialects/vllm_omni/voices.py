@@ -30,7 +30,7 @@ class _Upload(BaseModel):
 async def list_voices(request: Request) -> Response:
     service: Service = request.app.state.service
     stored, damaged = await asyncio.to_thread(service.options.library.scan)
-    usable = ["default", *service.card.voices, *(voice.name for voice in stored if service.card.clones)]
+    usable = ["default", *service.info.voices, *(voice.name for voice in stored if service.info.clones)]
     listing = {"voices": sorted(usable, key=str.casefold), "uploaded_voices": list(map(_described, stored))}
     return JSONResponse(listing | {"damaged": damaged})
 
@@ -42,18 +42,18 @@ async def add_voice(request: Request) -> Response:
         upload = parse(_Upload, {name: value for name, value in form.items() if isinstance(value, str) and value})
         file = form.get("audio_sample")
         clip, mime_type = (await file.read(), file.content_type) if isinstance(file, UploadFile) else (None, None)
-    if upload.name.lower() in ("default", ".", "..", *service.card.voices):
+    if upload.name.lower() in ("default", ".", "..", *service.info.voices):
         raise TurnError(f"{quoted(upload.name)} is a built-in voice or a reserved name", param="name")
-    if not service.card.clones:
+    if not service.info.clones:
         raise TurnError("this model does not clone voices")
     if (clip is None) == (upload.speaker_embedding is None):
         raise TurnError("give either audio_sample, as a file, or speaker_embedding", param="audio_sample")
     voice = Voice(**dict(upload), created_at=int(time.time()))
     if clip is None:
-        check_embedding(upload.speaker_embedding or [], service.card)
+        check_embedding(upload.speaker_embedding or [], service.info)
     else:
         # This refuses a bad clip now, and leaves a good one ready for its first turn.
-        async with service.studies.use(Reference(clip, Clone(upload.ref_text or None))):
+        async with service.clips.use(Reference(clip, Clone(upload.ref_text or None))):
             voice.clip_sha256 = (await asyncio.to_thread(hashlib.sha256, clip)).hexdigest()
             voice.file_size, voice.mime_type = len(clip), (mime_type or "")[:100] or None
     try:

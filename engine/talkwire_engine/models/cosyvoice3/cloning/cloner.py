@@ -20,7 +20,7 @@ from talkwire_engine.models.cosyvoice3.config import (
     CLIP_MODELS,
     MEL_BINS,
     MEL_HOP,
-    MELS_A_TOKEN,
+    MELS_PER_TOKEN,
     SAMPLE_RATE,
     SPEAKER_SIZE,
     SPEECH_IDS,
@@ -40,12 +40,12 @@ class Voice:
     speaker: Floats
 
 
-References = dict[str, Voice]
+EncodedClips = dict[str, Voice]
 
 
-def voice_of(segment: Segment, references: References) -> Voice:
-    assert segment.request.clip  # the card says that it needs one
-    return references[segment.request.clip]
+def voice_of(segment: Segment, clips: EncodedClips) -> Voice:
+    assert segment.request.clip  # `ModelInfo.needs_clip` ensures it
+    return clips[segment.request.clip]
 
 
 def stored_listener(folder: Path) -> Listener:
@@ -64,11 +64,11 @@ def random_listener(mel: Floats, fbank: Floats) -> tuple[NDArray[Any], Floats]:
 
 
 class CosyCloner:
-    def __init__(self, listener: Listener, references: References, max_seconds: int = MAX_CLIP_SECONDS) -> None:
-        self._listener, self._references, self._max_seconds = listener, references, max_seconds
+    def __init__(self, listener: Listener, clips: EncodedClips, max_seconds: int = MAX_CLIP_SECONDS) -> None:
+        self._listener, self._clips, self._max_seconds = listener, clips, max_seconds
         self._mel = LogMel(MEL_BINS, MEL_WINDOW, MEL_HOP, SAMPLE_RATE, torch.device("cpu"))
 
-    def study(self, key: str, clip: Clip) -> int:
+    def encode_clip(self, key: str, clip: Clip) -> int:
         samples = torch.tensor(clip.values[: MAX_CLIP_SECONDS * clip.sample_rate])  # the tokenizer's limit
         if len(samples) > self._max_seconds * clip.sample_rate:
             problem = f"the clip is too long for this server's memory: it must be under {self._max_seconds} s"
@@ -76,12 +76,12 @@ class CosyCloner:
         narrow = resample(samples, clip.sample_rate, FEATURE_RATE)
         tokens, speaker = self._listener(whisper_mel(narrow).numpy(), kaldi_fbank(narrow).numpy())
         mel = self._mel(resample(samples, clip.sample_rate, SAMPLE_RATE)).numpy()
-        count = min(len(tokens), len(mel) // MELS_A_TOKEN)
-        self._references[key] = Voice(tokens[:count].tolist(), mel[: count * MELS_A_TOKEN], speaker)
+        count = min(len(tokens), len(mel) // MELS_PER_TOKEN)
+        self._clips[key] = Voice(tokens[:count].tolist(), mel[: count * MELS_PER_TOKEN], speaker)
         return count
 
-    def forget(self, key: str) -> None:
-        self._references.pop(key, None)
+    def evict_clip(self, key: str) -> None:
+        self._clips.pop(key, None)
 
 
 def _session(path: Path) -> onnxruntime.InferenceSession:

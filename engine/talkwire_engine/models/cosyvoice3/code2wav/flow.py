@@ -14,7 +14,7 @@ from talkwire_engine.models.cosyvoice3.cloning.cloner import Voice
 from talkwire_engine.models.cosyvoice3.code2wav.flow_net import BLOCK_MELS, FlowNet
 from talkwire_engine.models.cosyvoice3.config import (
     MEL_BINS,
-    MELS_A_TOKEN,
+    MELS_PER_TOKEN,
     SPEAKER_SIZE,
     SPEECH_IDS,
     Code2WavStage,
@@ -23,7 +23,7 @@ from talkwire_engine.models.cosyvoice3.config import (
 from talkwire_engine.models.cosyvoice3.layout import BLOCK_TOKENS, FLOW_LOOKAHEAD
 from talkwire_engine.runtime.graphs import Table, as_floats, as_integers
 
-NOISE_FRAMES = 15_000  # the makers draw so many, and a draw of another size would differ
+NOISE_FRAMES = 15_000  # upstream draws so many, and a draw of another size would differ
 LOOKBACK = 2
 SEEN_TOKENS = LOOKBACK + BLOCK_TOKENS + FLOW_LOOKAHEAD
 NO_TOKEN = -1
@@ -54,7 +54,7 @@ class Flow:
         first = index * BLOCK_TOKENS
         places = range(first - LOOKBACK, first - LOOKBACK + SEEN_TOKENS)
         seen = [tokens[at] if 0 <= at < len(tokens) else NO_TOKEN for at in places]
-        length = min(len(tokens), first + BLOCK_TOKENS) * MELS_A_TOKEN
+        length = min(len(tokens), first + BLOCK_TOKENS) * MELS_PER_TOKEN
         clip_mel = voice.mel[index * BLOCK_MELS :][:BLOCK_MELS]
         floats = np.zeros(SPEAKER_SIZE + BLOCK_MELS * MEL_BINS, np.float32)
         floats[:SPEAKER_SIZE], floats[SPEAKER_SIZE:][: clip_mel.size] = voice.speaker, clip_mel.ravel()
@@ -79,7 +79,7 @@ class Flow:
         embedded = self._embedding[tokens]
         ahead = functional.leaky_relu(self._ahead.unpadded(embedded)) * (tokens[:, :-FLOW_LOOKAHEAD, None] != NO_TOKEN)
         features = (embedded[:, LOOKBACK:-FLOW_LOOKAHEAD] + self._back.unpadded(ahead)).repeat_interleave(
-            MELS_A_TOKEN, 1
+            MELS_PER_TOKEN, 1
         )
         speaker = functional.linear(functional.normalize(floats[:, :SPEAKER_SIZE]), *self._speaker)
         return torch.cat(

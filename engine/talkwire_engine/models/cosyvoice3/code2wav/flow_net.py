@@ -14,10 +14,10 @@ from talkwire_engine.kernels.operands import Blocks
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.timestep import embed_times
 from talkwire_engine.layers.transformer import rotation_table
-from talkwire_engine.models.cosyvoice3.config import MEL_BINS, MELS_A_TOKEN, FlowShape
+from talkwire_engine.models.cosyvoice3.config import MEL_BINS, MELS_PER_TOKEN, FlowShape
 from talkwire_engine.models.cosyvoice3.layout import BLOCK_TOKENS
 
-BLOCK_MELS = BLOCK_TOKENS * MELS_A_TOKEN
+BLOCK_MELS = BLOCK_TOKENS * MELS_PER_TOKEN
 TIME_SIZE = 256
 CONV_TAPS, CONV_GROUPS = 31, 16
 EPS = 1e-6

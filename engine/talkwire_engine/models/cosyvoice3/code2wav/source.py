@@ -19,12 +19,12 @@ PITCH_LOOKAHEAD = 3
 
 
 def uniform_noise() -> Tensor:
-    """The makers draw theirs anew at each start, so it is not in the checkpoint."""
+    """Upstream draws its own anew at each start, so it is not in the checkpoint."""
     return torch.from_numpy(np.random.default_rng(0).random((NOISE_SAMPLES, HARMONICS), np.float32))
 
 
 class Pitch:
-    """In float64, as the makers have it: the phase adds up its errors."""
+    """In float64, as upstream has it: the phase adds up its errors."""
 
     def __init__(self, plain: Builder, normed: Builder, channels: int) -> None:
         self._first = ClipConv(normed / "condnet.0", MEL_BINS, channels, PITCH_LOOKAHEAD + 1).in_float64()

@@ -104,7 +104,7 @@ class _Stage:
     def __call__(self, x: Tensor, spectrum: Tensor, frames: Frames) -> Tensor:
         x = self._up(functional.leaky_relu(x, 0.1), frames).unflatten(0, (len(spectrum), -1))
         source = self._source_in.unpadded(functional.pad(spectrum, (0, 0, self._stride - 1, 0)))[:, : x.shape[1]]
-        if self._stride == 1:  # a spectrum has one column more than this has rows, and the makers mirror one in
+        if self._stride == 1:  # a spectrum has one column more than this has rows, and upstream mirrors one in
             x = torch.cat([x[:, 1:2], x[:, :-1]], 1)
         x = x.flatten(0, 1) + self._source_block(source.flatten(0, 1).contiguous(), frames)
         first, second, third = (block(x, frames) for block in self._blocks)
