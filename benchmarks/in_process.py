@@ -17,7 +17,7 @@ import torch
 from talkwire.bench.load import SENTENCES
 from talkwire_engine import kernels
 from talkwire_engine.config.merge import read_deploy
-from talkwire_engine.core.loop import run_round
+from talkwire_engine.core.runner import make_runner
 from talkwire_engine.core.scheduler import Scheduler
 from talkwire_engine.interface import Chunk, Clone, StepOutput, VoiceSettings
 from talkwire_engine.messages import Audio, Clip, Event, Open
@@ -64,8 +64,9 @@ class Engine:
 
     def speak(self, streams: int, frames: int) -> np.ndarray:
         scheduler, events = self.open(streams, frames), list[Event]()
+        runner = make_runner(scheduler, self.stages, time.monotonic, lambda: events.extend(scheduler.take_events()[0]))
         while scheduler.segments:
-            run_round(scheduler, self.stages, time.monotonic, events.extend)
+            runner.run_round()
         audio = sorted((event for event in events if isinstance(event, Audio)), key=lambda event: event.turn)
         return np.frombuffer(b"".join(event.pcm for event in audio), np.int16).astype(float)
 

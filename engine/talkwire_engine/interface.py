@@ -42,7 +42,7 @@ class VoiceSettings(Strict):
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What a model is and can do."""
+    """What a model is and can do. Settings are checked against it, and clients are told it in `ready`."""
 
     sample_rate: int
     frame_samples: int
@@ -71,7 +71,7 @@ class ModelInfo:
 
 
 class Clone(NamedTuple):
-    """That a turn's voice comes from a clip. With no transcript, only the clip's sound is used."""
+    """Says that a turn's voice comes from a clip. With no transcript, only the clip's sound is used."""
 
     transcript: str | None
 
@@ -96,8 +96,10 @@ class TurnPlan:
     short_start: bool = False  # the first audio waits on the first segment's whole text, so that should be short
     sentence_gap: float = 0.0  # seconds of silence to put between segments that part at a sentence's end
     grows: bool = False  # a segment can begin before its text has ended
-    frames_for: Callable[[int, int], int] = one_frame_per_token  # that can be heard while the text is still open
-    lead_bytes: Callable[[int], int] = lambda clip_frames: 0  # with less, it would soon starve
+    # From a growing segment's tokens and its clip's frames to the frames that can be heard before more text comes.
+    frames_for: Callable[[int, int], int] = one_frame_per_token
+    # From its clip's frames to the text that a growing segment needs at its start, so as not to run out soon.
+    lead_bytes: Callable[[int], int] = lambda clip_frames: 0
     keeps_voice: bool = True  # false if each generation invents a new voice
     inherited_frames: int = 0  # so many of the turn's first frames are handed to its later segments
     verbatim: bool = False  # unless it is, the white space around a segment's text is dropped
@@ -106,25 +108,44 @@ class TurnPlan:
 
 
 class TextEncoder(ABC):
+    """Turns one segment's text into the model's tokens, as that text arrives."""
+
     is_slow = False  # if so, a segment's text comes all at once, and `push` is called on a worker thread
 
     @abstractmethod
     def push(self, text: str, final: bool) -> list[int]:
-        """Add to a segment's text, and return the tokens that no further text can change, or if `final` all."""
+        """Add text, and return the new tokens that no further text can change. If `final`, return all the rest.
+
+        Raises `TurnError` for text that the model cannot read.
+        """
 
     def locate(self, words: list[str]) -> list[tuple[int, int]]:
-        """The tokens that each of the text's words spans. Asked only if the talker gives `token_frames`."""
+        """Return the range of tokens that each of the text's words spans.
+
+        It is called only for a model whose talker gives `StepOutput.token_frames`.
+        """
         raise NotImplementedError
 
 
 class Frontend(Protocol):
+    """The half of a model that runs in the server. It imports no torch, and each call must be quick."""
+
     info: ModelInfo
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
-        """Raises `TurnError` for a setting that is wrong or cannot take effect."""
+        """Check a turn's settings, and return how the model will speak it.
+
+        Args:
+            settings: The request's settings, with any alias or language code already resolved.
+            text_is_complete: Whether all of the turn's text is known before it begins.
+            clone: Given if the voice comes from a clip.
+
+        Raises:
+            TurnError: A setting is wrong, or cannot take effect on this model.
+        """
 
     def encoder(self, plan: TurnPlan) -> TextEncoder:
-        """For one segment."""
+        """Return a new encoder for one segment of that turn."""
 
 
 @dataclass(slots=True, eq=False)
@@ -132,31 +153,46 @@ class Segment:
     """One generation. The scheduler writes it; the stages only read it, and keep their own state by `slot`."""
 
     request: Open
+    connection: int
     slot: int
-    tokens: list[int]
-    closed: bool
+    tokens: list[int]  # of its text so far
+    closed: bool  # whether that is all of its text
     allowed_frames: int
-    underrun_at: float
+    underrun_at: float  # when its listener runs out of audio; 0 before the turn's first
     pages: list[int] = field(default_factory=list)
     filled: int = 0  # context positions in the KV cache
     frames: list[Any] = field(default_factory=list)  # codes or latents, opaque to shared code
-    decoded: int = 0
+    decoded: int = 0  # of those frames
     text_fed_at: int | None = None  # the first frame made with all of the text seen
-    silent_frames: int = 0
-    ending: Ending | None = None
+    ending: Ending | None = None  # set once the talker is done with it
+    is_live: bool = True  # false once its slot has been released
+
+    @classmethod
+    def of(cls, request: Open, connection: int, slot: int) -> "Segment":
+        tokens = list(request.tokens)
+        return cls(request, connection, slot, tokens, request.closed, request.allowed_frames, request.underrun_at)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has ended and all its frames have been decoded."""
+        return self.ending is not None and self.decoded == len(self.frames)
 
 
 class Step(NamedTuple):
+    """One segment's part in a step of the talker."""
+
     segment: Segment
     positions: int  # to add to its context; short of what a frame needs while a long prompt goes in by parts
 
 
 class StepOutput(NamedTuple):
+    """What a step made for one segment."""
+
     frames: Sequence[Any]
-    ended: bool = False
-    text_fed: bool = False
+    ended: bool = False  # the model has ended the segment
+    text_fed: bool = False  # the model has seen all of the text
     token_frames: Sequence[int] = ()  # how long each token lasts, if the model knows
-    is_nan: bool = False  # its numbers turned to NaN
+    is_nan: bool = False
 
 
 NO_FRAME_YET = StepOutput(())
@@ -164,49 +200,85 @@ NAN_OUTPUT = StepOutput((), is_nan=True)
 
 
 class Chunk(NamedTuple):
+    """A run of one segment's frames, for code2wav to decode."""
+
     segment: Segment
     start: int
     frames: int
 
 
-class Talker(Protocol):
-    max_batch: int
+class Stage:
+    """What the talker and code2wav have in common: they are told when a segment takes a slot and gives it back."""
+
+    def begin(self, segment: Segment) -> None:
+        """Set up the state for a new segment. It is called before any other method sees that segment."""
+
+    def release(self, segment: Segment) -> None:
+        """Drop the state of a segment that has ended, however it ended. It is called even if `begin` raised."""
+
+
+class Talker(Stage, ABC):
+    """The first stage: it turns text tokens into frames, for many segments in one batch."""
+
+    max_batch: int  # segments in one step
     max_prompt_positions: int  # in one step, over all segments
-    pages: int
+    pages: int  # in its KV cache
 
+    @abstractmethod
     def context(self, segment: Segment) -> int | None:
-        """The context length that the segment's next frame needs, or None while it waits for text."""
+        """Return the context length that the segment's next frame needs, or None while it waits for text."""
 
+    @abstractmethod
     def frame_budget(self, segment: Segment) -> int:
-        """The number of frames at which the segment is cut."""
+        """Return the number of frames at which the segment counts as a runaway, and is cut."""
 
+    @abstractmethod
     def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
-        """Start a step, and return the function that waits for its result."""
+        """Start a step, and return the function that waits for its outputs, one for each of `steps`.
+
+        If either raises, the step is tried again by halves. So a repeated step must give the same outputs, and no
+        segment's output may depend on the others in its batch.
+        """
 
 
-class Code2Wav(Protocol):
+class Code2Wav(Stage, ABC):
+    """The second stage: it turns frames into samples. The samples must not depend on how frames are cut into chunks."""
+
     sample_rate: int
     frame_seconds: float
-    max_batch: int
+    max_batch: int  # chunks in one pass
     max_frames: int  # in one pass, over all chunks
-    lookahead_frames: int  # must exist after a chunk, unless the segment has ended
-    chunk_multiple: int
+    lookahead_frames: int = 0  # must exist after a chunk, unless the segment has ended
+    chunk_multiple: int = 1
 
     def shortest_chunk(self, segment: Segment) -> int:
-        """That may come next, unless it is the segment's last. Longer ones add multiples of `chunk_multiple`."""
+        """Return the fewest frames that the next chunk may have, unless it is the segment's last.
 
+        A longer chunk adds a multiple of `chunk_multiple` to that.
+        """
+        return 1
+
+    @abstractmethod
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
-        """Start a pass, and return the function that waits for its result. A segment's chunks come in order."""
+        """Start a pass, and return the function that waits for each chunk's samples.
+
+        A segment's chunks come in order. A sample of `NOT_A_NUMBER` fails its segment.
+        """
 
 
 class Cloner(Protocol):
-    def encode_clip(self, key: str, clip: Clip) -> int:
-        """Keep what segments with this `Open.clip` need, and return its frames. Called on a thread of its own."""
+    """Works out all that depends on a voice's clip alone. It is called on a thread of its own."""
 
-    def evict_clip(self, key: str) -> None: ...
+    def encode_clip(self, key: str, clip: Clip) -> int:
+        """Keep what segments with this key as their `Open.clip` will need, and return the clip's length in frames."""
+
+    def evict_clip(self, key: str) -> None:
+        """Free what `encode_clip` kept. No segment is using it."""
 
 
 class Stages(NamedTuple):
+    """The half of a model that runs in the engine, loaded and warm."""
+
     talker: Talker
     code2wav: Code2Wav
     max_turns: int  # the slots that they have state for
@@ -220,18 +292,19 @@ class Stages(NamedTuple):
 
 
 class Checkpoint(Protocol):
-    """A model's files on disk. Picklable, since the engine may be another process."""
+    """A model's files on disk. It must be picklable, since the engine may be another process."""
 
-    deploy_file: str
+    deploy_file: str  # the name of its defaults in deploy/
     deploy_schema: type[Deploy]
 
     def download_weights(self, layers: DeployLayers) -> None:
         """Fetch the weights that are not on disk yet. Raises `SetupError` first if the model could not run here."""
 
-    def frontend(self, deploy: Any) -> Frontend: ...
+    def frontend(self, deploy: Any) -> Frontend:
+        """Build the model's frontend. It is called in the server."""
 
     def platform(self, deploy: Any) -> str:
-        """Which block under `platforms` applies. Called in the engine."""
+        """Name the block under `platforms` that applies, such as `cuda`. It is called in the engine."""
 
     def load(self, deploy: Any, report: Report) -> Stages:
-        """Load and warm up. Called in the engine."""
+        """Load the weights and warm up. It is called in the engine, and raises `SetupError` for a bad file."""

@@ -1,6 +1,6 @@
 """All that the server and the engine say to each other.
 
-A turn has at most one segment in the engine at a time, so the turn's number names the segment too.
+A turn has at most one segment in the engine at a time, so on its connection the turn's number names the segment too.
 Times are those of `time.monotonic`, which processes on one machine share.
 """
 
@@ -22,6 +22,8 @@ Ending = Literal["complete", "limit", "budget"]
 
 @dataclass(slots=True)
 class Open:
+    """Begins a segment. The engine answers with `Audio`, and at last with `Finished` or `Failed`."""
+
     turn: int
     prompt: Any  # the model's own: voice, layout, sampling
     seed: int
@@ -33,16 +35,19 @@ class Open:
     first_chunk_frames: int | None = None
     guarded: bool = True  # whether the rules on endings apply
     ignore_eos: bool = False
-    clip: str | None = None  # the name under which the voice to clone was studied
+    clip: str | None = None  # the key of the encoded clip whose voice is cloned
     speed: float = 1.0  # at which the listener uses up the model's audio
     held_seconds: float = 0.0  # of that audio, which the server's filters keep back
     trim_seconds: float = 0.0  # the most leading silence to drop, if these are the turn's first samples
     inherited: Sequence[Any] = ()  # frames from the turn's earlier segments
     wanted_frames: int = 0  # how many of its own first frames come back in `Finished`
+    began_at: float = 0.0  # of its turn; when the KV cache is full, the newest turn is evicted
 
 
 @dataclass(slots=True)
 class Feed:
+    """Adds tokens to an open segment. `closed` says that they are its last."""
+
     turn: int
     tokens: list[int]
     closed: bool
@@ -50,12 +55,16 @@ class Feed:
 
 @dataclass(slots=True)
 class Allow:
+    """Lets a segment run further ahead, since its client has read some of its audio."""
+
     turn: int
     frames: int  # counted from the segment's start
 
 
 @dataclass(slots=True)
 class Cancel:
+    """Ends a segment at once. It gets no answer."""
+
     turn: int
 
 
@@ -66,6 +75,8 @@ class Ping:
 
 @dataclass(slots=True)
 class Clip:
+    """A voice to clone."""
+
     values: NDArray[np.float32]  # samples, or a speaker embedding
     sample_rate: int = 0
     in_context: bool = False  # whether speech will go on from it, after its transcript
@@ -74,23 +85,32 @@ class Clip:
 
 @dataclass(slots=True)
 class EncodeClip:
-    name: str
+    """Asks the engine to encode a clip, and to keep it until `EvictClip`. It answers with `ClipEncoded`."""
+
+    number: int  # of this request; never used twice on a connection, so that a late answer cannot be mistaken
+    key: str  # the same for the same content, whichever front end asks
     clip: Clip
 
 
 @dataclass(slots=True)
 class EvictClip:
-    name: str
+    """Gives up the hold that an `EncodeClip` took. The clip goes once nothing else holds or uses it."""
+
+    number: int
 
 
 @dataclass(slots=True)
 class ClipEncoded:
-    clip: str
+    """The answer to `EncodeClip`: the clip's length in frames, or why it cannot be used."""
+
+    number: int
     frames: int | TurnError
 
 
 @dataclass(slots=True)
 class Audio:
+    """A segment's next chunk."""
+
     turn: int
     frames: int
     pcm: bytes  # mono 16-bit, at the model's rate; at a turn's start, less or more than these frames made
@@ -101,7 +121,7 @@ class Audio:
 
 @dataclass(slots=True)
 class Aligned:
-    """From a model that knows when each token is spoken. It comes before the segment's audio."""
+    """Says when each token is spoken, for a model that knows. It comes before the segment's audio."""
 
     turn: int
     times: list[float]  # seconds to the start of each token, and to the end of the last
@@ -109,6 +129,8 @@ class Aligned:
 
 @dataclass(slots=True)
 class Finished:
+    """A segment has ended, and all its audio has been sent."""
+
     turn: int
     ending: Ending
     frames: Sequence[Any] = ()
@@ -116,6 +138,8 @@ class Finished:
 
 @dataclass(slots=True)
 class Failed:
+    """A segment was refused, evicted or broken by a fault."""
+
     turn: int
     error: TurnError
 
@@ -134,6 +158,8 @@ class Load:
 
 @dataclass(slots=True)
 class Loading:
+    """Progress at start-up."""
+
     task: str
     done: int
     total: int
@@ -141,6 +167,8 @@ class Loading:
 
 @dataclass(slots=True)
 class Ready:
+    """The model is loaded and warm. Each new connection is told so."""
+
     deploy: Deploy  # with the block for the engine's platform applied
     summary: str
     uses_graphs: bool
@@ -149,6 +177,8 @@ class Ready:
 
 @dataclass(slots=True)
 class CannotStart:
+    """The model could not be loaded, and the engine stops."""
+
     reason: str
 
 
@@ -163,7 +193,7 @@ def pack(batch: list[Any]) -> bytes:
 
 
 class Unpacker:
-    """Turns the bytes of `pack`, cut anywhere, back into messages. For the server's own socket pair only."""
+    """Turns the bytes of `pack`, cut anywhere, back into messages. It unpickles, so only for our own sockets."""
 
     def __init__(self) -> None:
         self._frames = msgpack.Unpacker()

@@ -15,6 +15,7 @@ from talkwire.config import Config
 from talkwire.logs import logger, logging_to_stderr
 from talkwire.server.app import build_app
 from talkwire.server.auth import Access, is_loopback
+from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
 from talkwire.service.supervisor import supervised
 from talkwire.text.dictionary import read_dictionary
@@ -38,7 +39,7 @@ def create_app(**options: Any) -> Starlette:
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         with logging_to_stderr(config.log_turns):
             async with launch(config, *find_checkpoint(config, logger.info), lambda *progress: None) as service:
-                logger.info("%s is running %s.", config.model, service.summary)
+                logger.info("%s is running %s.", config.model, service.model.ready.summary)
                 app.state.service = service
                 yield
                 await service.drain()
@@ -84,13 +85,15 @@ async def launch(
     # vLLM goes first, since it takes a fixed share of the GPU and the speech engine fits itself into the rest.
     async with _chat_model(config, uses_gpu, report) as chat:
         options = Options(
-            model_names=config.served_model_name or (config.model,),
-            library=Library(config.voices_dir),
-            sources=Sources(config.allowed_local_media_path, config.allowed_media_domains),
+            model=ModelOptions(
+                names=config.served_model_name or (config.model,),
+                library=Library(config.voices_dir),
+                sources=Sources(config.allowed_local_media_path, config.allowed_media_domains),
+                voice_aliases=aliases,
+                max_instructions=config.tts_max_instructions_length,
+            ),
             dictionary=dictionary,
-            max_instructions=config.tts_max_instructions_length,
             stream_as_sse=config.stream_as_sse,
-            voice_aliases=aliases,
             chat=chat,
             max_turns_per_key=config.max_turns_per_key,
             shutdown_seconds=config.shutdown_timeout,
@@ -131,9 +134,9 @@ def _read_aliases(given: tuple[str, ...]) -> dict[str, str]:
 
 
 def _check_model_flags(config: Config, service: Service) -> None:
-    info = service.info
+    info = service.model.info
     if config.task_type not in (None, info.task_type):
         raise SetupError(f"--task-type is {config.task_type}, but this is a {info.task_type} model")
-    for voice in service.options.voice_aliases.values():
+    for voice in service.model.options.voice_aliases.values():
         if not info.clones and voice.lower() not in ("default", *info.voices):  # a clone may be stored later
             raise SetupError(f"--voice-alias: this model has no voice {voice!r}")

@@ -88,7 +88,7 @@ async def test_a_unit_is_spoken_at_once(socket, monkeypatch):
 
 
 async def test_waiting_text_is_spoken_after_the_buffer_delay(socket, monkeypatch):
-    monkeypatch.setattr(f"{MODULE}.context.REST_SECONDS", 3600)
+    monkeypatch.setattr("talkwire.text.segmenter.WHOLE_WORD_SETTLE_SECONDS", 3600)
     await socket.send("a", "Let me check that", more=True, max_buffer_delay_ms=50)
     messages = []
     while heard(audio_of(messages)) != "Let me check that":
@@ -97,11 +97,15 @@ async def test_waiting_text_is_spoken_after_the_buffer_delay(socket, monkeypatch
 
 async def test_word_times_cover_the_text_that_is_not_spoken(socket):
     await socket.send(
-        "a", "<think>\nSay it.\n</think>\n\nSay [it](http://a.b).\n```\nls", True, flush=True, add_timestamps=True
+        "a",
+        "<think>\nSay it.\n</think>\n\nSay [it](http://a.b).\n```\nls\n```\n",
+        True,
+        flush=True,
+        add_timestamps=True,
     )
     await socket.send("a", "Done.")
     words = [word for each in await socket.until("done") for word in each.get("word_timestamps", {}).get("words", [])]
-    assert words == ["Say it.", "Say", "[it](http://a.b).", "ls Done."]
+    assert words == ["Say it.", "Say", "[it](http://a.b).", "ls", "Done."]
 
 
 async def test_a_stopping_server_lets_a_context_finish_between_flushes_and_takes_no_other():
@@ -128,8 +132,7 @@ async def test_a_context_between_flushes_hears_when_the_server_can_wait_no_longe
 
 
 async def test_refusals_at_a_sockets_limit_are_counted(monkeypatch):
-    monkeypatch.setattr(f"{MODULE}.socket.MAX_TURNS_PER_SOCKET", 0)
-    monkeypatch.setattr("talkwire.dialects.native.MAX_TURNS_PER_SOCKET", 0)
+    monkeypatch.setattr("talkwire.dialects.common.socket.MAX_TURNS_PER_SOCKET", 0)
     async with serving(fake()) as server, socket_to(server.url) as socket, servers.socket_to(server.url) as native:
         await socket.send("a", "Hi")
         await socket.until("error")
@@ -175,19 +178,27 @@ async def test_audio_stays_near_its_playing_and_closing_cancels(server):
     await server.until_idle()
 
 
-async def test_a_quiet_context_is_kept_alive_frees_its_slot_and_at_last_expires(server, monkeypatch):
+async def test_a_quiet_context_is_kept_alive_and_at_last_expires(server, monkeypatch):
     monkeypatch.setattr(f"{MODULE}.socket.KEEP_ALIVE_SECONDS", 0.01)
-    monkeypatch.setattr(f"{MODULE}.context.REST_SECONDS", 0.05)
     async with socket_to(server.url) as socket:
         await socket.send("a", "Wait.", more=True)
-        messages = await socket.until("chunk")
-        await server.until_idle()
-        messages += await socket.until("timestamps")
+        messages = await socket.until("chunk") + await socket.until("timestamps")
         assert messages[-1]["word_timestamps"] == {"words": [], "start": [], "end": []}
-        monkeypatch.setattr(f"{MODULE}.context.IDLE_TURN_SECONDS", 0.05)
-        await socket.send("a", "Go.", more=True)
+        monkeypatch.setattr("talkwire.turn.turn.IDLE_TURN_SECONDS", 0.5)
+        await socket.send("a", " Go.", more=True, max_buffer_delay_ms=0)
         messages += await socket.until("error")
-    assert (heard(audio_of(messages)), messages[-1]["error_code"]) == ("Wait.Go.", "timeout")
+    assert (heard(audio_of(messages)).split(), messages[-1]["error_code"]) == (["Wait.", "Go."], "timeout")
+
+
+@pytest.mark.parametrize("limit", [{"talker": {"max_num_seqs": 1}}, {"options": {"max_turns_per_key": 1}}])
+async def test_a_forgotten_context_is_evicted_for_a_new_one_on_its_own_socket(limit):
+    async with serving(fake(), **limit) as server, socket_to(server.url) as socket:
+        await socket.send("old", "A", more=True, flush=True)
+        await socket.until("flush_done")
+        [turn] = server.service.turns.values()
+        turn._active_at = turn.playback.underrun_at = turn._active_at - 20
+        await socket.send("new", "Fresh.")
+        assert heard(audio_of(await socket.until("done"))) == "Fresh."
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Turns(RuleBasedStateMachine):
         self.rig.run()
         self.an_ending_is_final_and_unread_audio_is_bounded()
         scheduler = self.rig.scheduler
-        assert (len(scheduler.free_slots), len(scheduler.free_pages)) == (3, self.rig.stages.talker.pages)
+        assert (len(scheduler.free_slots), len(scheduler.pages.free)) == (3, self.rig.stages.talker.pages)
         for listener in self.rig.listeners.values():
             assert listener.turn.outcome
             if listener.is_plain:
@@ -165,7 +165,9 @@ def drive():
     async def checked(work):
         async with asyncio.timeout(PATIENCE_SECONDS):
             await work(server)
-            await until(lambda: not server.service.turns and not server.service.admission.load.segments, every=0.001)
+            await until(
+                lambda: not server.service.turns and not server.service.model.admission.load.segments, every=0.001
+            )
         assert not faults, faults.pop()
 
     with mock_chat() as upstream, asyncio.Runner() as runner:

@@ -115,7 +115,7 @@ async def test_sentences_are_spoken_before_the_input_is_done(server, split, sent
         await client.send("input.text", text="Yes, it is 4.5 m. ")
         messages = await client.until("audio.done") + await client.utter("好。")
     assert [each["sentence_text"] for each in messages if each["type"] == "audio.start"] == sentences
-    assert heard(b"".join(each.get("data", b"") for each in messages)) == "".join(sentences)
+    assert heard(b"".join(each.get("data", b"") for each in messages)) == "Yes, it is 4.5 m. 好。"
     assert messages[0]["sample_rate"] == 24_000
 
 
@@ -143,7 +143,7 @@ async def test_errors_close_the_socket_only_before_a_valid_config(server):
 async def test_markup_that_spans_sentences_is_not_spoken(server):
     async with session(server, split_granularity="sentence") as client:
         messages = await client.utter("<think>One idea. Two", " ideas.</think>\n1. First\n2. Second")
-    assert [each["sentence_text"] for each in messages if each["type"] == "audio.start"] == ["1, First.", "2, Second"]
+    assert [each["sentence_text"] for each in messages if each["type"] == "audio.start"] == ["1. First", "2. Second"]
 
 
 async def test_a_client_that_leaves_cancels_its_sentence(server):

@@ -18,7 +18,7 @@ def chunk_sizes(listener):
 def assert_nothing_is_held(rig):
     assert not rig.scheduler.segments
     assert sorted(rig.scheduler.free_slots) == list(range(rig.stages.max_turns))
-    assert sorted(rig.scheduler.free_pages) == list(range(rig.stages.talker.pages))
+    assert sorted(rig.scheduler.pages.free) == list(range(rig.stages.talker.pages))
 
 
 def test_chunks_start_at_one_frame_and_grow_to_the_limit():

@@ -257,7 +257,7 @@ def test_steady_text_is_cut_only_at_clauses(rig, monkeypatch, clip_seconds, inte
     listener = rig.open(**voice, seed=1, sampling={"min_tokens_per_text_token": 4})
     rig.trickle(listener, words(f"now, {'we can go home and walk in the sun ' * 4}now, and we go home."), interval)
     assert {segment.state.tokens[-1] for segment in listener.segments} == set(tokens(rig, "."))
-    assert all(segment.state.tokens[-2] == tokens(rig, "now")[-1] for segment in listener.segments[:-1])
+    assert all(segment.state.tokens[-2] == tokens(rig, "a now")[-1] for segment in listener.segments[:-1])
 
 
 def test_a_clip_that_memory_cannot_hold_is_refused(rig, monkeypatch):
@@ -407,7 +407,7 @@ def test_the_lm_tuned_by_reinforcement_learning_can_be_chosen(tmp_path):
 
 
 def test_the_vocoder_clamps_magnitudes_at_100(rig):
-    vocoder = rig.stages.code2wav._vocoder
+    vocoder = rig.stages.code2wav._vocode._function.__self__
     x = 4 * torch.randn(1, 40, 18, generator=torch.Generator().manual_seed(0))
     spectrum = torch.polar(x[..., :9].exp().clip(max=1e2), x[..., 9:].sin()).transpose(1, 2)
     expected = torch.istft(spectrum, 16, 4, 16, torch.hann_window(16))

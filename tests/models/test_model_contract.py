@@ -15,6 +15,7 @@ import harness
 import tiny_qwen
 from harness import Rig
 from servers import audio_of, serving, socket_to
+from talkwire.check import trials
 from talkwire.cli import app
 from talkwire.cli.serve import DEFAULT_MODEL
 from talkwire_engine.errors import TurnError
@@ -63,7 +64,7 @@ def assert_same(audio, expected):
 def assert_all_is_free(rig):
     assert not rig.scheduler.segments
     assert len(set(rig.scheduler.free_slots)) == rig.stages.max_turns
-    assert len(set(rig.scheduler.free_pages)) == rig.stages.talker.pages
+    assert len(set(rig.scheduler.pages.free)) == rig.stages.talker.pages
 
 
 def test_the_card_is_true(family, alone):
@@ -152,7 +153,7 @@ def test_a_nan_fails_its_own_turn_and_no_other_then_or_later(family, alone):
 
 async def test_every_dialect_speaks_it_in_a_stored_voice(family):
     async with serving(find_model(family.name), **family.flags) as server:
-        info = server.service.info
+        info = server.service.model.info
         voice = "mine" if info.clones else info.voices[0]
         if info.clones:
             fields = {"name": voice, "consent": "a tone", "ref_text": "A day."}
@@ -184,8 +185,9 @@ async def test_every_dialect_speaks_it_in_a_stored_voice(family):
 
 @pytest.mark.parametrize(("name", "clips"), [("cosyvoice3", 1), ("voxcpm2", 0)])
 def test_talkwire_check_speaks_with_it_unaided_and_fails_noise(name, clips, tmp_path, monkeypatch):
-    monkeypatch.setattr("talkwire.check.trials.transcribe", lambda pcm: "noise")
-    monkeypatch.setattr("talkwire.check.trials.SENTENCES", ["Go."])
+    monkeypatch.setattr("talkwire.check.trials.transcribe", lambda pcm, language: "noise")
+    monkeypatch.setattr("talkwire.check.trials.SENTENCES", ("Go.",))
+    monkeypatch.setattr(trials, "TRIALS", [trial._replace(texts=("Go.",)) for trial in trials.TRIALS[::3]])
     (brief := tmp_path / "brief.yaml").write_text(
         "{distributed_executor_backend: uni, stages: [{stage_id: 0, default_sampling_params: {max_tokens: 12}}]}"
     )
@@ -193,4 +195,4 @@ def test_talkwire_check_speaks_with_it_unaided_and_fails_noise(name, clips, tmp_
     result = CliRunner().invoke(app, list(map(str, arguments)))
     assert (result.exit_code, "FAILED" in result.output) == (1, True), result.output
     assert len(list(tmp_path.glob("clip.wav"))) == clips
-    assert all((tmp_path / f"{mode}-1.wav").stat().st_size > 10_000 for mode in ("whole", "trickled"))
+    assert all((tmp_path / f"{mode}-1.wav").stat().st_size > 10_000 for mode in ("whole", "chinese"))

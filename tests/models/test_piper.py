@@ -13,12 +13,15 @@ import httpx
 import numpy as np
 import pytest
 from piper import PhonemeType, PiperVoice, SynthesisConfig
+from typer.testing import CliRunner
 
 import harness
 import talkwire
 from harness import Rig, words_heard
 from servers import TALKWIRE, audio_of, serving, socket_to
 from servers import talkwire as run_talkwire
+from talkwire.check import trials
+from talkwire.cli import app
 from talkwire.cli.serve import DEFAULT_MODEL
 from talkwire_engine.errors import SetupError, TurnError
 from talkwire_engine.interface import VoiceSettings
@@ -140,15 +143,19 @@ def test_bench(piper_url, tmp_path, protocol):
     assert all(0 < each["median_ttfp_ms"] <= each["median_e2e_ms"] for each in results)
 
 
-def test_check_passes_a_real_voice_and_fails_noise(checkpoints, tmp_path):
+def test_check_passes_a_real_voice(tmp_path):
     good = run_talkwire("check", "-o", tmp_path / "good")
     assert (good.returncode, len(list(tmp_path.glob("good/*.wav")))) == (0, 7), good.stderr
     summary = good.stderr.partition("to paste into a bug report")[2]
     assert all(part in summary for part in ("Python 3.", "onnxruntime 1.", "on the CPU", "Word error rate, long"))
-    (tmp_path / "brief.yaml").write_text("stages: [{stage_id: 0, default_sampling_params: {max_tokens: 40}}]")
-    bad = run_talkwire("check", checkpoints["design"], "-o", tmp_path, "--deploy-config", tmp_path / "brief.yaml")
-    assert (bad.returncode, "FAILED" in bad.stderr) == (1, True), bad.stderr
-    assert (tmp_path / "chinese-1.wav").exists()
+
+
+def test_check_fails_noise(checkpoints, tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "TRIALS", [trial._replace(texts=trial.texts[:1]) for trial in trials.TRIALS[::3]])
+    (tmp_path / "brief.yaml").write_text("stages: [{stage_id: 0, default_sampling_params: {max_tokens: 80}}]")
+    arguments = [checkpoints["design"], "-o", tmp_path, "--deploy-config", tmp_path / "brief.yaml"]
+    bad = CliRunner().invoke(app, ["check", *map(str, arguments)])
+    assert (bad.exit_code, "FAILED" in bad.stderr, (tmp_path / "chinese-1.wav").exists()) == (1, True, True), bad.stderr
 
 
 def voice_with(voice_file, folder, **fields):

@@ -166,7 +166,10 @@ def voice_of(case, folder, resample):
     """The clip's tokens, mel and speaker vector, as upstream's frontend makes them."""
     rate = case.get("clip_rate", 24_000)
     samples, _ = librosa.load(io.BytesIO(tiny_qwen.clip(case["clip_seconds"], rate=rate, hiss=0.02)), sr=None)
-    features = clip_features(*(resample(torch.tensor(samples), rate, to).numpy() for to in (16_000, 24_000)))
+    # In float64, as is the filter of torchaudio's `Resample`, which upstream calls.
+    features = clip_features(
+        *(resample(torch.tensor(samples).double(), rate, to).float().numpy() for to in (16_000, 24_000))
+    )
     inputs = {"feats": features["whisper"].T[None], "length": np.int32([len(features["whisper"])])}
     [[tokens]] = onnxruntime.InferenceSession(folder / "speech_tokenizer_v3.onnx").run(None, inputs)
     [[speaker]] = onnxruntime.InferenceSession(folder / "campplus.onnx").run(None, {"input": features["kaldi"][None]})

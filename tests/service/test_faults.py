@@ -15,7 +15,7 @@ from servers import audio_of, serving, socket_to, until
 from talkwire.server.auth import Access
 from talkwire.server.tokens import make_token
 from talkwire.service import engine_worker, live_turn, open_turns
-from talkwire.service.caller import Grant
+from talkwire.service.caller import Caller, Grant
 from talkwire.settings import Settings
 from talkwire.turn import turn
 from talkwire.turn.playback import Playback
@@ -169,7 +169,7 @@ async def test_a_hoard_of_quiet_turns_gives_way_and_one_long_pause_does_not():
 async def test_an_idle_turn_ends_whether_or_not_it_is_read(server, monkeypatch, text):
     for module in (turn, live_turn):
         monkeypatch.setattr(module, "IDLE_TURN_SECONDS", 0.2)
-    live = server.service.open(Settings(), text)
+    live = server.service.open(Caller(), Settings(), text)
     await until_empty(server)
     assert live.error.code == "timeout"
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import harness
+from talkwire_engine import interface
 from talkwire_engine.interface import NAN_OUTPUT, NOT_A_NUMBER, ModelInfo, Stages, StepOutput, TurnPlan
 from talkwire_engine.models.common.choices import choose
 from talkwire_engine.models.qwen3_tts.config import QwenDeploy
@@ -45,7 +46,7 @@ class Frontend:
 
 
 @dataclass
-class Talker:
+class Talker(interface.Talker):
     max_batch: int = 64
     max_prompt_positions: int = 64
     pages: int = 10_000
@@ -95,7 +96,7 @@ class Talker:
 
 
 @dataclass
-class Code2Wav:
+class Code2Wav(interface.Code2Wav):
     sample_rate: int = 24_000
     frame_seconds: float = 0.08
     max_batch: int = 64

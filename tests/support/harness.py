@@ -10,14 +10,15 @@ import numpy as np
 
 from talkwire.check.hearing import plain_words, transcribe
 from talkwire.settings import Settings
+from talkwire.turn.outbox import TimedAudio
 from talkwire.turn.turn import Turn, TurnOptions
 from talkwire.voices.clips import clip_samples
 from talkwire.voices.library import Library
 from talkwire.voices.references import find_reference
 from talkwire_engine.config.merge import read_deploy
-from talkwire_engine.core.loop import run_round
+from talkwire_engine.core.runner import make_runner
 from talkwire_engine.core.scheduler import Scheduler
-from talkwire_engine.messages import Audio, Clip, Feed, Finished, Load, Open
+from talkwire_engine.messages import Audio, Clip, Feed, Finished, Open
 
 GREEDY = {"sampling": {"temperature": 0}, "subtalker_sampling": {"temperature": 0}}
 
@@ -131,7 +132,7 @@ class Rig:
             self._read()
             self._deliver()
             self._round_began = self.now
-            plan = run_round(self.scheduler, self._timed_stages, lambda: self.now, self._hear)
+            plan = make_runner(self.scheduler, self._timed_stages, lambda: self.now, self._hear).run_round()
             self.plans += [plan] if plan.chunks or plan.steps else []
             self._read()
             if plan.chunks or plan.steps or self._commands:
@@ -157,25 +158,26 @@ class Rig:
 
     def _read(self):
         for listener in self.listeners.values():
-            while listener.reads and (speech := listener.turn.read(self.now)):
-                listener.words += speech.words
-                listener.pcm += speech.pcm
+            while listener.reads and (item := listener.turn.read(self.now)) is not None:
+                if isinstance(item, TimedAudio):
+                    listener.words += item.words
+                    listener.pcm += item.pcm
 
     def _deliver(self):
         for command in self._commands:
             self.scheduler.apply(command)
             segments = self.listeners[command.turn].segments
             if isinstance(command, Open):
-                segments.append(Spoken(self.scheduler.segments[command.turn], self.now))
+                segments.append(Spoken(self.scheduler.segments.get((0, command.turn)), self.now))
             if isinstance(command, Open | Feed) and command.closed:
                 segments[-1].closed_at = self.now
         self._commands.clear()
 
-    def _hear(self, events):
+    def _hear(self):
+        events = self.scheduler.take_events().get(0, [])
+        if events:
+            self.loads.append(self.scheduler.load(self.now))
         for event in events:
-            if isinstance(event, Load):
-                self.loads.append(event)
-                continue
             listener = self.listeners[event.turn]
             if isinstance(event, Audio):
                 listener.segments[-1].chunks.append((self.now, event.frames))

@@ -18,6 +18,7 @@ from websockets.asyncio.client import connect
 
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import bind, build_server
+from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
 from talkwire.voices.library import Library
 from talkwire_engine.config.merge import read_deploy
@@ -53,7 +54,9 @@ async def serving(checkpoint, access=None, options=(), **flags):
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags)
     checkpoint.download_weights(layers)
     with bind("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as voices:
-        options = Options(**{"model_names": ("test",), "library": Library(Path(voices)), **dict(options)})
+        options = dict(options)
+        of_model = {name: options.pop(name) for name in options.keys() & ModelOptions.__dataclass_fields__.keys()}
+        options = Options(ModelOptions(**{"names": ("test",), "library": Library(Path(voices)), **of_model}), **options)
         async with start_service(options, checkpoint, layers, lambda *progress: None) as service:
             server = build_server(service, access or Access())
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -1,176 +1,128 @@
-"""The one loop that owns the device: it takes commands, runs the scheduler's plan, and sends back audio."""
+"""The one loop that owns the device: it takes the front ends' commands, runs rounds of work, and sends back audio."""
 
-import logging
+import itertools
 import selectors
 import socket
-import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from contextlib import closing, suppress
+from typing import Any
 
 from talkwire_engine.config.merge import DeployLayers
+from talkwire_engine.config.schema import Deploy
+from talkwire_engine.core.clips import ClipStore
+from talkwire_engine.core.connection import Connection
 from talkwire_engine.core.gc_tuning import tune_gc
-from talkwire_engine.core.scheduler import Plan, Scheduler
-from talkwire_engine.errors import SetupError, TurnError
-from talkwire_engine.interface import Checkpoint, Chunk, Cloner, Stages, Step, StepOutput
-from talkwire_engine.messages import (
-    CannotStart,
-    ClipEncoded,
-    EncodeClip,
-    EvictClip,
-    Loading,
-    Ping,
-    Ready,
-    Unpacker,
-    pack,
-)
-
-logger = logging.getLogger("talkwire.engine")
-
-Work = TypeVar("Work", Step, Chunk)
-Result = TypeVar("Result")
+from talkwire_engine.core.runner import make_runner
+from talkwire_engine.core.scheduler import Scheduler
+from talkwire_engine.errors import SetupError
+from talkwire_engine.interface import Checkpoint, Stages
+from talkwire_engine.messages import CannotStart, EncodeClip, EvictClip, Loading, Ping, Ready, pack
 
 
-def run_engine(link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers) -> None:
-    """Load the model, then serve until the other end of `link` is closed."""
-
-    sending = threading.Lock()
-
-    def send(batch: list[Any]) -> None:
-        if batch:
-            with sending:
-                link.sendall(pack(batch))
-
-    with link:
-        try:
-            try:
-                deploy = layers.resolve(checkpoint.platform(layers.resolve()))
-                stages = checkpoint.load(deploy, lambda *progress: send([Loading(*progress)]))
-            except SetupError as error:
-                send([CannotStart(str(error))])
-                return
-            tune_gc()
-            send([Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns)])
-            # Not `select`, which cannot watch the high descriptor that a restart under load gets.
-            with ThreadPoolExecutor(1, "clips") as clip_thread, selectors.DefaultSelector() as commands:
-                commands.register(link, selectors.EVENT_READ)
-                _serve(link, commands, Scheduler(stages, deploy), stages, send, clip_thread)
-        except ConnectionError:
-            pass  # the server has gone
-
-
-def _serve(
-    link: socket.socket,
-    commands: selectors.BaseSelector,
-    scheduler: Scheduler,
-    stages: Stages,
-    send: Callable[[list[Any]], None],
-    clip_thread: ThreadPoolExecutor,
+def run_engine(
+    link: socket.socket, checkpoint: Checkpoint, layers: DeployLayers, listener: socket.socket | None = None
 ) -> None:
-    unpacker = Unpacker()
-    timeout: float | None = None
-    while True:
-        if commands.select(timeout):
-            if not (data := link.recv(1 << 20)):
+    """Load the model, then serve until the other end of `link` is closed. Further front ends come by `listener`."""
+    with link, suppress(ConnectionError):  # the server may go while the model is loading
+        try:
+            deploy = layers.resolve(checkpoint.platform(layers.resolve()))
+            stages = checkpoint.load(deploy, lambda *progress: link.sendall(pack([Loading(*progress)])))
+        except SetupError as error:
+            link.sendall(pack([CannotStart(str(error))]))
+            return
+        tune_gc()
+        with closing(Engine(stages, deploy, listener)) as engine:
+            engine.serve(link)
+
+
+class Engine:
+    """A loaded model with its scheduler, its clips and its connections. A closed connection loses all that it had."""
+
+    def __init__(self, stages: Stages, deploy: Deploy, listener: socket.socket | None) -> None:
+        self._ready = Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns)
+        self._scheduler = Scheduler(stages, deploy)
+        self._runner = make_runner(self._scheduler, stages, time.monotonic, self._send_events)
+        self._clips = ClipStore(stages.cloner)
+        self._listener = listener
+        self._numbers = itertools.count()
+        self._connections: dict[int, Connection] = {}
+        self._awaiting_load: set[int] = set()  # connections whose last commands may have made no event
+        # Not `select`, which cannot watch the high descriptor that a restart under load gets.
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._clips.wakeup, selectors.EVENT_READ)
+        if listener:
+            self._selector.register(listener, selectors.EVENT_READ)
+
+    def serve(self, link: socket.socket) -> None:
+        """Serve until `link` is closed. It raises only if the device is lost."""
+        owner = self._connect(link)
+        timeout: float | None = None
+        while True:
+            self._read_input(timeout)
+            if owner.number not in self._connections:
                 return
-            for command in unpacker.feed(data):
-                if isinstance(command, Ping):
-                    send([scheduler.load(time.monotonic())])
-                elif not isinstance(command, EncodeClip | EvictClip):
-                    scheduler.apply(command)
-                elif stages.cloner:
-                    clip_thread.submit(_work_on_clip, command, stages.cloner, send)
-        plan = run_round(scheduler, stages, time.monotonic, send)
-        if plan.chunks or plan.steps:
-            timeout = 0
-        else:
-            send([scheduler.load(time.monotonic())])  # what was cancelled has made no event
+            plan = self._runner.run_round()
+            self._clips.evict_unused(self._scheduler.segments.values())
+            if plan.chunks or plan.steps:
+                timeout = 0
+                continue
+            for number in list(self._awaiting_load):
+                self._send(number, [])
             timeout = None if plan.wake_at is None else max(plan.wake_at - time.monotonic(), 0)
 
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+        self._selector.close()
+        self._clips.close()
 
-def _work_on_clip(command: EncodeClip | EvictClip, cloner: Cloner, send: Callable[[list[ClipEncoded]], None]) -> None:
-    if isinstance(command, EvictClip):
-        cloner.evict_clip(command.name)
-        return
-    try:
-        send([ClipEncoded(command.name, cloner.encode_clip(command.name, command.clip))])
-    except TurnError as error:
-        send([ClipEncoded(command.name, error)])
-    except Exception as error:
-        send([ClipEncoded(command.name, _failure(error))])
+    def _read_input(self, timeout: float | None) -> None:
+        for key, _ in self._selector.select(timeout):
+            if isinstance(connection := key.data, Connection):
+                self._read_commands(connection)
+            elif self._listener and key.fileobj is self._listener:
+                self._connect(self._listener.accept()[0])
+            else:
+                for number, answer in self._clips.take_answers():
+                    self._connections[number].send([answer])
 
-
-def _failure(error: Exception) -> TurnError:
-    logger.error("the model failed", exc_info=error)
-    return TurnError(f"the model failed with {type(error).__name__}; see the server's log", "engine_error")
-
-
-def run_round(
-    scheduler: Scheduler, stages: Stages, clock: Callable[[], float], send: Callable[[list[Any]], None]
-) -> Plan:
-    """Do the work that is due, and return what it was. It raises only if the device is lost, which ends the engine."""
-
-    def report() -> None:
-        if events := scheduler.take_events():
-            send([*events, scheduler.load(clock())])
-
-    def start_decoding(chunks: list[Chunk]) -> Callable[[], None]:
-        wait = _start(stages.code2wav.decode, chunks)
-
-        def finish() -> None:
-            if isinstance(audio := wait(), Exception):
-                stages.probe()
-                scheduler.fail([chunk.segment for chunk in chunks], _failure(audio))
-            elif audio:
-                scheduler.decoded(chunks, audio, clock())
-                report()
-
-        return finish
-
-    def finish_step(steps: list[Step], made: list[StepOutput] | Exception) -> None:
-        if not isinstance(made, Exception):
-            scheduler.stepped(steps, made, step_began, clock())
+    def _read_commands(self, connection: Connection) -> None:
+        if (commands := connection.receive()) is None:
+            self._disconnect(connection)
             return
-        stages.probe()
-        if len(steps) == 1:
-            scheduler.fail([steps[0].segment], _failure(made))
-        else:  # find the segment at fault, so that its neighbours go on
-            for half in steps[: len(steps) // 2], steps[len(steps) // 2 :]:
-                finish_step(half, _start(stages.talker.step, half)())
+        self._awaiting_load.add(connection.number)
+        for command in commands:
+            match command:
+                case Ping():
+                    self._send(connection.number, [])
+                case EncodeClip():
+                    self._clips.hold(connection.number, command)
+                case EvictClip():
+                    self._clips.release(connection.number, command.number)
+                case _:
+                    self._scheduler.apply(command, connection.number)
 
-    began = step_began = clock()
-    if stages.overlap:
-        # First audio goes alone if that is quick. The rest keeps the device busy while the next step is laid out.
-        start_decoding(first := [] if stages.is_decoding else scheduler.first_chunks(began))()
-        chunks, wake_at = scheduler.chunks(began)
-        finish_decoding = start_decoding(chunks)
-        while stages.is_decoding and stages.is_decoding() and (steps := scheduler.steps(step_began)):
-            finish_step(steps, _start(stages.talker.step, steps)())
-            step_began = clock()
-        plan = Plan(first + chunks, scheduler.steps(step_began), wake_at)
-    else:
-        plan = scheduler.plan(began)
-        finish_decoding = start_decoding(plan.chunks)
-    wait_for_frames = _start(stages.talker.step, plan.steps)
-    finish_decoding()  # so audio leaves while the talker is still working
-    if plan.steps:
-        finish_step(plan.steps, wait_for_frames())
-    scheduler.worked(clock() - began)
-    report()
-    return plan
+    def _connect(self, link: socket.socket) -> Connection:
+        connection = Connection(next(self._numbers), link)
+        self._connections[connection.number] = connection
+        self._selector.register(link, selectors.EVENT_READ, connection)
+        connection.send([self._ready])
+        return connection
 
+    def _disconnect(self, connection: Connection) -> None:
+        del self._connections[connection.number]
+        self._selector.unregister(connection.socket)
+        connection.close()
+        self._scheduler.drop_connection(connection.number)
+        self._clips.drop_connection(connection.number)
+        self._awaiting_load = set(self._connections)
 
-def _start(
-    stage: Callable[[Sequence[Work]], Callable[[], list[Result]]], work: list[Work]
-) -> Callable[[], list[Result] | Exception]:
-    """Start a stage. Whatever it raises, now or when awaited, is given in place of its result."""
+    def _send_events(self) -> None:
+        for number, events in self._scheduler.take_events().items():
+            if events:
+                self._send(number, events)
 
-    def attempt(action: Callable[[], Any]) -> Any:
-        try:
-            return action()
-        except Exception as error:
-            return error
-
-    wait = attempt(lambda: stage(work)) if work else list
-    return lambda: wait if isinstance(wait, Exception) else attempt(wait)
+    def _send(self, number: int, events: list[Any]) -> None:
+        """Send events with a report of the engine's load."""
+        self._awaiting_load.discard(number)
+        self._connections[number].send([*events, self._scheduler.load(time.monotonic())])

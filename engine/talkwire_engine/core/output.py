@@ -1,13 +1,23 @@
-"""What is done to the two ends of a segment's audio."""
+"""Turns a segment's decoded samples into the audio that is sent: trimmed at the start, and guarded at the end."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from talkwire_engine.interface import Samples
+from talkwire_engine.interface import NOT_A_NUMBER, Code2Wav, Samples, Segment
 
 SILENCE_LEVEL = 100  # of 32767: -50 dBFS
 KEPT_BEFORE_SOUND_SECONDS = 0.03  # a soft "h" or "f" starts below that level
 FADE_SECONDS = 0.06
+MAX_SILENCE_SECONDS = 3.0  # after which a segment that has seen all its text is ended
+FIRST_AUDIO_SECONDS = 0.08  # the least that a listener is given to start on
+FIRST_SHARE_OF_CHUNK = 0.2  # more, where the next chunk is long and so takes a while to make
+NO_SAMPLES: Samples = np.empty(0, np.int16)
+
+
+def has_nan(samples: Samples) -> bool:
+    return bool(samples.min() == NOT_A_NUMBER)
 
 
 def is_sound(samples: Samples) -> NDArray[np.bool]:
@@ -25,7 +35,7 @@ class Onset:
         self.dropped = 0
 
     def push(self, samples: Samples, is_last: bool) -> Samples:
-        """Nothing, until it is time to start. After that the object is spent."""
+        """Return nothing until it is time to start, and then all that is held. It must not be called after that."""
         audio = np.concatenate([self._held, samples])
         if self._droppable:
             sound = np.flatnonzero(is_sound(audio))
@@ -40,7 +50,59 @@ class Onset:
 
 
 def faded_out(samples: Samples, sample_rate: int) -> Samples:
-    """For speech that is cut off, which would otherwise click."""
+    """Fade the end of speech that is cut off, which would otherwise click."""
     length = min(round(FADE_SECONDS * sample_rate), len(samples))
     gain = np.minimum(np.arange(len(samples))[::-1] / max(length, 1), 1)
     return np.asarray(samples * gain, np.int16)
+
+
+class Sent(NamedTuple):
+    """Audio that is ready to leave the engine."""
+
+    pcm: bytes
+    seconds: float  # that it gives the listener to play
+    dropped_seconds: float  # of silence, from the segment's start
+
+
+class SegmentOutput:
+    """All that is done to one segment's samples."""
+
+    def __init__(self, segment: Segment, code2wav: Code2Wav) -> None:
+        self._segment, self._sample_rate = segment, code2wav.sample_rate
+        self._frame_seconds = code2wav.frame_seconds
+        self._silent_frames = 0
+        self._onset: Onset | None = None
+        request = segment.request
+        if not request.underrun_at:  # the segment begins its turn
+            next_chunk = code2wav.chunk_multiple * code2wav.frame_seconds
+            enough = max(FIRST_AUDIO_SECONDS, FIRST_SHARE_OF_CHUNK * next_chunk) * request.speed + request.held_seconds
+            self._onset = Onset(self._sample_rate, request.trim_seconds, enough)
+
+    def end_of_long_silence(self, samples: Samples, frames: int) -> int | None:
+        """If the segment has seen all its text and now makes only silence, return how many of these frames to keep."""
+        segment = self._segment
+        if not segment.request.guarded or segment.text_fed_at is None:
+            return None
+        by_frame = samples.reshape(frames, -1)
+        is_loud = (by_frame.max(1) >= SILENCE_LEVEL) | (by_frame.min(1) <= -SILENCE_LEVEL)
+        for index, has_sound in enumerate(is_loud.tolist()):
+            if has_sound or segment.decoded + index < segment.text_fed_at:
+                self._silent_frames = 0
+            else:
+                self._silent_frames += 1
+            if self._silent_frames * self._frame_seconds >= MAX_SILENCE_SECONDS:
+                return index + 1
+        return None
+
+    def prepare(self, samples: Samples, frames: int) -> Sent:
+        """Return the audio of the first `frames` frames of `samples`, which the segment already counts as decoded."""
+        segment, request = self._segment, self._segment.request
+        samples = samples[: round(frames * self._frame_seconds * self._sample_rate)]
+        if segment.is_complete and segment.ending != "complete" and request.guarded:
+            samples = faded_out(samples, self._sample_rate)
+        held_seconds = 0.0
+        if self._onset and not segment.underrun_at:
+            samples = self._onset.push(samples, is_last=segment.is_complete)
+            held_seconds = request.held_seconds
+        seconds = (len(samples) / self._sample_rate - held_seconds) / request.speed
+        return Sent(samples.tobytes(), seconds, self._onset.dropped / self._sample_rate if self._onset else 0.0)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from talkwire_engine.interface import Chunk, Samples, Segment
+from talkwire_engine.interface import Chunk, Code2Wav, Samples, Segment
 from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, capture_sizes
 
 EXTRA_SLOTS = 2  # after the turns': one takes what padding frames write, and the last is for clips
@@ -22,18 +22,19 @@ class Origin(NamedTuple):
 
 
 class Decoder(Protocol):
+    """The tensor code of such a decoder. Each layer keeps what it must remember of a stream, by slot."""
+
     sample_rate: int
     frame_samples: int
     frame_width: int  # integers
     states: list[Tensor]  # [slots, ...] each
 
     def decode(self, table: Tensor) -> Tensor:
-        """A column for each frame, its `Frames` fields and then the frame, to [frames, samples a frame] in 16 bits."""
+        """Return [frames, samples a frame] in 16 bits. The table has the columns of `Frames`, and then the frame."""
 
 
-class CausalCode2Wav:
-    lookahead_frames = 0
-    chunk_multiple = 1
+class CausalCode2Wav(Code2Wav):
+    """Lays the chunks of a pass end to end, so that graphs vary only in their number of frames."""
 
     def __init__(
         self, net: Decoder, stream: DeviceStream, turns: int, max_frames: int, origin: Callable[[Segment], Origin]
@@ -47,9 +48,6 @@ class CausalCode2Wav:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         return self._decode.warm_ups()
-
-    def shortest_chunk(self, segment: Segment) -> int:
-        return 1
 
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         places, frames, resumed = [], [], []

@@ -18,14 +18,23 @@ Table = NDArray[np.int64]
 
 
 def capture_sizes(largest: int) -> list[int]:
-    """Batch sizes to capture: padding to the next wastes at most a third."""
+    """Return the batch sizes to capture. Padding to the next wastes at most a third."""
     steps = {size for power in range(15) for size in (2**power, 3 * 2**power)}
     return [*sorted(size for size in steps if size < largest), largest]
 
 
 def as_integers(floats: NDArray[Any]) -> Table:
-    """Pairs of float32 along the last axis, as int64, so that they can travel in a table."""
+    """Pack pairs of float32 along the last axis as int64, so that they can travel in a table."""
     return np.ascontiguousarray(floats, np.float32).view(np.int64)
+
+
+def float_bits(value: float) -> int:
+    """Write one float32 as an integer, for a column that `read_floats` reads."""
+    return int(np.float32(value).view(np.int32))
+
+
+def read_floats(column: Tensor) -> Tensor:
+    return column.int().view(torch.float32)
 
 
 def as_floats(columns: Tensor) -> Tensor:
@@ -34,12 +43,12 @@ def as_floats(columns: Tensor) -> Tensor:
 
 
 class DeviceStream:
-    """A stage's share of the device. Lanes have their own stream and memory, so they can run at the same time."""
+    """A stage's own CUDA stream and graph memory, with which it can run beside the other stage."""
 
     def __init__(self, device: torch.device, graphs: bool, urgent: bool = False, pads: bool = False) -> None:
         """With `pads`, eager batches get the sizes that graphs have, so that both give the very same numbers."""
         self.device, self.graphs, self.pads = device, graphs, pads
-        self.cuda_stream = torch.cuda.Stream(device, priority=-urgent) if device.type == "cuda" else None
+        self.cuda_stream = torch.cuda.Stream(device, priority=-1 if urgent else 0) if device.type == "cuda" else None
         self.pool = torch.cuda.graph_pool_handle() if graphs else None
 
     @contextmanager
@@ -82,7 +91,7 @@ class _Captured(NamedTuple):
 
 
 class GraphRunner:
-    """`function`, for any batch up to the last of `sizes`. Call it inside `DeviceStream.submit`, once in each."""
+    """Runs `function` on any batch up to the last of `sizes`. Call it inside `DeviceStream.submit`, once in each."""
 
     def __init__(
         self, function: Callable[[Tensor], Tensor], stream: DeviceStream, sizes: list[int], idle: Sequence[int]
@@ -107,7 +116,7 @@ class GraphRunner:
         return captured.result[:count]
 
     def warm_ups(self) -> list[Callable[[], None]]:
-        """What must be done before the first call. The largest comes first, so the others fit in its memory."""
+        """Return what must be done before the first call. The largest comes first, so the others fit in its memory."""
         sizes = self._sizes if self._stream.graphs else self._sizes[:1]
         return [partial(self._warm_up, size) for size in reversed(sizes)]
 

@@ -1,27 +1,49 @@
-"""What a talker on a paged KV cache has, whatever it makes of its rows."""
+"""The base of a talker on a paged KV cache. It runs a network's two functions, each of which takes one table."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
 
 from talkwire_engine.config.schema import TorchTalker
-from talkwire_engine.interface import PAGE_POSITIONS, Step
+from talkwire_engine.interface import PAGE_POSITIONS, Step, Talker
 from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, capture_sizes
 from talkwire_engine.runtime.loader import Sizes
 
+Column = TypeVar("Column")  # an int where one row is written, and a tensor where a batch is read
+
+
+class Placement(NamedTuple, Generic[Column]):
+    """The first columns of the table for `forward`: where a row goes. The model's own input follows them."""
+
+    slot: Column
+    position: Column
+    page: Column  # of the KV cache, which holds that position
+    output_slot: Column  # that keeps the row's output for `sample`; the spare slot if nothing needs it
+
+
+def split_placement(table: Tensor) -> tuple[Placement[Tensor], Tensor]:
+    """Return a table's placement, and the columns of the model's own input."""
+    count = len(Placement._fields)
+    return Placement(*table[:count]), table[count:]
+
 
 class TalkerNetwork(Protocol):
-    def allocate(self, slots: int, pages: int, max_positions: int, max_rows: int) -> None: ...
+    """The tensor code of a talker. A graph replays it, so it must never read a tensor on the host."""
+
+    def allocate(self, slots: int, pages: int, max_positions: int, max_rows: int) -> None:
+        """Make the KV cache and the state of each slot."""
 
     def forward(self, table: Tensor) -> Tensor:
-        """Read rows of any streams. Each is a slot, a position, its page, the slot that keeps its output, and input."""
+        """Run the transformer over rows of any segments, and keep the outputs that `Placement` asks for."""
 
     def sample(self, table: Tensor) -> Tensor:
-        """Make a frame from the output that each slot has kept. Each row is a slot, and settings."""
+        """Make a frame from the output that each slot has kept. Each row is a slot, and the model's own settings."""
 
 
-class PagedTalker:
+class PagedTalker(Talker):
+    """Sizes the batches, and captures the network's two functions as graphs. A model adds the layout of its rows."""
+
     def __init__(
         self,
         net: TalkerNetwork,
@@ -29,26 +51,29 @@ class PagedTalker:
         stage: TorchTalker,
         sizes: Sizes,
         idle_input: Sequence[int],
-        settings: int,
+        sampling_columns: int,
     ) -> None:
-        self._stream, self._max_positions = stream, stage.max_model_len
-        self.max_batch, self.pages = min(stage.max_batch_size, sizes.turns), sizes.pages
+        """`idle_input` is the input of a padding row. `sampling_columns` counts those for `sample`, with the slot."""
+        self._stream = stream
+        self._max_positions = stage.max_model_len
+        self.max_batch = min(stage.max_batch_size, sizes.turns)
         self.max_prompt_positions = min(stage.max_num_batched_tokens, stage.max_model_len)
+        self.pages = sizes.pages
         self._spare_slot = spare = sizes.turns  # with one more page, it takes what padding rows write
         max_rows = self.max_batch + self.max_prompt_positions
         net.allocate(spare + 1, self.pages + 1, stage.max_model_len, max_rows)
-        self._forward = GraphRunner(
-            net.forward, stream, capture_sizes(max_rows), idle=(spare, 0, self.pages, spare, *idle_input)
-        )
-        self._sample = GraphRunner(net.sample, stream, capture_sizes(self.max_batch), idle=(spare, *[0] * settings))
+        idle_row = (*Placement(spare, 0, self.pages, spare), *idle_input)
+        idle_settings = (spare, *[0] * (sampling_columns - 1))
+        self._forward = GraphRunner(net.forward, stream, capture_sizes(max_rows), idle_row)
+        self._sample = GraphRunner(net.sample, stream, capture_sizes(self.max_batch), idle_settings)
 
     def warm_ups(self) -> list[Callable[[], None]]:
         return self._forward.warm_ups() + self._sample.warm_ups()
 
-    def _placements(self, step: Step, context: int) -> list[tuple[int, int, int, int]]:
-        """The first four fields of a step's rows. The last row of its `context` keeps its output."""
-        (segment, count), spare = step, self._spare_slot
-        return [
-            (segment.slot, at, segment.pages[at // PAGE_POSITIONS], segment.slot if at == context - 1 else spare)
-            for at in range(segment.filled, segment.filled + count)
-        ]
+    def _placements(self, step: Step, context: int) -> list[Placement[int]]:
+        """Place a step's rows. Only the last row of its `context` keeps its output."""
+        segment, placements = step.segment, []
+        for position in range(segment.filled, segment.filled + step.positions):
+            output_slot = segment.slot if position == context - 1 else self._spare_slot
+            placements.append(Placement(segment.slot, position, segment.pages[position // PAGE_POSITIONS], output_slot))
+        return placements

@@ -12,6 +12,7 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 # The most input that a stage keeps back.
 RESAMPLER_SECONDS = 0.05
 CODEC_SECONDS = 0.1
+SILENCE_SECONDS = 0.02  # for text with nothing to say
 KNEE = 0.8  # of full scale; louder samples are bent under it, since clipping crackles
 
 
@@ -61,6 +62,13 @@ class Output:
     @property
     def seconds(self) -> float:
         return self._samples / self.sample_rate
+
+    def restart(self) -> None:
+        """Begin a new file, after the last push of the one before."""
+        self._stages, self._samples = [], 0
+
+    def moment_of_silence(self) -> bytes:
+        return bytes(2 * round(SILENCE_SECONDS * self._model_rate))
 
     async def push(self, pcm: bytes, last: bool = False) -> bytes:
         if self._uses_ffmpeg or (last and self._whole):

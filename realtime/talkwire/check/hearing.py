@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import soxr
 from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
 
 WHISPER = "openai/whisper-base"
 WHISPER_RATE = 16_000
@@ -52,10 +53,5 @@ def plain_words(text: str) -> list[str]:
 
 
 def word_errors(expected: list[str], heard: list[str]) -> int:
-    """The fewest words to add, drop or change."""
-    costs = list(range(len(heard) + 1))
-    for done, word in enumerate(expected, 1):
-        above, costs = costs, [done]
-        for index, other in enumerate(heard):
-            costs.append(min(above[index] + (word != other), above[index + 1] + 1, costs[-1] + 1))
-    return costs[-1]
+    """Return the fewest words to add, drop or change."""
+    return Levenshtein.distance(expected, heard)

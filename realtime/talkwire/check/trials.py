@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talkwire.check.hearing import plain_words, transcribe, word_errors
+from talkwire.service.caller import Caller
 from talkwire.service.service import Service
 from talkwire.settings import DEFAULT_SAMPLE_RATE, Settings
 
@@ -79,7 +80,7 @@ class Spoken:
 
 async def speak(service: Service, name: str, text: str, trickled: bool = False, **settings: Any) -> Spoken:
     """Speak `text` as one turn: all at once, or at an LLM's pace."""
-    turn = service.open(Settings(word_timestamps=False, seed=1, **settings), None if trickled else text)
+    turn = service.open(Caller(), Settings(word_timestamps=False, seed=1, **settings), None if trickled else text)
     speaking = asyncio.create_task(turn.whole())
     if trickled:
         for number, part in enumerate(text.split(PAUSE)):
@@ -101,7 +102,7 @@ async def run_trial(service: Service, trial: Trial, settings: dict[str, Any]) ->
 
 async def speak_openings(service: Service, name: str, settings: dict[str, Any]) -> list[Spoken]:
     """Speak the start of each sentence in a way that no timing can change, so that two engines can be compared."""
-    frames = round(COMPARED_SECONDS / service.info.frame_seconds)
+    frames = round(COMPARED_SECONDS / service.model.info.frame_seconds)
     exact = {"max_new_tokens": frames, "initial_codec_chunk_frames": frames, "verbatim": True}
     return await run_trial(service, Trial(name, SENTENCES, trickled=False), settings | exact)
 

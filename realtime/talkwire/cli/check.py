@@ -37,7 +37,7 @@ def check(
     """Speak fixed texts, have Whisper listen, and compare CUDA graphs with eager."""
     from talkwire_engine.errors import SetupError, TurnError
 
-    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+    if not all(map(importlib.util.find_spec, ("torch", "transformers", "rapidfuzz"))):
         stop("Whisper needs the check extra. In talkwire's folder, run `pip install '.[check]'`")
     settings = {"voice": voice, "instructions": instructions, "ref_audio": clip_uri(ref_audio), "ref_text": ref_text}
     try:
@@ -51,6 +51,7 @@ def check(
 
 async def _check(model: str, path: Path | None, device: str | None, settings: dict[str, Any], output: Path) -> bool:
     from talkwire.check import trials as checks
+    from talkwire.service.served_model import ModelOptions
     from talkwire.service.service import Options, start_service
     from talkwire.voices.library import Library
     from talkwire_engine.config.merge import read_deploy
@@ -59,7 +60,7 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
     @asynccontextmanager
     async def started(name: str, path: Path | None, **flags: Any) -> AsyncIterator["Service"]:
         flags |= {"talker": {"max_num_seqs": 2}} | ({"device": device} if device else {})
-        checkpoint, options = find_model(name), Options((name,), Library(DEFAULT_VOICES_DIR))
+        checkpoint, options = find_model(name), Options(ModelOptions((name,), Library(DEFAULT_VOICES_DIR)))
         layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
         checkpoint.download_weights(layers)
         async with AsyncExitStack() as stack:
@@ -68,18 +69,19 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
             yield service
 
     async with started(model, path) as service:
-        console.print(f"{model} is running {service.summary}.")
-        summary = [_versions(), f"{model} {service.summary}"]
-        if service.info.needs_instructions:
+        console.print(f"{model} is running {service.model.ready.summary}.")
+        summary = [_versions(), f"{model} {service.model.ready.summary}"]
+        if service.model.info.needs_instructions:
             settings["instructions"] = settings["instructions"] or DESIGNED_VOICE
-        if service.info.needs_clip and not (settings["ref_audio"] or settings["voice"]):
+        if service.model.info.needs_clip and not (settings["ref_audio"] or settings["voice"]):
             console.print(f"It only clones, so it is given a clip of {DEFAULT_MODEL}.")
             async with started(DEFAULT_MODEL, None) as speaker:
                 clip = await checks.speak(speaker, "clip", checks.CLIP_TEXT)
             settings |= {"ref_audio": clip.save(output).read_bytes(), "ref_text": clip.text}
-        trials = [trial for trial in checks.TRIALS if trial.language in service.info.languages]
+        languages = service.model.info.languages
+        trials = [trial for trial in checks.TRIALS if trial.language in languages]
         if not trials:
-            stop(f"the check has English and Chinese texts, and this model speaks {', '.join(service.info.languages)}")
+            stop(f"the check has English and Chinese texts, and this model speaks {', '.join(languages)}")
         spoken = {}
         for trial in trials:
             began = time.monotonic()
@@ -87,7 +89,7 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
             if not trial.trickled:
                 audio_seconds = sum(result.seconds for result in spoken[trial])
                 summary.append(f"{audio_seconds:.1f} s of audio took {time.monotonic() - began:.1f} s")
-        on_graphs = await checks.speak_openings(service, "graphs", settings) if service.uses_graphs else []
+        on_graphs = await checks.speak_openings(service, "graphs", settings) if service.model.ready.uses_graphs else []
 
     passed = True
     for trial, results in spoken.items():

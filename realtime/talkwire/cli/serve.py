@@ -93,8 +93,8 @@ def serve(
             with loading_progress() as report:
                 service = await stack.enter_async_context(launch(config, checkpoint, layers, report))
             bound, number = listener.getsockname()[:2]
-            url = f"http{'s' * bool(ssl_certfile)}://{f'[{bound}]' if ':' in bound else bound}:{number}"
-            console.print(f"{model} is running {service.summary}.\nReady on {url}", style="green")
+            url = _url(bound, number, secure=bool(ssl_certfile))
+            console.print(f"{model} is running {service.model.ready.summary}.\nReady on {url}", style="green")
             await build_server(service, access, ssl_certfile, ssl_keyfile).serve(accepting(listener))
 
     try:
@@ -110,6 +110,11 @@ def serve(
             run_loop(run(listener))
     except SetupError as error:
         stop(error)
+
+
+def _url(host: str, port: int, secure: bool) -> str:
+    scheme = "https" if secure else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _allow_many_sockets() -> None:

@@ -51,7 +51,7 @@ def remove(name: str, url: Url = URL, api_key: ApiKey = None) -> None:
 def _call(method: str, url: str, path: str, api_key: str | None, **body: Any) -> Any:
     import httpx
 
-    address = f"{re.sub('^ws', 'http', url).rstrip('/')}/v1/audio/voices{path}"
+    address = f"{re.sub('^ws', 'http', url).rstrip('/').removesuffix('/v1')}/v1/audio/voices{path}"
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
         response = httpx.request(method, address, headers=headers, timeout=300, **body)

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The ASGI app: every route, and the middleware around them."""
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
@@ -12,7 +12,7 @@ from starlette.types import Lifespan
 
 from talkwire.dialects import cartesia, native, openai
 from talkwire.dialects.common.http import error_response, refusal, refuse_tokens
-from talkwire.dialects.vllm_omni import stream, voices
+from talkwire.dialects.vllm_omni import batch, stream, voices
 from talkwire.server.auth import Access, AuthMiddleware, new_token
 from talkwire.server.demo import ROUTES as DEMO_ROUTES
 from talkwire.server.request_limits import RequestLimitsMiddleware
@@ -22,11 +22,11 @@ from talkwire_engine.errors import TurnError
 
 
 def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starlette] | None = None) -> Starlette:
-    """With no `service`, `lifespan` must put one in the app's state."""
+    """Build the app. With no `service`, `lifespan` must put one in the app's state."""
     app = Starlette(
         routes=[
             Route("/v1/audio/speech", openai.speech, methods=["POST"]),
-            Route("/v1/audio/speech/batch", openai.batch, methods=["POST"]),
+            Route("/v1/audio/speech/batch", batch.batch, methods=["POST"]),
             WebSocketRoute("/v1/audio/speech/stream", stream.stream),
             Route("/v1/audio/voices", voices.list_voices),
             Route("/v1/audio/voices", voices.add_voice, methods=["POST"]),
@@ -66,5 +66,5 @@ async def health(request: Request) -> Response:
 
 
 async def metrics(request: Request) -> Response:
-    refuse_tokens()
+    refuse_tokens(request)
     return Response(generate_latest(request.app.state.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

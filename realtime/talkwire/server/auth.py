@@ -13,16 +13,18 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from talkwire.dialects.common.http import error_response, read_json, refuse_tokens
+from talkwire.dialects.common.http import caller_of, error_response, read_json, refuse_tokens
 from talkwire.limits import MAX_TOKEN_SECONDS
 from talkwire.server.tokens import make_token, read_token
-from talkwire.service.caller import CALLER, Caller, Grant
+from talkwire.service.caller import Caller, Grant
 from talkwire.settings import parse
 from talkwire_engine.validation import Strict
 
 
 @dataclass(frozen=True)
 class Access:
+    """The keys, pages and host names that the server accepts."""
+
     keys: tuple[str, ...] = ()  # with none, none is asked for
     loopback: bool = True  # whether the server listens there only
     allowed_origins: tuple[str, ...] = ()
@@ -37,16 +39,18 @@ def is_loopback(host: str) -> bool:
 
 
 class AuthMiddleware:
+    """Refuses a wrong key, page or host, and notes on the caller which key or token it holds."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] != "lifespan" and CALLER.get().route != "/health":
+        if scope["type"] != "lifespan" and scope["caller"].route != "/health":
             connection = HTTPConnection(scope)
             try:
                 self._check_page(connection.headers)
-                self._identify(connection, CALLER.get())
+                self._identify(connection, scope["caller"])
             except HTTPException as error:
                 app = error_response(error.status_code, error.detail)
         await app(scope, receive, send)
@@ -88,9 +92,9 @@ class _TokenRequest(Strict):
 
 
 async def new_token(request: Request) -> Response:
-    refuse_tokens()
+    refuse_tokens(request)
     asked = parse(_TokenRequest, await read_json(request, optional=True))
-    index = CALLER.get().key
+    index = caller_of(request).key
     # A server with no key accepts anything, so a client's code can be the same with and without one.
     key = "" if index is None else request.app.state.access.keys[index]
     token = make_token(key, Grant(time.time() + asked.seconds, asked.voices))

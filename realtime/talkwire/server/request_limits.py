@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from talkwire.dialects.common.http import error_response
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_CONNECTIONS, MAX_MESSAGE_BYTES
-from talkwire.service.caller import CALLER, Caller, Totals
+from talkwire.service.caller import Caller, Totals
 from talkwire_engine.errors import TurnError
 
 MESSAGES_AT_A_STRETCH = 32
@@ -15,13 +15,16 @@ _TOO_LARGE = f"a message or body may be at most {MAX_MESSAGE_BYTES >> 20} MiB"
 
 
 class RequestLimitsMiddleware:
+    """Gives each request its `Caller`, as `scope["caller"]`, and counts what it holds."""
+
     def __init__(self, app: ASGIApp, totals: Totals) -> None:
         self._app, self._totals = app, totals
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        CALLER.set(caller := Caller(scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")), self._totals))
+        route = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
+        caller = scope["caller"] = Caller(route, self._totals)
         if self._totals.connections >= MAX_CONNECTIONS and caller.route != "/health":
             return await error_response(429, "the server has too many connections")(scope, receive, send)
         self._totals.connections += 1

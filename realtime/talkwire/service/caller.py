@@ -1,7 +1,6 @@
 """Who is on the other end of a request or a socket, and what they make the server hold."""
 
 import time
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,13 +9,15 @@ from talkwire_engine.errors import TurnError
 
 
 class Grant(NamedTuple):
+    """What a token allows."""
+
     expires_at: float  # in Unix time
     voices: bool  # whether it may add and remove voices
 
 
 @dataclass
 class Totals:
-    """Of the whole server."""
+    """What all callers together make the server hold."""
 
     connections: int = 0
     held_bytes: int = 0
@@ -24,6 +25,8 @@ class Totals:
 
 @dataclass(eq=False)
 class Caller:
+    """One request or socket. Every turn is opened in a caller's name, so that its key and memory are counted."""
+
     route: str = ""
     totals: Totals = field(default_factory=Totals)
     key: int | None = None  # which of the server's keys it holds, or holds a token from
@@ -45,7 +48,3 @@ class Caller:
         size = min(most, self.held_bytes)
         self.totals.held_bytes -= size
         self.held_bytes -= size
-
-
-# Set for each request and socket, and inherited by their tasks, so that no dialect can leave a turn uncounted.
-CALLER: ContextVar[Caller] = ContextVar("caller")

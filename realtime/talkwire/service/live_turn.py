@@ -1,49 +1,69 @@
-"""A turn on the event loop: its timer, and its audio as a dialect reads it."""
+"""A turn on the event loop: its timer, and its events as a dialect reads them."""
 
 import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
 
 from talkwire.audio.output import Output
-from talkwire.limits import IDLE_TURN_SECONDS, MAX_UNREAD_SECONDS
+from talkwire.limits import IDLE_TURN_SECONDS
 from talkwire.logs import as_turn_error
 from talkwire.service.caller import Caller
 from talkwire.text.timing import TimedWord
+from talkwire.text.words import Break
+from talkwire.turn.events import AudioChunk, PartEnd, PartStart, TurnEvent, Words
+from talkwire.turn.outbox import TimedAudio
 from talkwire.turn.playback import Playback
 from talkwire.turn.turn import Reason, Turn, Usage
 from talkwire_engine.errors import TurnError
 from talkwire_engine.messages import Audio, Event
 
+PACED_CHUNK_SECONDS = 0.5  # so that paced audio comes steadily, and a client never waits long for a message
+RAN_ON = "the model missed the end of its text and ran on, so its speech was cut"
+
+
+@dataclass(frozen=True)
+class ReplyShape:
+    """How a dialect wants a turn delivered."""
+
+    whole: bool = False  # as one file at the end, and not as a stream
+    parts: Break | None = None  # as a file or stream for each clause or sentence, or with `END` for all the text
+    max_ahead_seconds: float = math.inf  # of audio sent ahead of its playing
+    never_silent: bool = False  # nothing to say gives a moment of silence, for clients that take none for a failure
+    abandoned_after: float = math.inf  # seconds of quiet, after which any new turn may take its place
+
 
 class LiveTurn:
-    """What a dialect holds. It must read `speech` to its end, or `cancel`: until then the turn keeps its place."""
+    """What a dialect holds. It must read `events` to the end, or `cancel`: until then the turn keeps its place."""
 
     def __init__(
         self,
         turn: Turn,
         output: Output,
         caller: Caller,
+        shape: ReplyShape,
         clip: AbstractAsyncContextManager[tuple[str, int]] | None,
         on_end: Callable[[], object],
-        *,
-        whole: bool,
-        paced: bool,
     ) -> None:
-        self._turn, self._whole, self._paced = turn, whole, paced
+        self._turn = turn
         self._on_end: Callable[[], object] | None = on_end
         self._changed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
         self._active_at = time.monotonic()  # since when it is the client that has been waited for
         self._mid_segment = False
+        self._part_began = 0.0  # in seconds of audio
+        self._held_bytes = 0  # of a whole file that is not finished
         self._encoding: asyncio.Task[None] | None = None
         self._clip_holder = asyncio.create_task(self._hold(clip)) if clip else None
-        self.output, self.caller, self.playback = output, caller, Playback()
+        self.output, self.caller, self.shape = output, caller, shape
+        self.playback = Playback()
         self.characters = 0
+        self.audio_seconds = 0.0
         self.text_was_cut = False  # by whoever wrote it
-        # These hold once `speech` has ended.
+        # These hold once `events` has ended.
         self.reason: Reason = "complete"
         self.error: TurnError | None = None
         self._settle()
@@ -65,33 +85,36 @@ class LiveTurn:
         return self._turn.outcome == "cancelled"
 
     def quiet_seconds(self, now: float) -> float:
-        """How long it has waited for its client, who has had nothing left to play."""
+        """Return how long it has waited for its client, who has had nothing left to play."""
         if self.text_ended and not self._turn.has_news:
             return 0.0
         return max(now - max(self._active_at, self.playback.underrun_at), 0.0)
 
-    def add_text(self, text: str, *, last: bool = False) -> None:
+    def add_text(self, text: str, *, last: bool = False, flush_after: float = math.inf) -> None:
+        """Add text that may be cut anywhere. It is flushed if no more has come in `flush_after` seconds."""
         now = time.monotonic()
         self.characters += len(text)
         if last or text.strip():  # blank text would keep a hoard of turns from being quiet
             self._active_at = now
             self.playback.text_came(now, last)
-        self._apply(lambda: self._turn.add_text(text, now, last=last))
+        self._apply(lambda: self._turn.add_text(text, now, last=last, flush_after=flush_after))
 
-    def flush(self) -> None:
-        self._apply(lambda: self._turn.flush(time.monotonic()))
+    def flush(self, acknowledged: bool = False) -> None:
+        """Speak all the text so far. If it is `acknowledged`, `Flushed` follows that audio."""
+        self._apply(lambda: self._turn.flush(time.monotonic(), acknowledged))
 
     def cancel(self) -> None:
+        """End the turn now, and free its place. It does nothing more if the turn has already ended."""
         self._turn.cancel()
         self._settle()
 
     def fail(self, error: TurnError) -> None:
-        """End it with an error, after the audio that has been made."""
+        """End the turn with an error, after the audio that has been made."""
         self._turn.fail(error)
         self._settle()
 
     def drop(self, error: TurnError) -> None:
-        """End it with an error now, whether or not its client is reading."""
+        """End the turn with an error now, whether or not its client is reading."""
         self.error = error.detached()
         self.cancel()
 
@@ -103,26 +126,36 @@ class LiveTurn:
         self._mid_segment = is_audio
         self._apply(lambda: self._turn.receive_event(event, now))
 
-    async def speech(self) -> AsyncIterator[bytes | list[TimedWord]]:
-        """Audio in the format asked for, each piece after its words. Raises `TurnError` if the turn ends so."""
+    async def events(self) -> AsyncIterator[TurnEvent]:
+        """Yield all that is to be sent, each chunk after its words. Raises `TurnError` if the turn ends with one."""
         turn = self._turn
+        is_paced = self.shape.max_ahead_seconds < math.inf and not self.shape.whole
         try:
             while True:
-                if self._paced:
+                if is_paced:
                     await self._keep_pace()
-                if speech := turn.read(time.monotonic()):
-                    self._settle()
-                    if speech.words:
-                        yield speech.words
-                    if data := await self._convert(speech.pcm):
-                        yield data
-                elif not turn.outcome:
+                item = turn.read(time.monotonic(), PACED_CHUNK_SECONDS if is_paced else None)
+                if item is None and turn.outcome:
+                    break
+                if item is None:
                     self._changed.clear()
                     await self._changed.wait()
-                else:
-                    if not isinstance(turn.outcome, TurnError) and (data := await self._convert(b"", last=True)):
-                        yield data
-                    break
+                    continue
+                self._settle()
+                if isinstance(item, TimedAudio):
+                    if item.words:
+                        yield Words(self._from_part_start(item.words))
+                    if chunk := await self._convert(item.pcm):
+                        yield chunk
+                    continue
+                if isinstance(item, PartStart):
+                    self._part_began = self.audio_seconds
+                    self.output.restart()
+                elif isinstance(item, PartEnd) and (chunk := await self._convert(b"", last=True)):
+                    yield chunk
+                yield item
+            if not (isinstance(turn.outcome, TurnError) or self.shape.parts) and (chunk := await self._finish_file()):
+                yield chunk
         except Exception as error:
             self.drop(as_turn_error(error))
         self._end()
@@ -130,34 +163,67 @@ class LiveTurn:
             raise self.error.detached()
 
     async def audio(self) -> AsyncIterator[bytes]:
-        async for item in self.speech():
-            if isinstance(item, bytes):
-                yield item
+        """Yield the audio alone."""
+        async for event in self.events():
+            if isinstance(event, AudioChunk):
+                yield event.data
 
     async def whole(self) -> tuple[bytes, list[TimedWord]]:
-        """All of it at once. Cancelling this cancels the turn."""
+        """Return all the audio and its words at once. Cancelling this cancels the turn."""
         try:
-            items = [item async for item in self.speech()]
+            events = [event async for event in self.events()]
         finally:
             self.cancel()
-        words = [word for item in items if isinstance(item, list) for word in item]
-        return b"".join(item for item in items if isinstance(item, bytes)), words
+        words = [word for event in events if isinstance(event, Words) for word in event.words]
+        return b"".join(event.data for event in events if isinstance(event, AudioChunk)), words
 
-    async def _convert(self, pcm: bytes, last: bool = False) -> bytes:
+    def raise_for_runaways(self) -> None:
+        """Raise `TurnError` if speech was cut, for a wire format that has no other way to say so."""
+        if self.runaways:
+            raise TurnError(RAN_ON, "engine_error")
+
+    def _from_part_start(self, words: list[TimedWord]) -> list[TimedWord]:
+        if not (began := self._part_began):
+            return words
+        return [word._replace(start=max(word.start - began, 0), end=max(word.end - began, 0)) for word in words]
+
+    async def _finish_file(self) -> AudioChunk | None:
+        needs_silence = self.shape.never_silent and not self.audio_seconds
+        return await self._convert(self.output.moment_of_silence() if needs_silence else b"", last=True)
+
+    async def _convert(self, pcm: bytes, last: bool = False) -> AudioChunk | None:
         if self.cancelled:
-            return b""
+            return None
         before = self.output.seconds
         data = await self.output.push(pcm, last)
-        self._active_at, seconds = time.monotonic(), self.output.seconds - before
-        if self._whole:
-            self.caller.hold(round(2 * seconds * self.output.sample_rate))
+        seconds = self.output.seconds - before
+        self._active_at = time.monotonic()
+        self.audio_seconds = self._part_began + self.output.seconds
+        if self.shape.whole:
+            self._hold_file(seconds, last)
+            seconds = self.output.seconds
         elif seconds:
             self.playback.deliver(seconds, self._active_at)
-        return b"" if self.cancelled else data
+        return AudioChunk(data, seconds) if data and not self.cancelled else None
+
+    def _hold_file(self, seconds: float, last: bool) -> None:
+        """Count a whole file's memory: until its request ends, or for a part until it is sent."""
+        size = round(2 * seconds * self.output.sample_rate)
+        self.caller.hold(size)
+        self._held_bytes += size
+        if last and self.shape.parts:
+            self._release_part()
+
+    def _release_part(self) -> None:
+        self.caller.release(self._held_bytes)
+        self._held_bytes = 0
 
     async def _keep_pace(self) -> None:
         """Where sending never waits for the client, the clock must: deliver no faster than the audio plays."""
-        while (early := self.playback.underrun_at - MAX_UNREAD_SECONDS - time.monotonic()) > 0 and not self.cancelled:
+        while not self.cancelled and self._turn.unread_seconds:
+            early = self.playback.underrun_at - self.shape.max_ahead_seconds - time.monotonic()
+            if early <= 0:
+                return
             self._changed.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), early)
@@ -165,8 +231,8 @@ class LiveTurn:
     async def _hold(self, clip: AbstractAsyncContextManager[tuple[str, int]]) -> None:
         """Let the turn begin once its clip has been encoded, and keep that clip in the engine until it ends."""
         try:
-            async with clip as (name, frames):
-                self._apply(lambda: self._turn.use_clip(name, frames, time.monotonic()))
+            async with clip as (key, frames):
+                self._apply(lambda: self._turn.use_clip(key, frames, time.monotonic()))
                 await asyncio.Future()
         except Exception as error:
             self.fail(as_turn_error(error))
@@ -207,14 +273,16 @@ class LiveTurn:
             self._timer = asyncio.get_running_loop().call_later(wake_at - time.monotonic(), self._wake)
 
     def _wake(self) -> None:
-        self._timer, self._timer_at, now = None, math.inf, time.monotonic()
+        self._timer, self._timer_at = None, math.inf
+        now = time.monotonic()
         if self._turn.outcome and now >= self._active_at + IDLE_TURN_SECONDS:
             self.drop(TurnError(f"no audio was read for {IDLE_TURN_SECONDS:.0f} s", "timeout"))
         else:
             self._apply(lambda: self._turn.tick(now))
 
     def _end(self) -> None:
-        on_end, self._on_end, outcome = self._on_end, None, self._turn.outcome
+        on_end, outcome = self._on_end, self._turn.outcome
+        self._on_end = None
         if not on_end or not outcome:
             return
         if isinstance(outcome, TurnError):
@@ -223,4 +291,6 @@ class LiveTurn:
             self.reason = "length" if outcome == "complete" and self.text_was_cut else outcome
         if self._timer:
             self._timer.cancel()
+        if self.shape.parts:
+            self._release_part()
         on_end()

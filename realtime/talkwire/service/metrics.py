@@ -43,7 +43,7 @@ class Metrics:
         _log(caller, outcome="refused", code=error.code)
 
     def ended(self, number: int, turn: LiveTurn, now: float) -> None:
-        playback, audio_seconds, code = turn.playback, turn.output.seconds, turn.error and turn.error.code
+        playback, audio_seconds, code = turn.playback, turn.audio_seconds, turn.error and turn.error.code
         outcome, ttfp, rtf = "error" if code else turn.reason, playback.ttfp, None
         self._turns.labels(outcome).inc()
         self._audio.inc(audio_seconds)

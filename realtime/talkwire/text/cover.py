@@ -3,6 +3,7 @@
 import regex
 
 from talkwire.text.markup.tags import TAG
+from talkwire.text.timing import TimedWord
 from talkwire.text.words import has_speech
 
 _ATTACHED = regex.compile(rf"(?:(?:{TAG.pattern})[^\w\s<\[\]]*){{0,8}}", TAG.flags)  # such as a link's address
@@ -14,18 +15,27 @@ _FROM_FIRST_SOLID = regex.compile(r"[<\p{L}\p{N}].*", regex.DOTALL)
 
 
 class Cover:
+    """Keeps a turn's text, so that what was not spoken can be given back among the timed words."""
+
     def __init__(self) -> None:
         self._text = ""
         self._pieces: list[str] = []
         self._covered = 0
-        self.length = 0
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
-        self.length += len(text)
 
-    def take(self, word: str, text_end: int) -> list[str]:
-        """The unspoken text before the next timed word, and then that word with the markup that is attached to it."""
+    def words(self, spoken: list[TimedWord]) -> list[TimedWord]:
+        """Return these words, with the unspoken text before each as words that take no time."""
+        covering = []
+        for word in spoken:
+            if texts := self._take(word.text, word.text_end):
+                covering += [word._replace(text=skipped, end=word.start) for skipped in texts[:-1]]
+                covering.append(word._replace(text=texts[-1]))
+        return covering
+
+    def _take(self, word: str, text_end: int) -> list[str]:
+        """Return the unspoken text before the next timed word, and then that word with its attached markup."""
         if self._pieces:
             self._text, self._pieces = "".join([self._text, *self._pieces]), []
         if text_end <= self._covered:

@@ -26,6 +26,8 @@ _DIGIT = re.compile(r"\d")
 
 
 class SegmentText(NamedTuple):
+    """Words for the open segment, or for a new one, and whether they are its last."""
+
     words: list[Word]
     closes: bool
 
@@ -33,14 +35,26 @@ class SegmentText(NamedTuple):
     def text(self) -> str:
         return "".join(word.text for word in self.words)
 
+    @property
+    def written(self) -> str:
+        """The same text as the client wrote it, less its markup."""
+        return "".join(word.written + (" " if word.text[-1:].isspace() else "") for word in self.words).strip()
+
+    @property
+    def is_flushed(self) -> bool:
+        return any(word.after == Break.FLUSH for word in self.words)
+
 
 @dataclass(frozen=True)
 class Rules:
+    """How a turn's text may be cut, which depends on the model and the request."""
+
     grows: bool  # whether a segment may begin before its end is known
     cuts_freely: bool  # if not, only the end of the text or its size closes a segment
     target_bytes: float
     max_bytes: float
     short_start: bool = False  # whether the first segment is only a clause, for a model that needs all its text first
+    split_at: Break | None = None  # if given, every break as strong as this closes a segment
     speed: float = 1.0
     min_bytes: int = 0  # that a segment begins with, unless the text ends, is flushed or falls quiet
 
@@ -65,6 +79,8 @@ class TextRate:
 
 
 class Segmenter:
+    """Takes a turn's text as it comes, and gives it out again in pieces for the model."""
+
     def __init__(self, rules: Rules, reader: Reader) -> None:
         self._rules = rules
         self._words = reader
@@ -80,19 +96,15 @@ class Segmenter:
         self._reads_left = 0
         self.exhausted = False
 
-    def add(self, text: str, now: float) -> None:
-        self._words.add(text)
-        self._text_rate.add(text, now)
-        self.last_text_at = now
-
-    def flush(self) -> None:
-        self._words.add(Break.FLUSH)
-
-    def end(self) -> None:
-        self._words.add(Break.END)
+    def add(self, item: str | Break, now: float) -> None:
+        """Add text, a flush or the text's end."""
+        self._words.add(item)
+        if isinstance(item, str):
+            self._text_rate.add(item, now)
+            self.last_text_at = now
 
     def take(self, now: float, is_due: bool) -> SegmentText | None:
-        """The next text for the model. `is_due` says that the listener is about to need more than it was given."""
+        """Return the next text for the model. `is_due` says that the listener is about to run out."""
         self._reads_left = WORDS_AT_A_TIME
         if piece := self._take_ending():
             return piece
@@ -175,6 +187,8 @@ class Segmenter:
             return True
         if self._size < self._rules.min_bytes:
             return False
+        if self._rules.split_at and word.after >= self._rules.split_at:
+            return True
         if self._wants_short and mark_break(word.text) == Break.CLAUSE and not word.settled:
             return True
         return word.after == Break.SENTENCE and self._size >= self._rules.target_bytes

@@ -9,14 +9,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from talkwire.limits import IDLE_TURN_SECONDS, MAX_TURN_CHARACTERS, MAX_UNREAD_SECONDS, MAX_WHOLE_SECONDS
+from talkwire.limits import IDLE_TURN_SECONDS, MAX_UNREAD_SECONDS, MAX_WHOLE_SECONDS
 from talkwire.settings import Settings
 from talkwire.text.dictionary import Dictionary
 from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Rules, Segmenter, SegmentText
 from talkwire.text.timing import Timeline
 from talkwire.text.words import Break, has_speech
-from talkwire.turn.outbox import Outbox, TimedAudio
+from talkwire.turn.events import Flushed, Marker, PartEnd, PartStart
+from talkwire.turn.inbox import Inbox
+from talkwire.turn.outbox import SAMPLE_BYTES, Outbox, TimedAudio
+from talkwire.turn.pacing import SILENT_START_SECONDS, Pacing
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import Frontend, TextEncoder, TurnPlan
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
@@ -25,9 +28,6 @@ logger = logging.getLogger("talkwire")
 
 Reason = Literal["complete", "cancelled", "length"]
 
-BEGIN_LEAD_SECONDS = 0.5  # how long before the audio runs out the next segment should begin
-SILENT_START_SECONDS = 0.25  # how long a segment that has made no sound yet waits for more text
-UNHURRIED_SECONDS = 0.3
 MAX_TRIMMED_SECONDS = 0.5
 ALLOW_STEP_SECONDS = 2.0  # the engine hears of the reader's progress in steps of this
 SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds share no segment
@@ -35,16 +35,19 @@ SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds sh
 
 @dataclass(frozen=True)
 class TurnOptions:
-    """What a turn must know of the server around it."""
+    """What a turn must know of the server and the dialect around it."""
 
     async_chunk: bool = True
     streamed: bool = True
-    held_seconds: float = 0.0  # of audio, inside the output's stages
+    held_seconds: float = 0.0  # of audio, inside the output's filters
     dictionary: Dictionary | None = None
     waits_for_clip: bool = False
+    parts: Break | None = None  # if given, the audio comes in parts that end at such breaks; `END` makes one part
 
 
 class Usage(NamedTuple):
+    """What a turn's ended segments took and made."""
+
     text_tokens: int = 0
     clip_frames: int = 0
     frames: int = 0
@@ -52,6 +55,8 @@ class Usage(NamedTuple):
 
 @dataclass
 class _Segment:
+    """The one generation that a turn has in progress."""
+
     encoder: TextEncoder
     timeline: Timeline
     opened_at: float
@@ -66,6 +71,12 @@ class _Segment:
 
 
 class Turn:
+    """Cuts a reply's text into segments, has the engine speak them one after another, and keeps their audio.
+
+    Its owner gives it text, the engine's events and the time. It calls `tick` at `wake_at`, and `read` for what is to
+    be sent. Commands for the engine go to `send`.
+    """
+
     def __init__(
         self,
         number: int,
@@ -76,68 +87,102 @@ class Turn:
         send: Callable[[Command], None],
         now: float,
     ) -> None:
-        self._number, self._settings, self._frontend, self._send = number, settings, frontend, send
-        self._options, self._frame_seconds = options, frontend.info.frame_seconds
-        self._plan = plan
-        rules = Rules(
-            grows=plan.grows and options.async_chunk,  # with no audio until it ends, an early start gains nothing
-            cuts_freely=plan.keeps_voice and not settings.as_is,
-            target_bytes=math.inf if settings.as_is else plan.target_bytes,
-            max_bytes=math.inf if settings.as_is else plan.max_bytes,
-            short_start=plan.short_start,
-            speed=settings.speed,
-            min_bytes=0 if settings.as_is else plan.min_bytes,
-        )
+        self._number, self._send, self._began_at = number, send, now
+        self._settings, self._plan, self._options = settings, plan, options
+        self._frontend, self._info = frontend, frontend.info
+        self._rules = _segment_rules(settings, plan, options)
         dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, options.dictionary)
-        reader = Reader(settings.clean_text and not settings.verbatim, plan.language, dictionary, frontend.info.sounds)
-        self._segmenter = Segmenter(rules, reader)
-        self._outbox = Outbox(frontend.info.sample_rate, settings.speed)
-        # Where a segment's audio would not be sent before its end anyway, a runaway can be made again.
-        self._holds_segments = not (options.streamed and options.async_chunk)
+        cleans = settings.clean_text and not settings.verbatim
+        self._segmenter = Segmenter(self._rules, Reader(cleans, plan.language, dictionary, self._info.sounds))
+        self._inbox = Inbox(self._segmenter)
+        self._outbox = Outbox(self._info.sample_rate, settings.speed)
+        self._pacing = Pacing(self._info.frame_seconds / settings.speed)
         self._seed = next(seed for seed in (settings.seed, plan.seed, secrets.randbits(64)) if seed is not None)
         self._segment: _Segment | None = None
-        self._characters = 0
         self._clip: str | None = None
-        self._inherited: list[Any] = []
-        self.usage = Usage(plan.prompt_tokens)
-        self._underrun_at = 0.0  # when a player that began at the first chunk runs out
-        self._latency: float | None = None  # of the first chunk
+        self._inherited: list[Any] = []  # frames that hold the voice
         self._duration_scale = 1.0  # how long speech has taken, against its estimate
-        self._gap = 0.0
+        self._gap = 0.0  # of silence, owed before the next segment
         self._active_at = now
         self._unencoded: SegmentText | None = None
+        self._whole_text: list[str] = []  # for a turn of one part
+        self._runaways_before_part: int | None = None  # None between parts
         # Work that is too slow for the event loop. The owner takes it, runs it elsewhere, and calls `encoded`.
         self.slow_encoding: Callable[[], list[int]] | None = None
+        self.usage = Usage(plan.prompt_tokens)
         self.runaways = 0  # segments that were cut because they ran on
-        self.text_ended = False
         self.wake_at = now + IDLE_TURN_SECONDS  # when to call `tick`
         self.outcome: Reason | TurnError | None = None
 
-    def add_text(self, text: str, now: float, *, last: bool = False) -> None:
-        self._characters += len(text)
-        if self._characters > MAX_TURN_CHARACTERS:
-            self.fail(TurnError(f"a turn takes at most {MAX_TURN_CHARACTERS:,} characters", "too_large"))
+    # From the client
+
+    @property
+    def text_ended(self) -> bool:
+        return self._inbox.has_ended
+
+    def add_text(self, text: str, now: float, *, last: bool = False, flush_after: float = math.inf) -> None:
+        """Add text that may be cut anywhere. It is flushed if no more has come in `flush_after` seconds."""
         if self.outcome:
             return
-        if text:
-            self._segmenter.add(text, now)
-        if last:
-            self._segmenter.end()
-            self.text_ended = True
+        try:
+            self._inbox.add(text, now, last, flush_after)
+        except TurnError as error:
+            self.fail(error)
+            return
+        if self._options.parts == Break.END:
+            self._whole_text.append(text)
         self._active_at = now
-        # While the listener has audio to spare, pieces are left to gather: handled together they cost far less.
-        patience = min((self._underrun_at - now - UNHURRIED_SECONDS) / 2, UNHURRIED_SECONDS)
+        patience = min(self._pacing.patience(now), flush_after)
         if patience > 0 and not last:
             self.wake_at = min(self.wake_at, now + patience)
         else:
             self.tick(now)
 
-    def flush(self, now: float) -> None:
-        self._segmenter.flush()
+    def flush(self, now: float, acknowledged: bool = False) -> None:
+        """Speak all the text so far. If it is `acknowledged`, `Flushed` follows that audio."""
+        try:
+            self._inbox.flush(now, acknowledged)
+        except TurnError as error:
+            self.fail(error)
         self.tick(now)
 
-    def use_clip(self, name: str, frames: int, now: float) -> None:
-        self._clip, self.usage = name, self.usage._replace(clip_frames=frames)
+    def cancel(self) -> None:
+        """End the turn now, and drop its unread audio."""
+        self._stop("cancelled")
+        self._outbox.clear()
+
+    def fail(self, error: TurnError) -> None:
+        """End the turn with an error, unless it has ended. The audio made so far can still be read."""
+        if not self.outcome:
+            self._stop(error.detached())
+
+    # To the client
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.outcome) or self._outbox.is_readable
+
+    @property
+    def unread_seconds(self) -> float:
+        return self._outbox.unread_seconds
+
+    def read(self, now: float, max_seconds: float | None = None) -> TimedAudio | Marker | None:
+        """Return the next thing to send, if there is one. `outcome` counts only once all have been read."""
+        item = self._outbox.read(max_seconds)
+        if item is not None:
+            self._active_at = now
+            if self._segment:
+                self._allow_more(self._segment)
+            else:
+                self.tick(now)  # there may now be room for the next
+        return item
+
+    # From the server and the engine
+
+    def use_clip(self, key: str, frames: int, now: float) -> None:
+        """Begin to speak, now that the engine has encoded the voice's clip."""
+        self._clip = key
+        self.usage = self.usage._replace(clip_frames=frames)
         self._segmenter.lead_bytes = self._plan.lead_bytes(frames)
         self.tick(now)
 
@@ -147,38 +192,16 @@ class Turn:
             self._feed(self._segment, self._unencoded, tokens, now)
             self.tick(now)
 
-    def cancel(self) -> None:
-        self._stop("cancelled")
-        self._outbox.clear()
-
-    def fail(self, error: TurnError) -> None:
-        if not self.outcome:
-            self._stop(error.detached())
-
-    @property
-    def has_news(self) -> bool:
-        return bool(self.outcome) or self._outbox.is_readable
-
-    def read(self, now: float) -> TimedAudio | None:
-        """The next chunk, if there is one. `outcome` counts only once all have been read."""
-        if speech := self._outbox.read():
-            self._active_at = now
-            if self._segment:
-                self._allow_more(self._segment)
-            else:
-                self.tick(now)  # there may now be room for the next
-        return speech
-
     def receive_event(self, event: Event, now: float) -> None:
         if not (segment := self._segment):
             return
         self._active_at = now
         match event:
+            case Audio():
+                self._receive_audio(segment, event, now)
             case Aligned() if self._settings.word_timestamps:
                 spans = segment.encoder.locate([word.text for word in segment.timeline.words])
                 segment.timeline.align([(event.times[first], event.times[end]) for first, end in spans])
-            case Audio():
-                self._receive_audio(segment, event, now)
             case Finished():
                 self._receive_ending(segment, event, now)
             case Failed():
@@ -192,6 +215,8 @@ class Turn:
             self.fail(TurnError(f"no text came and no audio was read for {IDLE_TURN_SECONDS:.0f} s", "timeout"))
         if not self._options.streamed and self._outbox.seconds > MAX_WHOLE_SECONDS * self._settings.speed:
             self.fail(TurnError(f"speech of over {MAX_WHOLE_SECONDS // 3600} hours must be streamed", "too_large"))
+        if now >= self._inbox.flush_at:
+            self._inbox.flush(now)
         try:
             while self._takes_text() and (piece := self._segmenter.take(now, now >= self._text_deadline(now))):
                 self._speak(piece, now)
@@ -199,50 +224,53 @@ class Turn:
             self.fail(error)
         if self.outcome:
             return
+        has_more_to_do = self._takes_text() and (self._segmenter.is_busy or self._acknowledge_flush())
         if self._segment:
             self._allow_more(self._segment)
         elif self._segmenter.exhausted:
             self._stop("length" if self.runaways else "complete")
-        self.wake_at = self._active_at + IDLE_TURN_SECONDS
-        if self._takes_text():
-            times = (
-                self._text_deadline(now),
-                self._segmenter.settle_at,
-                self._segmenter.short_segment_at,
-                self.wake_at,
-            )
-            self.wake_at = now if self._segmenter.is_busy else min(time for time in times if time > now)
+        self.wake_at = now if has_more_to_do else self._next_timer(now)
+
+    # Text, on its way to the engine
 
     def _takes_text(self) -> bool:
         if self.outcome or (self._options.waits_for_clip and not self._clip):
             return False
+        if self._options.parts == Break.END and not self.text_ended:
+            return False
         return not self._segment.closed if self._segment else self._room_frames() > 0
 
+    def _acknowledge_flush(self) -> bool:
+        """Call it when the segmenter has nothing more to give. Returns whether there was a flush to acknowledge."""
+        if not self._inbox.at_barrier:
+            return False
+        self._outbox.put_marker(Flushed())
+        self._inbox.pass_barrier()
+        return True
+
+    def _next_timer(self, now: float) -> float:
+        times = [self._active_at + IDLE_TURN_SECONDS, self._inbox.flush_at]
+        if self._takes_text():
+            times += [self._text_deadline(now), self._segmenter.settle_at, self._segmenter.short_segment_at]
+        return min(time for time in times if time > now)
+
     def _text_deadline(self, now: float) -> float:
-        """The last moment at which the model can be given more without the listener running dry."""
+        """Return the last moment at which the model can be given more without the listener running out."""
         segment = self._segment
         if not segment or not segment.tokens:
-            return self._underrun_at - BEGIN_LEAD_SECONDS
-        frame_plays = self._frame_seconds / self._settings.speed
+            return self._pacing.next_segment_deadline()
         frames_covered = self._plan.frames_for(len(segment.tokens), self.usage.clip_frames)
-        queued_seconds = (frames_covered - segment.frames) * frame_plays
-        if self._latency is None or not self._underrun_at:
-            # Nobody is listening yet, so only a segment that is stuck before its first sound needs anything.
-            stuck_at = self._segmenter.last_text_at + SILENT_START_SECONDS
-            return math.inf if queued_seconds > 0 else now if self._segmenter.is_holding else stuck_at
-        # One token leaves no time to spare. Later ones buy a margin against jitter.
-        margin = min(0.2 * max(frames_covered - 1, 0) * frame_plays, 0.25)
-        lead = 1.25 * self._latency + 0.005 + margin
-        deadline = self._underrun_at + queued_seconds - lead
-        # With text in hand, a listener who is short is waiting for the engine, and ending the segment would not help.
-        return deadline if deadline > now or queued_seconds <= lead else math.inf
+        stuck_at = now if self._segmenter.is_holding else self._segmenter.last_text_at + SILENT_START_SECONDS
+        return self._pacing.open_segment_deadline(frames_covered, segment.frames, stuck_at, now)
 
     def _speak(self, piece: SegmentText, now: float) -> None:
-        segment = self._segment or _Segment(self._frontend.encoder(self._plan), Timeline(self._duration_scale), now)
-        self._segment, segment.closed = segment, piece.closes
+        if not self._segment:
+            self._segment = _Segment(self._frontend.encoder(self._plan), Timeline(self._duration_scale), now)
+        segment = self._segment
+        segment.closed = piece.closes
         if self._plan.prompt_for and has_speech(piece.text):
             self._plan = replace(self._plan, prompt=self._plan.prompt_for(piece.text), prompt_for=None)
-        final = piece.closes or _is_flushed(piece)
+        final = piece.closes or piece.is_flushed
         if segment.encoder.is_slow:
             self._unencoded = piece
             self.slow_encoding = partial(segment.encoder.push, piece.text, final)
@@ -254,19 +282,26 @@ class Turn:
         self._check_size(segment)
         if self._settings.word_timestamps:
             segment.timeline.add(piece.words)
-        if piece.closes and _is_flushed(piece):
-            # Silence also pushes the last word out of the output's stages.
-            pause = piece.words[-1].pause * self._settings.speed
-            segment.pause = pause or self._options.held_seconds * bool(segment.tokens)
-        if piece.closes and piece.words and piece.words[-1].after >= Break.SENTENCE and not piece.words[-1].pause:
-            segment.gap = self._plan.sentence_gap
+        if piece.closes and piece.words:
+            self._plan_silence_after(segment, piece)
         if segment.request:
             self._send(Feed(self._number, tokens, piece.closes))
         elif tokens:
+            self._begin_part(piece)
             self._add_silence(self._gap, now)
             self._open(segment)
         elif piece.closes:  # nothing that this model can pronounce
             self._close(segment, now)
+
+    def _plan_silence_after(self, segment: _Segment, piece: SegmentText) -> None:
+        last = piece.words[-1]
+        if last.pause:
+            segment.pause = last.pause * self._settings.speed
+            return
+        if piece.is_flushed and segment.tokens:
+            segment.pause = self._options.held_seconds  # which pushes the last word out of the output's filters
+        if last.after >= Break.SENTENCE:
+            segment.gap = self._plan.sentence_gap
 
     def _check_size(self, segment: _Segment) -> None:
         room = self._plan.max_tokens - len(segment.tokens)
@@ -278,8 +313,10 @@ class Turn:
 
     def _open(self, segment: _Segment) -> None:
         settings = self._settings
-        self._outbox.begin_segment(self._holds_segments)
-        segment.allowed_frames = sys.maxsize if self._holds_segments else self._room_frames()
+        # Where a segment's audio would not be sent before its end anyway, a runaway can be made again.
+        is_held = not (self._options.streamed and self._options.async_chunk)
+        self._outbox.begin_segment(is_held)
+        segment.allowed_frames = sys.maxsize if is_held else self._room_frames()
         segment.request = Open(
             self._number,
             self._plan.prompt,
@@ -287,7 +324,7 @@ class Turn:
             list(segment.tokens),
             segment.closed,
             segment.allowed_frames,
-            self._underrun_at,
+            self._pacing.underrun_at,
             max_frames=settings.max_new_tokens and settings.max_new_tokens - self.usage.frames,
             first_chunk_frames=settings.initial_codec_chunk_frames,
             guarded=not settings.as_is,
@@ -298,28 +335,27 @@ class Turn:
             trim_seconds=0 if settings.as_is else MAX_TRIMMED_SECONDS,
             inherited=tuple(self._inherited),
             wanted_frames=self._plan.inherited_frames - len(self._inherited),
+            began_at=self._began_at,
         )
         self._send(segment.request)
         self._seed += SEGMENT_SEED_STEP
 
+    # Audio, on its way from the engine
+
     def _receive_audio(self, segment: _Segment, audio: Audio, now: float) -> None:
-        if self._latency is None:
-            self._latency = now - segment.opened_at
+        if self._pacing.latency is None:
+            self._pacing.latency = now - segment.opened_at
+        self._pacing.underrun_at = audio.underrun_at
         segment.frames += audio.frames
-        self._underrun_at = audio.underrun_at
         if audio.pcm:
             start = self._outbox.segment_seconds
-            end = start + len(audio.pcm) / 2 / self._frontend.info.sample_rate
+            end = start + len(audio.pcm) / SAMPLE_BYTES / self._info.sample_rate
             self._outbox.put(audio.pcm, segment.timeline.due(start, end, audio.dropped_seconds, audio.is_last))
 
     def _receive_ending(self, segment: _Segment, event: Finished, now: float) -> None:
-        assert segment.request
-        if event.ending == "budget" and not self._settings.as_is:
-            if not segment.is_retry and segment.closed and self._outbox.take_back_segment():
-                self._underrun_at, words = segment.request.underrun_at, segment.timeline.words
-                self._segment = replace(segment, timeline=Timeline(self._duration_scale), frames=0, is_retry=True)
-                self._segment.timeline.add(words)
-                self._open(self._segment)
+        as_is = self._settings.as_is
+        if event.ending == "budget" and not as_is:
+            if self._retry(segment):
                 return
             self.runaways += 1
             logger.warning("a segment of %d tokens ran on and was cut", len(segment.tokens))
@@ -331,33 +367,63 @@ class Turn:
         # A budget is about three times what the text needs, and the rest of a runaway is babble.
         self._inherited += event.frames[: segment.frames // 3] if event.ending == "budget" else event.frames
         self._close(segment, now)
-        if event.ending == "limit" or self._settings.as_is:
-            self._stop("complete" if event.ending == "complete" else "length")
+        if event.ending == "limit" or (as_is and event.ending == "budget"):
+            self._stop("length")
+        elif as_is and not self._rules.split_at:
+            self._stop("complete")
         elif not segment.closed:
             self._segmenter.restart()
+
+    def _retry(self, segment: _Segment) -> bool:
+        """Make a runaway once more with another seed, if none of it has been read. Returns whether that was so."""
+        assert segment.request
+        if segment.is_retry or not segment.closed or not self._outbox.take_back_segment():
+            return False
+        self._pacing.underrun_at = segment.request.underrun_at
+        self._segment = replace(segment, timeline=Timeline(self._duration_scale), frames=0, is_retry=True)
+        self._segment.timeline.add(segment.timeline.words)
+        self._open(self._segment)
+        return True
 
     def _close(self, segment: _Segment, now: float) -> None:
         self._segment = None
         text_tokens, clip_frames, frames = self.usage
         self.usage = Usage(text_tokens + len(segment.tokens), clip_frames, frames + segment.frames)
         self._outbox.release()
-        self._add_silence(segment.pause, now)
-        self._gap = max(segment.gap - segment.pause, 0) if segment.tokens else 0.0
+        if self._options.parts and self._runaways_before_part is None:
+            self._gap += segment.pause  # between parts there is no file to put it in
+        else:
+            self._add_silence(segment.pause, now)
+            self._gap = max(segment.gap - segment.pause, 0) if segment.tokens else 0.0
+        if self._options.parts != Break.END:
+            self._end_part()
         if self.usage.frames == self._settings.max_new_tokens and not self._segmenter.exhausted:
             self._stop("length")
+
+    def _begin_part(self, piece: SegmentText) -> None:
+        if self._options.parts and self._runaways_before_part is None:
+            self._runaways_before_part = self.runaways
+            text = "".join(self._whole_text).strip() if self._options.parts == Break.END else piece.written
+            self._outbox.put_marker(PartStart(text))
+
+    def _end_part(self) -> None:
+        if self._runaways_before_part is not None:
+            self._outbox.put_marker(PartEnd(ran_on=self.runaways > self._runaways_before_part))
+            self._runaways_before_part = None
 
     def _add_silence(self, seconds: float, now: float) -> None:
         if seconds:
             self._outbox.put_silence(seconds)
-            self._underrun_at = max(self._underrun_at, now) + seconds / self._settings.speed
+            self._pacing.add_silence(seconds / self._settings.speed, now)
 
     def _room_frames(self) -> int:
-        return int((MAX_UNREAD_SECONDS * self._settings.speed - self._outbox.unread_seconds) / self._frame_seconds)
+        """Return how many more frames may be made before the client has read some."""
+        unread_limit = MAX_UNREAD_SECONDS * self._settings.speed
+        return int((unread_limit - self._outbox.unread_seconds) / self._info.frame_seconds)
 
     def _allow_more(self, segment: _Segment) -> None:
         allowed = segment.frames + self._room_frames()
-        step = ALLOW_STEP_SECONDS * self._settings.speed / self._frame_seconds
-        if segment.request and allowed - segment.allowed_frames >= step:
+        if segment.request and allowed - segment.allowed_frames >= ALLOW_STEP_SECONDS / self._pacing.frame_plays:
             segment.allowed_frames = allowed
             self._send(Allow(self._number, allowed))
 
@@ -365,8 +431,22 @@ class Turn:
         if self._segment:
             self._send(Cancel(self._number))
         self._segment = None
+        if not isinstance(outcome, TurnError):
+            self._end_part()
         self.outcome = outcome
 
 
-def _is_flushed(piece: SegmentText) -> bool:
-    return any(word.after == Break.FLUSH for word in piece.words)
+def _segment_rules(settings: Settings, plan: TurnPlan, options: TurnOptions) -> Rules:
+    # A model that invents a voice for each generation keeps its text in one, whatever parts were asked for.
+    splits = options.parts in (Break.CLAUSE, Break.SENTENCE)
+    return Rules(
+        # With no audio until a segment ends, an early start gains nothing. A part must know its text at its start.
+        grows=plan.grows and options.async_chunk and not splits,
+        cuts_freely=plan.keeps_voice and not settings.as_is,
+        target_bytes=math.inf if settings.as_is else plan.target_bytes,
+        max_bytes=math.inf if settings.as_is else plan.max_bytes,
+        short_start=plan.short_start and not splits,
+        split_at=options.parts if splits and plan.keeps_voice else None,
+        speed=settings.speed,
+        min_bytes=0 if settings.as_is else plan.min_bytes,
+    )

@@ -23,12 +23,15 @@ CLIPS_AT_ONCE = 4  # being decoded or encoded; it bounds the memory that they ta
 
 @dataclass
 class _Entry:
-    name: str  # the engine's for it; never used twice, so that a late answer cannot be mistaken
+    key: str
+    number: int  # of its `EncodeClip`
     frames: asyncio.Task[int]
     users: int = 0
 
 
 class ClipCache:
+    """The clips that this front end holds in the engine: those in use, and `capacity` more that were used lately."""
+
     def __init__(
         self,
         send: Callable[[EncodeClip | EvictClip], None],
@@ -39,16 +42,16 @@ class ClipCache:
     ) -> None:
         self._send, self._sources, self._library = send, sources, library
         self._card, self._capacity = info, capacity
-        self._entries: OrderedDict[tuple[str, bool, bool], _Entry] = OrderedDict()  # the least recently used first
-        self._answers: dict[str, asyncio.Future[int]] = {}
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()  # the least recently used first
+        self._answers: dict[int, asyncio.Future[int]] = {}
         self._failure: TurnError | None = None
-        self._names = map(str, itertools.count())
+        self._numbers = itertools.count()
         self._fetching = asyncio.Semaphore(FETCHES_AT_ONCE)
         self._room = asyncio.Semaphore(CLIPS_AT_ONCE)
 
     @asynccontextmanager
     async def use(self, reference: Reference) -> AsyncIterator[tuple[str, int]]:
-        """The engine's name for the clip, and its length in frames. The engine keeps it for as long as this lasts."""
+        """Yield the clip's key and its length in frames. The engine keeps it for as long as this lasts."""
         async with AsyncExitStack() as using:
             # A clip's bytes are in memory from its fetch to the end of its encoding.
             async with self._fetching if isinstance(reference.source, str) else nullcontext():
@@ -56,15 +59,16 @@ class ClipCache:
                 entry.users += 1
                 using.callback(self._release, entry)
                 frames = await asyncio.shield(entry.frames)  # others may be waiting for it too
-            yield entry.name, frames
+            yield entry.key, frames
 
     async def _entry(self, reference: Reference) -> _Entry:
         source = reference.source
         content = await self._sources.read(source) if isinstance(source, str | bytes) else source
-        key = (await _digest(content), bool(reference.clone.transcript), reference.verbatim)
+        in_context, verbatim = bool(reference.clone.transcript), reference.verbatim
+        key = f"{await _digest(content)} in_context={in_context} verbatim={verbatim}"
         if key not in self._entries:
-            name = next(self._names)
-            self._entries[key] = _Entry(name, asyncio.create_task(self._encode(name, content, *key[1:])))
+            encoding = asyncio.create_task(self._encode(key, content, in_context, verbatim))
+            self._entries[key] = _Entry(key, next(self._numbers), encoding)
             self._entries[key].frames.add_done_callback(lambda _: self._evict())
         self._entries.move_to_end(key)
         return self._entries[key]
@@ -74,7 +78,7 @@ class ClipCache:
         self._evict()
 
     def receive_event(self, event: ClipEncoded) -> None:
-        answer = self._answers.pop(event.clip)
+        answer = self._answers.pop(event.number)
         if answer.cancelled():
             return
         if isinstance(event.frames, TurnError):
@@ -84,14 +88,15 @@ class ClipCache:
 
     def fail(self, error: TurnError) -> None:
         self._failure = error
-        for name in list(self._answers):
-            self.receive_event(ClipEncoded(name, error))
+        for number in list(self._answers):
+            self.receive_event(ClipEncoded(number, error))
 
-    async def _encode(self, name: str, content: bytes | Voice | list[float], in_context: bool, verbatim: bool) -> int:
+    async def _encode(self, key: str, content: bytes | Voice | list[float], in_context: bool, verbatim: bool) -> int:
         from talkwire.voices.clips import clip_samples
 
         async with self._room:
-            if not any(entry.users for entry in self._entries.values() if entry.name == name):
+            entry = self._entries[key]
+            if not entry.users:
                 raise TurnError("nobody wants this clip any more", "unavailable")
             if isinstance(content, list):
                 clip = Clip(np.array(content, np.float32), is_embedding=True)
@@ -100,8 +105,8 @@ class ClipCache:
                 clip = Clip(*await asyncio.to_thread(clip_samples, data, self._card, verbatim), in_context)
             if self._failure:
                 raise self._failure
-            answer = self._answers[name] = asyncio.Future[int]()
-            self._send(EncodeClip(name, clip))
+            answer = self._answers[entry.number] = asyncio.Future[int]()
+            self._send(EncodeClip(entry.number, key, clip))
             return await answer
 
     def _evict(self) -> None:
@@ -111,7 +116,7 @@ class ClipCache:
             if has_failed or (excess > 0 and entry.frames.done() and not entry.users):
                 excess -= 1
                 del self._entries[key]
-                self._send(EvictClip(entry.name))
+                self._send(EvictClip(entry.number))
 
 
 async def _digest(content: bytes | Voice | list[float]) -> str:

@@ -8,15 +8,20 @@ from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.interface import Clone, ModelInfo
 from talkwire_engine.models.common.choices import refuse
 
+_CLONING_FIELDS = ("ref_audio", "speaker_embedding", "ref_text", "x_vector_only_mode")
+
 
 @dataclass(frozen=True)
 class Reference:
+    """Where a cloned voice comes from, and how it is used."""
+
     source: str | bytes | Voice | list[float]  # a URI, a clip, a stored clip or an embedding
     clone: Clone
     verbatim: bool = False
 
 
 def find_reference(settings: Settings, info: ModelInfo, library: Library) -> Reference | None:
+    """Return the voice that the settings clone, or None for one of the model's own. Raises `TurnError`."""
     if settings.ref_audio and settings.speaker_embedding:
         raise TurnError("give ref_audio or speaker_embedding, not both", param="speaker_embedding")
     source: str | bytes | Voice | list[float] | None = settings.ref_audio or settings.speaker_embedding
@@ -26,12 +31,13 @@ def find_reference(settings: Settings, info: ModelInfo, library: Library) -> Ref
     if not source and name.lower() not in ("default", *info.voices) and (stored := library.get(name)):
         source, transcript = stored.speaker_embedding or stored, transcript or stored.ref_text or ""
     if not info.clones:
-        for field in ("ref_audio", "speaker_embedding", "ref_text", "x_vector_only_mode", *["voice"] * bool(source)):
-            if getattr(settings, field):
-                raise TurnError(f"{field} cannot take effect: this model does not clone voices", param=field)
+        given = [field for field in _CLONING_FIELDS if getattr(settings, field)]
+        if given or source:
+            field = given[0] if given else "voice"
+            raise TurnError(f"{field} cannot take effect: this model does not clone voices", param=field)
         return None
     if not source:
-        if name.lower() != "default":
+        if name.lower() not in ("default", *info.voices):
             raise TurnError(f"unknown voice {quoted(name)}; GET /v1/audio/voices lists the stored ones", param="voice")
         if info.needs_clip:
             raise TurnError("this model only clones: give ref_audio and ref_text, or a stored voice", param="ref_audio")

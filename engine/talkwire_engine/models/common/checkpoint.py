@@ -13,11 +13,13 @@ from talkwire_engine.interface import Frontend, Report, Stages
 from talkwire_engine.models.common import hub
 
 if TYPE_CHECKING:
-    pass
+    from talkwire_engine.runtime.loader import ModelLoader
 
 
 @dataclass
 class TorchCheckpoint(ABC):
+    """The files of a model that runs on torch. A family adds its frontend and its stages."""
+
     folder: Path  # in the official layout
     repo: str | None = None  # on the hub, if that is where the folder comes from
     deploy_file: str = ""

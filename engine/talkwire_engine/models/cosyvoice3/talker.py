@@ -11,8 +11,8 @@ from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, Segment, Step, S
 from talkwire_engine.models.cosyvoice3.cloning.cloner import EncodedClips, voice_of
 from talkwire_engine.models.cosyvoice3.config import SPEECH_IDS, Sampling, TalkerStage
 from talkwire_engine.models.cosyvoice3.layout import GROUP_TEXT, Layout
-from talkwire_engine.models.cosyvoice3.talker_net import NO_ID, TalkerNet
-from talkwire_engine.runtime.graphs import DeviceStream
+from talkwire_engine.models.cosyvoice3.talker_net import NO_ID, SamplingColumns, TalkerNet
+from talkwire_engine.runtime.graphs import DeviceStream, float_bits
 from talkwire_engine.runtime.loader import Sizes
 from talkwire_engine.runtime.paged_talker import PagedTalker
 
@@ -21,12 +21,13 @@ MIN_BUDGET_FRAMES = 75  # since that would cut a slow word short
 
 
 class _Generation(NamedTuple):
-    segment: Segment
     layout: Layout
-    settings: tuple[int, ...]  # the last of `TalkerNet.sample`'s
+    sampling: SamplingColumns[int]
 
 
 class CosyTalker(PagedTalker):
+    """CosyVoice3's first stage. Each segment's `Layout` says which ids the LM reads."""
+
     def __init__(
         self,
         net: TalkerNet,
@@ -37,16 +38,34 @@ class CosyTalker(PagedTalker):
         max_stream: int,
     ) -> None:
         """`max_stream` is the most tokens, with its clip's, that the flow can hold of one segment."""
-        super().__init__(net, stream, stage, sizes, idle_input=[0], settings=6)
+        super().__init__(net, stream, stage, sizes, idle_input=[0], sampling_columns=len(SamplingColumns._fields))
         self._clips, self._max_stream = clips, max_stream
         self._generations: dict[int, _Generation] = {}  # by slot
 
+    def begin(self, segment: Segment) -> None:
+        request = segment.request
+        sampling: Sampling = request.prompt.sampling
+        columns = SamplingColumns(
+            slot=segment.slot,
+            drawn=0,
+            may_end=0,
+            seed=zlib.crc32(request.seed.to_bytes(8)),
+            top_k=sampling.top_k,
+            temperature=float_bits(sampling.temperature),
+            top_p=float_bits(sampling.top_p),
+        )
+        layout = Layout(request.prompt, voice_of(segment, self._clips).tokens)
+        self._generations[segment.slot] = _Generation(layout, columns)
+
+    def release(self, segment: Segment) -> None:
+        self._generations.pop(segment.slot, None)
+
     def context(self, segment: Segment) -> int | None:
-        layout = self._generation(segment).layout
+        layout = self._generations[segment.slot].layout
         return len(layout.ids) if layout.is_ready(segment.tokens, segment.closed) else None
 
     def frame_budget(self, segment: Segment) -> int:
-        request, layout = segment.request, self._generation(segment).layout
+        request, layout = segment.request, self._generations[segment.slot].layout
         draws: int = request.prompt.sampling.max_tokens
         if request.guarded:
             draws = min(draws, max(MIN_BUDGET_FRAMES, BUDGET_FRAMES_PER_TOKEN * len(segment.tokens)))
@@ -57,11 +76,12 @@ class CosyTalker(PagedTalker):
     def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
         places, ids, choices = [], [], {}
         for step in steps:
-            segment, layout, settings = self._generation(step.segment)
+            segment = step.segment
+            layout, sampling = self._generations[segment.slot]
             places += self._placements(step, len(layout.ids))
             ids += layout.ids[segment.filled : segment.filled + step.positions]
             if segment.filled + step.positions == len(layout.ids):
-                choices[segment] = (segment.slot, layout.drawn, _may_end(segment, layout), *settings)
+                choices[segment] = sampling._replace(drawn=layout.drawn, may_end=_may_end(segment, layout))
 
         def work() -> Tensor:
             forwarded = self._forward(np.column_stack([places, ids]).T)
@@ -78,24 +98,16 @@ class CosyTalker(PagedTalker):
         return collect
 
     def _take(self, segment: Segment, first: int, second: int) -> StepOutput:
+        if not segment.is_live:  # it ended while the step ran
+            return NO_FRAME_YET
         if first == NO_ID:
             return NAN_OUTPUT
-        layout = self._generation(segment).layout
+        layout = self._generations[segment.slot].layout
         token = second if layout.is_repeat(first) else first
         if token >= SPEECH_IDS:
             return StepOutput([], ended=True)
-        return StepOutput([token] if layout.add(token) or segment.request.ignore_eos else [], False, layout.text_fed)
-
-    def _generation(self, segment: Segment) -> _Generation:
-        known = self._generations.get(segment.slot)
-        if not known or known.segment is not segment:
-            request = segment.request
-            sampling: Sampling = request.prompt.sampling
-            floats = np.array([sampling.temperature, sampling.top_p], np.float32).view(np.int32).tolist()
-            layout = Layout(request.prompt, voice_of(segment, self._clips).tokens)
-            known = _Generation(segment, layout, (zlib.crc32(request.seed.to_bytes(8)), sampling.top_k, *floats))
-            self._generations[segment.slot] = known
-        return known
+        is_heard = layout.add(token) or segment.request.ignore_eos
+        return StepOutput([token] if is_heard else [], text_fed=layout.text_fed)
 
 
 def _may_end(segment: Segment, layout: Layout) -> bool:

@@ -1,5 +1,7 @@
 """The speech LM, a Qwen2 with a table and a head for speech tokens, as two functions of a table."""
 
+from typing import Generic, NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -8,12 +10,29 @@ from talkwire_engine.kernels.operands import Rows, SamplingTensors
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.transformer import Transformer, new_page_table
 from talkwire_engine.models.cosyvoice3.config import FIRST_TEXT_ID, SPEECH_IDS, LanguageShape
+from talkwire_engine.runtime.graphs import read_floats
+from talkwire_engine.runtime.paged_talker import Column, split_placement
 
-UNUSED_TENSORS = ("llm.model.lm_head.",)  # it would predict text
+UNUSED_TENSORS = ("llm.model.lm_head.",)  # it would predict textfrom talkwire_engine.runtime.graphs import read_floats
+
 NO_ID = -1
 
 
+class SamplingColumns(NamedTuple, Generic[Column]):
+    """The table for `sample`. The last two are floats, written by `float_bits`."""
+
+    slot: Column
+    drawn: Column  # tokens so far
+    may_end: Column
+    seed: Column
+    top_k: Column
+    temperature: Column
+    top_p: Column
+
+
 class TalkerNet:
+    """The speech LM: a Qwen2 whose one embedding table holds speech, control and text ids."""
+
     def __init__(self, build: Builder, shape: LanguageShape) -> None:
         self._build, width = build, shape.hidden_size
         speech = build.take("speech_embedding.weight", FIRST_TEXT_ID, width)
@@ -30,18 +49,19 @@ class TalkerNet:
         self._hidden = self._build.state(slots, self._head.shape[1]).zero_()
 
     def forward(self, table: Tensor) -> Tensor:
-        slots, positions, pages, keep_in, ids = table
+        (slots, positions, pages, output_slots), [ids] = split_placement(table)
         self._page_table[slots, positions // PAGE_POSITIONS] = pages
-        self._hidden[keep_in] = self.stack(self._embedding[ids], Rows(slots, positions))
+        self._hidden[output_slots] = self.stack(self._embedding[ids], Rows(slots, positions))
         return table[0]  # nothing is wanted back; this is only something to wait for
 
     def sample(self, table: Tensor) -> Tensor:
-        """A draw from the likeliest ids, or `NO_ID` after a NaN; and one from all the others, to replace a repeat."""
-        slots, count, may_end, seed, top_k = table[:5]
-        temperature, top_p = table[5:].int().view(torch.float32)
+        """Sample one of the likeliest ids (`NO_ID` after a NaN), and one of all the others to replace a repeat."""
+        columns = SamplingColumns(*table)
+        slots, may_end, top_k = columns.slot, columns.may_end, columns.top_k
+        temperature, top_p = read_floats(columns.temperature), read_floats(columns.top_p)
         kernels, hidden = self._build.kernels, self._hidden[slots]
         scores = kernels.logits(hidden, self._head).masked_fill_(self._is_control & (may_end == 0)[:, None], -torch.inf)
-        sampling = SamplingTensors(temperature, top_k, top_p, seed, count, p_of_whole=True)
+        sampling = SamplingTensors(temperature, top_k, top_p, columns.seed, columns.drawn, p_of_whole=True)
         first = kernels.sample(scores, sampling, 0)
         unlimited = sampling._replace(top_k=torch.zeros_like(top_k), top_p=torch.ones_like(top_p))
         second = kernels.sample(scores.scatter_(1, first[:, None], -torch.inf), unlimited, 1)

@@ -6,6 +6,7 @@ from piper import PiperVoice
 
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Clone, ModelInfo, TurnPlan, VoiceSettings
+from talkwire_engine.languages import english_names
 from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
 from talkwire_engine.models.piper.phonemes import Phonemes
@@ -71,5 +72,5 @@ class PiperFrontend:
 
 
 def _language(espeak_voice: str) -> str:
-    """For a voice whose config names none."""
-    return {"en": "english", "cmn": "chinese", "zh": "chinese"}.get(espeak_voice.split("-")[0], espeak_voice)
+    """Name the language of a voice whose config does not."""
+    return next(iter(english_names(espeak_voice.split("-")[0])), espeak_voice)

@@ -19,6 +19,7 @@ from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import (
     NOT_A_NUMBER,
     Chunk,
+    Code2Wav,
     ModelInfo,
     Report,
     Samples,
@@ -26,6 +27,7 @@ from talkwire_engine.interface import (
     Stages,
     Step,
     StepOutput,
+    Talker,
     VoiceSettings,
 )
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
@@ -42,6 +44,8 @@ LEVEL_PEAK = 0.5
 
 
 class Network:
+    """One of the voice's three networks, in onnxruntime."""
+
     def __init__(self, model: onnx.ModelProto) -> None:
         options = onnxruntime.SessionOptions()
         # Idle threads that spin would take the CPU from the other networks and from the server.
@@ -73,7 +77,9 @@ class Windowed:
         return output.reshape(-1, output.shape[-1]).T.reshape(len(frames), -1)
 
 
-class PiperTalker:
+class PiperTalker(Talker):
+    """Runs the prior over a segment's whole text, and then the flow a block at a time."""
+
     max_batch = 1
     max_prompt_positions = 0
     pages = 0
@@ -81,6 +87,9 @@ class PiperTalker:
     def __init__(self, prior: Network, flow: Windowed, channels: int, first_block: int) -> None:
         self._prior, self._flow, self._channels, self._first_block = prior, flow, channels, first_block
         self._priors: dict[int, Floats] = {}  # by slot
+
+    def release(self, segment: Segment) -> None:
+        self._priors.pop(segment.slot, None)
 
     def context(self, segment: Segment) -> int | None:
         return 0 if segment.closed else None
@@ -115,18 +124,16 @@ class PiperTalker:
         return StepOutput(list(latents), ended=made + count >= len(prior), token_frames=durations)
 
 
-class PiperVocoder:
+class PiperVocoder(Code2Wav):
+    """Decodes one chunk at a time, with the frames on either side that it depends on."""
+
     max_batch = 1
     max_frames = sys.maxsize
-    chunk_multiple = 1
 
     def __init__(self, network: Windowed, info: ModelInfo) -> None:
         self._network, self.lookahead_frames = network, network.reach
         self.sample_rate, self.frame_seconds = info.sample_rate, info.frame_seconds
         self.gain = 1.0
-
-    def shortest_chunk(self, segment: Segment) -> int:
-        return 1
 
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         return lambda: [self._decode(*chunk) for chunk in chunks]

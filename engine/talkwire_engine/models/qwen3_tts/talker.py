@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Segment, Step, StepOutput
+from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, Segment, Step, StepOutput
 from talkwire_engine.models.qwen3_tts.cloner import EncodedClips
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
-from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, TalkerNet
-from talkwire_engine.runtime.graphs import DeviceStream
+from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, Embedded, SamplingColumns, TalkerNet
+from talkwire_engine.runtime.graphs import DeviceStream, float_bits
 from talkwire_engine.runtime.loader import Sizes
 from talkwire_engine.runtime.paged_talker import PagedTalker
 
@@ -19,7 +19,9 @@ from talkwire_engine.runtime.paged_talker import PagedTalker
 # which takes 0.32 s a token and 0.64 s more.
 BUDGET_FRAMES_PER_TOKEN = 12
 SPARE_BUDGET_FRAMES = 24
-SAMPLING_COLUMNS = 11
+
+Row = tuple[int, ...]  # a `Placement`, and then `Embedded`
+ClipCopy = tuple[int, Tensor]  # a place in `TalkerNet.clip_rows`, and the rows of a clip that go there
 
 
 class Layout(NamedTuple):
@@ -35,6 +37,8 @@ class Layout(NamedTuple):
 
 
 class QwenTalker(PagedTalker):
+    """Qwen3-TTS's first stage. Each row is the sum of a text token's embedding and a frame's."""
+
     def __init__(
         self,
         net: TalkerNet,
@@ -44,10 +48,30 @@ class QwenTalker(PagedTalker):
         sizes: Sizes,
         clips: EncodedClips,
     ) -> None:
-        super().__init__(net, stream, stage, sizes, idle_input=(0, NO_ID), settings=SAMPLING_COLUMNS - 1)
+        super().__init__(net, stream, stage, sizes, Embedded(0, NO_ID), len(SamplingColumns._fields))
         self._net, self._config, self._clips = net, config, clips
-        self._choices = np.zeros((SAMPLING_COLUMNS, sizes.turns), np.int64)  # by slot, as `TalkerNet.sample` reads them
-        self._layouts: dict[int, Layout] = {}  # by slot
+        self._sampling = np.zeros((len(SamplingColumns._fields), sizes.turns), np.int64)  # by slot
+        self._layouts: dict[int, Layout] = {}  # by slot, from a segment's first step on
+
+    def begin(self, segment: Segment) -> None:
+        prompt: Prompt = segment.request.prompt
+        main, subtalker = prompt.sampling, prompt.subtalker_sampling
+        self._sampling[:, segment.slot] = SamplingColumns(
+            slot=segment.slot,
+            frame=0,
+            may_end=0,
+            seed=zlib.crc32(segment.request.seed.to_bytes(8)),
+            top_k=main.top_k,
+            subtalker_top_k=subtalker.top_k,
+            temperature=float_bits(_temperature(main)),
+            top_p=float_bits(main.top_p),
+            subtalker_temperature=float_bits(_temperature(subtalker)),
+            subtalker_top_p=float_bits(subtalker.top_p),
+            repetition_penalty=float_bits(main.repetition_penalty),
+        )
+
+    def release(self, segment: Segment) -> None:
+        self._layouts.pop(segment.slot, None)
 
     def context(self, segment: Segment) -> int | None:
         layout = self._layout(segment)
@@ -64,81 +88,84 @@ class QwenTalker(PagedTalker):
         return budget
 
     def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
-        rows: list[tuple[int, ...]] = []
-        copies: list[tuple[int, Tensor]] = []  # a clip's rows, and where in `clip_rows` they go
-        sampled: dict[Segment, bool] = {}  # and whether all the text has been fed
-        for segment, count in steps:
-            if not segment.filled:
-                self._set_sampling(segment)
-                self._layouts[segment.slot] = self._layout(segment)
-            layout = self._layout(segment)
+        rows: list[Row] = []
+        copies: list[ClipCopy] = []
+        sampled: dict[Segment, bool] = {}  # those that get a frame, and whether all their text has been fed
+        for step in steps:
+            segment = step.segment
+            layout = self._layouts[segment.slot] = self._layout(segment)
             last = layout.first_frame + len(segment.frames)
-            if segment.frames:  # the usual case, in short
-                text, page = self._text_id(segment, last - layout.text), segment.pages[last // PAGE_POSITIONS]
-                rows.append((segment.slot, last, page, segment.slot, text, LAST_FRAME))
+            if segment.frames:
+                [placement] = self._placements(step, last + 1)
+                rows.append((*placement, self._text_id(segment, last - layout.text), LAST_FRAME))
             else:
-                self._add_prompt_rows(rows, copies, segment, layout, count)
-            if segment.filled + count > last:
+                self._add_prompt_rows(rows, copies, step, layout)
+            if segment.filled + step.positions > last:
                 sampled[segment] = segment.closed and last >= layout.text + len(segment.tokens)
-        choices = self._choices[:, [segment.slot for segment in sampled]]
-        choices[1:3] = [len(each.frames) for each in sampled], [_may_end(*each) for each in sampled.items()]
+        table = self._sampling[:, [segment.slot for segment in sampled]]
+        columns = SamplingColumns(*table)
+        columns.frame[:] = [len(segment.frames) for segment in sampled]
+        columns.may_end[:] = [_may_end(segment, text_fed) for segment, text_fed in sampled.items()]
 
         def work() -> Tensor:
             for place, clip_rows in copies:
                 self._net.clip_rows[place : place + len(clip_rows)] = clip_rows
             forwarded = self._forward(np.array(rows).T)
-            return self._sample(choices) if sampled else forwarded
+            return self._sample(table) if sampled else forwarded
 
         wait = self._stream.submit(work)
 
         def collect() -> list[StepOutput]:
-            endings = {self._config.talker_config.codec_eos_token_id: StepOutput([], ended=True), NO_ID: NAN_OUTPUT}
-            made = {
-                segment: endings.get(codes[0]) or StepOutput([codes], False, text_fed)
+            outputs = {
+                segment: self._output(codes, text_fed)
                 for (segment, text_fed), codes in zip(sampled.items(), wait().tolist(), strict=False)
             }
-            return [made.get(segment, NO_FRAME_YET) for segment, _ in steps]
+            return [outputs.get(segment, NO_FRAME_YET) for segment, _ in steps]
 
         return collect
 
+    def _output(self, codes: list[int], text_fed: bool) -> StepOutput:
+        if codes[0] == NO_ID:
+            return NAN_OUTPUT
+        if codes[0] == self._config.talker_config.codec_eos_token_id:
+            return StepOutput([], ended=True)
+        return StepOutput([codes], text_fed=text_fed)
+
     def _layout(self, segment: Segment) -> Layout:
+        """The whole layout depends on the text's length, so a layout is fixed only by its segment's first step."""
         if segment.filled:
             return self._layouts[segment.slot]
         request = segment.request
         prompt: Prompt = request.prompt
         text = len(prompt.head) + len(prompt.transcript)
         codec = len(prompt.head) if prompt.streamed else text + len(segment.tokens) + 1
-        return Layout(text, codec, codec + (self._clips[request.clip].origin.frames if request.clip else 0))
+        clip_frames = self._clips[request.clip].origin.frames if request.clip else 0
+        return Layout(text, codec, codec + clip_frames)
 
-    def _add_prompt_rows(
-        self,
-        rows: list[tuple[int, ...]],
-        copies: list[tuple[int, Tensor]],
-        segment: Segment,
-        layout: Layout,
-        count: int,
-    ) -> None:
-        start, end, clip = segment.filled, segment.filled + count, segment.request.clip
-        clip_start = max(start, layout.codec + 1)
-        for slot, position, page, keep_in in self._placements(Step(segment, count), layout.first_frame + 1):
-            text, codec = self._prompt_ids(segment, layout, position)
-            if clip and codec == X_VECTOR:
+    def _add_prompt_rows(self, rows: list[Row], copies: list[ClipCopy], step: Step, layout: Layout) -> None:
+        segment, clip = step.segment, step.segment.request.clip
+        end = segment.filled + step.positions
+        clip_start = max(segment.filled, layout.codec + 1)
+        for placement in self._placements(step, layout.first_frame + 1):
+            position = placement.position
+            text_id, codec_id = self._prompt_ids(segment, layout, position)
+            if clip and codec_id == X_VECTOR:
                 copies.append((len(rows), self._clips[clip].rows[:1]))
-            elif clip and codec == NO_ID and position == clip_start:
+            elif clip and codec_id == NO_ID and position == clip_start:
                 copies.append((len(rows), self._clips[clip].rows[position - layout.codec : end - layout.codec]))
-            if codec == X_VECTOR or (codec == NO_ID and position > layout.codec):
-                codec = self._net.first_clip_id + len(rows)
-            rows.append((slot, position, page, keep_in, text, codec))
+            if codec_id == X_VECTOR or (codec_id == NO_ID and position > layout.codec):
+                codec_id = self._net.first_clip_id + len(rows)
+            rows.append((*placement, *Embedded(text_id, codec_id)))
 
     def _prompt_ids(self, segment: Segment, layout: Layout, position: int) -> tuple[int, int]:
-        """The text id and the codec id whose embeddings add up to a row. A clip's frames have no id."""
+        """Return the text id and the codec id of a row before the first frame. A clip's frames have no id."""
         prompt: Prompt = segment.request.prompt
         if position < len(prompt.head):
             return prompt.head[position]
-        text, talker = self._text_id(segment, position - layout.text), self._config.talker_config
+        text_id, talker = self._text_id(segment, position - layout.text), self._config.talker_config
         if position > layout.codec:
-            return text, NO_ID
-        return text, talker.codec_bos_id if position == layout.codec else talker.codec_pad_id
+            return text_id, NO_ID
+        return text_id, talker.codec_bos_id if position == layout.codec else talker.codec_pad_id
 
     def _text_id(self, segment: Segment, index: int) -> int:
         """`index` counts from the segment's first token, so the transcript's are negative."""
@@ -147,14 +174,6 @@ class QwenTalker(PagedTalker):
         if index < len(segment.tokens):
             return segment.tokens[index]
         return self._config.tts_eos_token_id if index == len(segment.tokens) else self._config.tts_pad_token_id
-
-    def _set_sampling(self, segment: Segment) -> None:
-        prompt: Prompt = segment.request.prompt
-        main, sub, seed = prompt.sampling, prompt.subtalker_sampling, segment.request.seed
-        column = self._choices[:, segment.slot]
-        column[:6] = segment.slot, 0, 0, zlib.crc32(seed.to_bytes(8)), main.top_k, sub.top_k
-        floats = _temperature(main), main.top_p, _temperature(sub), sub.top_p, main.repetition_penalty
-        column[6:] = np.array(floats, np.float32).view(np.int32)
 
 
 def _may_end(segment: Segment, text_fed: bool) -> bool:

@@ -1,5 +1,7 @@
 """The talker and its code predictor, as two functions of a table: `forward` reads rows, and `sample` makes frames."""
 
+from typing import Generic, NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,12 +11,39 @@ from talkwire_engine.kernels.operands import Rows, SamplingTensors
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.transformer import Transformer, new_page_table
 from talkwire_engine.models.qwen3_tts.config import NO_ID, TalkerShape
+from talkwire_engine.runtime.graphs import read_floats
+from talkwire_engine.runtime.paged_talker import Column, split_placement
 
 LAST_FRAME = -2  # as a row's codec id: the sum of the embeddings of the slot's last frame
 CONTROL_IDS = 1024  # the end of the talker's vocabulary
 
 
+class Embedded(NamedTuple, Generic[Column]):
+    """The input of a row for `forward`: the two ids whose embeddings add up to it."""
+
+    text_id: Column
+    codec_id: Column
+
+
+class SamplingColumns(NamedTuple, Generic[Column]):
+    """The table for `sample`. The last five are floats, written by `float_bits`."""
+
+    slot: Column
+    frame: Column
+    may_end: Column
+    seed: Column
+    top_k: Column
+    subtalker_top_k: Column
+    temperature: Column
+    top_p: Column
+    subtalker_temperature: Column
+    subtalker_top_p: Column
+    repetition_penalty: Column
+
+
 class TalkerNet:
+    """The talker picks each frame's first code. From that and the talker's output, the predictor picks the rest."""
+
     def __init__(self, build: Builder, shape: TalkerShape) -> None:
         self._build, self._shape, self.dtype = build, shape, build.dtype
         width, text_width, small = shape.hidden_size, shape.text_hidden_size, shape.code_predictor_config
@@ -61,14 +90,15 @@ class TalkerNet:
         self._code_positions = torch.arange(groups, device=build.device)[:, None].repeat(1, slots)
 
     def forward(self, table: Tensor) -> Tensor:
-        slots, positions, pages, keep_in, text_ids, codec_ids = table
+        (slots, positions, pages, output_slots), inputs = split_placement(table)
+        text_ids, codec_ids = Embedded(*inputs)
         self._page_table[slots, positions // PAGE_POSITIONS] = pages
         text = self._text_embedding[text_ids]
         text = functional.linear(functional.silu(functional.linear(text, *self._text_fc1)), *self._text_fc2)
         codec_ids = codec_ids[:, None]
         codec = torch.where(codec_ids == LAST_FRAME, self._last_frame[slots], self._codec_embedding[codec_ids[:, 0]])
         x = torch.where(codec_ids == NO_ID, text, text + codec)
-        self._hidden[keep_in] = self.stack(x, Rows(slots, positions))
+        self._hidden[output_slots] = self.stack(x, Rows(slots, positions))
         return table[0]  # nothing is wanted back; this is only something to wait for
 
     def sample(self, table: Tensor) -> Tensor:
@@ -76,8 +106,13 @@ class TalkerNet:
 
         They are all `NO_ID` where that output is NaN.
         """
-        slots, frame, may_end, seed, top_k, sub_top_k = table[:6]
-        temperature, top_p, sub_temperature, sub_top_p, penalty = table[6:].int().view(torch.float32)
+        columns = SamplingColumns(*table)
+        floats = SamplingColumns(*read_floats(table))
+        slots, frame, may_end, penalty = columns.slot, columns.frame, columns.may_end, floats.repetition_penalty
+        main = SamplingTensors(floats.temperature, columns.top_k, floats.top_p, columns.seed, frame)
+        subtalker = SamplingTensors(
+            floats.subtalker_temperature, columns.subtalker_top_k, floats.subtalker_top_p, columns.seed, frame
+        )
         kernels, hidden = self._build.kernels, self._hidden[slots]
 
         scores = kernels.logits(hidden, self._head)
@@ -85,10 +120,10 @@ class TalkerNet:
         penalty = torch.where(used, penalty[:, None], 1)
         scores = torch.where(scores > 0, scores / penalty, scores * penalty)
         scores.masked_fill_(torch.where(self._is_end, may_end[:, None] == 0, self._is_control), -torch.inf)
-        first = kernels.sample(scores, SamplingTensors(temperature, top_k, top_p, seed, frame), 0)
+        first = kernels.sample(scores, main, 0)
         self._used[slots] = used.scatter_(1, first[:, None], True)
 
-        codes = self._predict(hidden, first, slots, SamplingTensors(sub_temperature, sub_top_k, sub_top_p, seed, frame))
+        codes = self._predict(hidden, first, slots, subtalker)
         self._last_frame[slots] = self.embed_frames(codes)
         return codes.masked_fill_(hidden[:, :1].isnan(), NO_ID)  # a norm has spread any NaN over its row
 

@@ -18,7 +18,7 @@ from talkwire_engine.models.voxcpm2.config import (
     Prompt,
     TalkerStage,
 )
-from talkwire_engine.models.voxcpm2.talker_net import PATCH, TalkerNet
+from talkwire_engine.models.voxcpm2.talker_net import GUIDANCE, NOISE, PATCH, TalkerNet
 from talkwire_engine.runtime.graphs import DeviceStream, Table, as_integers
 from talkwire_engine.runtime.loader import Sizes
 from talkwire_engine.runtime.paged_talker import PagedTalker
@@ -30,13 +30,22 @@ SPARE_BUDGET_FRAMES = 10
 
 @dataclass
 class _Generation:
-    segment: Segment
     tokens: list[int]  # of the prompt's rows
     patches: list[Table]
-    noise: np.random.Generator
+    random: np.random.Generator
+    noise: NDArray[np.float32] | None = None  # the latest that was drawn
+    noise_frame: int = -1
+
+    def noise_for(self, frame: int, size: int) -> NDArray[np.float32]:
+        """Return a frame's noise. It is drawn once, so that a step that is tried again gets the same."""
+        if self.noise is None or frame != self.noise_frame:
+            self.noise, self.noise_frame = self.random.standard_normal(size, np.float32), frame
+        return self.noise
 
 
 class VoxTalker(PagedTalker):
+    """VoxCPM2's first stage. All of a segment's text comes before its first patch."""
+
     def __init__(
         self,
         net: TalkerNet,
@@ -47,16 +56,23 @@ class VoxTalker(PagedTalker):
         clips: EncodedClips,
     ) -> None:
         self._no_patch = np.zeros(config.patch_columns, np.int64)
-        super().__init__(net, stream, stage, sizes, (0, *self._no_patch.tolist()), settings=1 + config.patch_columns)
+        super().__init__(
+            net,
+            stream,
+            stage,
+            sizes,
+            (0, *self._no_patch.tolist()),
+            sampling_columns=1 + NOISE // 2 + config.patch_columns,
+        )
         self._clips = clips
         self._generations: dict[int, _Generation] = {}  # by slot
 
     def context(self, segment: Segment) -> int:
-        return len(self._generation(segment).tokens) + len(segment.frames)
+        return len(self._generations[segment.slot].tokens) + len(segment.frames)
 
     def frame_budget(self, segment: Segment) -> int:
         prompt: Prompt = segment.request.prompt
-        budget = min(prompt.sampling.max_tokens, self._max_positions - len(self._generation(segment).tokens))
+        budget = min(prompt.sampling.max_tokens, self._max_positions - len(self._generations[segment.slot].tokens))
         for_text = BUDGET_FRAMES_PER_TOKEN * max(len(segment.tokens) - prompt.preface_tokens, 1) + SPARE_BUDGET_FRAMES
         return min(budget, for_text) if segment.request.guarded else budget
 
@@ -64,17 +80,17 @@ class VoxTalker(PagedTalker):
         places, tokens, patches, sampled = [], [], list[Table](), []
         for step in steps:
             segment, context = step.segment, self.context(step.segment)
-            generation, rows = self._generation(segment), slice(segment.filled, segment.filled + step.positions)
+            generation, rows = self._generations[segment.slot], slice(segment.filled, segment.filled + step.positions)
             places += self._placements(step, context)
             tokens += [PATCH] if segment.frames else generation.tokens[rows]
             patches += segment.frames[-1:] or generation.patches[rows]
             if rows.stop == context:
                 sampled.append(segment)
-        settings = np.zeros((len(sampled), 2 + 2 * len(self._no_patch)), np.float32)
+        settings = np.zeros((len(sampled), NOISE + 2 * len(self._no_patch)), np.float32)
         for row, segment in zip(settings, sampled, strict=True):
             sampling = segment.request.prompt.sampling
-            row[0] = sampling.cfg_value
-            row[2:] = sampling.noise_scale * self._generation(segment).noise.standard_normal(len(row) - 2, np.float32)
+            noise = self._generations[segment.slot].noise_for(len(segment.frames), len(row) - NOISE)
+            row[GUIDANCE], row[NOISE:] = sampling.cfg_value, sampling.noise_scale * noise
 
         def work() -> Tensor:
             forwarded = self._forward(np.column_stack([np.array(places), tokens, np.array(patches)]).T)
@@ -90,10 +106,11 @@ class VoxTalker(PagedTalker):
 
         return collect
 
-    def _generation(self, segment: Segment) -> _Generation:
-        known = self._generations.get(segment.slot)
-        if known and known.segment is segment:
-            return known
+    def release(self, segment: Segment) -> None:
+        self._generations.pop(segment.slot, None)
+
+    def begin(self, segment: Segment) -> None:
+        """The text is complete, since this model's encoder gives no token sooner."""
         request = segment.request
         reference, continued = list(request.inherited), []
         if request.clip:
@@ -105,8 +122,7 @@ class VoxTalker(PagedTalker):
         rows += [*segment.tokens, AUDIO_START, *continued]
         tokens = [row if isinstance(row, int) else PATCH for row in rows]
         patches = [self._no_patch if isinstance(row, int) else row for row in rows]
-        self._generations[segment.slot] = _Generation(segment, tokens, patches, np.random.default_rng(request.seed))
-        return self._generations[segment.slot]
+        self._generations[segment.slot] = _Generation(tokens, patches, np.random.default_rng(request.seed))
 
 
 def _outcomes(segments: list[Segment], results: NDArray[np.float32]) -> list[StepOutput]:

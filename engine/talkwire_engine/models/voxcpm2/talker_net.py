@@ -11,11 +11,15 @@ from talkwire_engine.layers.transformer import Transformer, new_page_table
 from talkwire_engine.models.voxcpm2.config import ModelConfig, TalkerStage
 from talkwire_engine.models.voxcpm2.diffusion import Diffusion
 from talkwire_engine.runtime.graphs import as_floats
+from talkwire_engine.runtime.paged_talker import split_placement
 
 PATCH = -1  # as a row's token
+GUIDANCE, NOISE = 0, 2  # where they begin among the floats after the slot, in the table for `sample`
 
 
 class TalkerNet:
+    """The base and residual language models, the patch encoder, and the diffusion that their outputs guide."""
+
     def __init__(self, build: Builder, config: ModelConfig, stage: TalkerStage) -> None:
         self._build, self._config = build, config
         width, local = config.lm_config.hidden_size, config.encoder_config.hidden_dim
@@ -50,25 +54,26 @@ class TalkerNet:
 
     def forward(self, table: Tensor) -> Tensor:
         """A row's input is a token and a patch, which is zeros unless the token is `PATCH`."""
-        slots, positions, pages, keep_in, tokens = table[:5]
+        (slots, positions, pages, output_slots), inputs = split_placement(table)
+        tokens = inputs[0]
         self._page_table[slots, positions // PAGE_POSITIONS] = pages
         rows, is_patch = Rows(slots, positions), (tokens == PATCH)[:, None]
-        patches = as_floats(table[5:]).view(-1, *self._previous.shape[1:]).to(self._build.dtype)
+        patches = as_floats(inputs[1:]).view(-1, *self._previous.shape[1:]).to(self._build.dtype)
         heard = self._embed(patches)
         base = self._base(torch.where(is_patch, heard, self._embedding[tokens]), rows)
         base = torch.where(is_patch, self._quantize(base), base)
         residual = self._residual(functional.linear(torch.cat([base, heard * is_patch], 1), *self._fusion), rows)
-        self._outputs[:, keep_in] = torch.stack([base, residual])
-        self._previous[keep_in] = patches
+        self._outputs[:, output_slots] = torch.stack([base, residual])
+        self._previous[output_slots] = patches
         return table[0]  # nothing is wanted back; this is only something to wait for
 
     def sample(self, table: Tensor) -> Tensor:
-        """The settings are floats: guidance, a spare, and the noise. A result is a patch, and the odds of a stop."""
+        """Return a patch for each slot, and after it the odds that the segment should stop."""
         slots, settings = table[0], as_floats(table[1:])
         outputs, previous = self._outputs[:, slots], self._previous[slots]
         guides = [functional.linear(output, *linear) for output, linear in zip(outputs, self._guides, strict=True)]
-        noise = settings[:, 2:].view(previous.shape)
-        patches = self._diffusion(torch.stack(guides, 1), previous, noise, settings[:, :1, None])
+        noise = settings[:, NOISE:].view(previous.shape)
+        patches = self._diffusion(torch.stack(guides, 1), previous, noise, settings[:, GUIDANCE, None, None])
         scores = self._build.kernels.logits(
             functional.silu(functional.linear(outputs[0], *self._stop)), self._stop_head
         )

@@ -1,17 +1,15 @@
 """Cartesia's request, and the speech settings that it stands for."""
 
-import re
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from talkwire.service.service import Service
+from talkwire.service.served_model import ServedModel
 from talkwire.settings import Settings, parse
 from talkwire.text.languages import offered_language
 
 _FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 _SPEEDS = {"slow": 0.85, "normal": 1.0, "fast": 1.15}
-_CARTESIA_VOICE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class _Fields(BaseModel):
@@ -36,6 +34,8 @@ class _GenerationConfig(_Fields):
 
 
 class Request(_Fields):
+    """The fields that Cartesia's socket and its HTTP route share."""
+
     model_id: Any = None  # any will do
     transcript: str
     voice: str | None = None
@@ -49,17 +49,15 @@ class Request(_Fields):
     def _by_id(cls, voice: object) -> object:
         return voice.get("id") if isinstance(voice, dict) else voice  # an embedding of theirs means nothing here
 
-    def settings(self, service: Service, word_timestamps: bool) -> Settings:
-        info, audio, config = service.info, self.output_format, self.generation_config
-        # Any other unknown voice is a slip of the user's, and is refused.
-        is_theirs = not self.voice or _CARTESIA_VOICE.fullmatch(self.voice)
-        language = offered_language(self.language or "", info.languages)
+    def settings(self, model: ServedModel, word_timestamps: bool) -> Settings:
+        audio, config = self.output_format, self.generation_config
+        # Clients send "en" unless told otherwise, so it cannot be held against a model with no English.
+        is_only_a_default = self.language == "en" and not offered_language("en", model.info.languages)
         style = f"Sound {config.emotion}."
         fields = {
-            "voice": service.stand_in_voice(self.voice) if is_theirs else self.voice,
-            # Clients send "en" unless told otherwise, so it cannot be held against a model with no English.
-            "language": language or (None if self.language == "en" else self.language),
-            "instructions": style if config.emotion and info.instructions and info.follows(style) else None,
+            "voice": self.voice,
+            "language": None if is_only_a_default else self.language,
+            "instructions": style if config.emotion and model.follows(style) else None,
             "response_format": "mp3" if audio.container == "mp3" else _FORMATS[audio.encoding],
             "sample_rate": audio.sample_rate,
             "speed": _SPEEDS[self.speed] if config.speed is None else config.speed,
@@ -69,5 +67,8 @@ class Request(_Fields):
         return parse(Settings, fields)
 
     def unused(self, settings: Settings) -> list[str]:
+        """Name the fields that were sent and have no effect."""
         names = [name for part in (self, self.output_format, self.generation_config) for name in part.model_extra or ()]
-        return names + ["emotion"] * bool(self.generation_config.emotion and not settings.instructions)
+        if self.generation_config.emotion and not settings.instructions:
+            names.append("emotion")
+        return names

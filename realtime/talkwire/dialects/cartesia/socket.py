@@ -1,28 +1,25 @@
-"""WebSocket /tts/websocket"""
+"""Cartesia's WebSocket, at /tts/websocket."""
 
 import asyncio
 import uuid
-from collections import OrderedDict
-from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 from pydantic import BaseModel, Field
-from starlette.websockets import WebSocket, WebSocketDisconnect
+from pydantic_core import to_json
+from starlette.types import Message
+from starlette.websockets import WebSocket
 
-from talkwire.dialects.cartesia.context import Context, Piece, word_times
+from talkwire.dialects.cartesia.context import SHAPE, Context, word_times
 from talkwire.dialects.cartesia.request import Request
 from talkwire.dialects.common.decoding import decode_json
 from talkwire.dialects.common.http import refusal
-from talkwire.limits import MAX_TURNS_PER_SOCKET
-from talkwire.service.caller import CALLER
-from talkwire.service.service import Service
+from talkwire.dialects.common.socket import MultiplexedSocket, RecentIds
 from talkwire.settings import parse
 from talkwire_engine.errors import TurnError
 
 KEEP_ALIVE_SECONDS = 2.0  # LiveKit gives up after 10 s with no message, even if its own LLM is the slow one
-REMEMBERED_FAILURES = 1024
 
 
 class _AboutContext(BaseModel):
@@ -40,91 +37,83 @@ class _Generate(Request):
 async def stream(socket: WebSocket) -> None:
     request_id = str(uuid.uuid4())
     await socket.accept(headers=[(b"x-request-id", request_id.encode())])
-    await _Connection(socket, socket.app.state.service, request_id).serve()
+    connection = _Connection(socket, request_id)
+    keeper = asyncio.create_task(connection.keep_alive())
+    try:
+        await connection.serve()
+    finally:
+        keeper.cancel()
 
 
-class _Connection:
-    def __init__(self, socket: WebSocket, service: Service, request_id: str) -> None:
-        self._socket, self._service, self._request_id = socket, service, request_id
-        self._contexts: dict[str, tuple[Context, asyncio.Task[None]]] = {}
+class _Connection(MultiplexedSocket[Context]):
+    def __init__(self, socket: WebSocket, request_id: str) -> None:
+        super().__init__(socket)
+        self._request_id = request_id
         # Clients go on sending a failed context's text, and a reply must not begin in its middle.
-        self._failed: OrderedDict[str, None] = OrderedDict()
+        self._failed = RecentIds()
 
-    async def serve(self) -> None:
-        keeper = asyncio.create_task(self._keep_alive())
+    async def handle(self, frame: Message) -> None:
+        context_id = ""  # Pipecat's reader raises at a message with none
         try:
-            while (frame := await self._socket.receive())["type"] == "websocket.receive":
-                context_id = ""  # Pipecat's reader raises at a message with none
-                try:
-                    fields = decode_json(frame.get("text") or "")
-                    about = parse(_AboutContext, fields)
-                    context_id = about.context_id or str(uuid.uuid4())
-                    await self._handle(context_id, bool(about.cancel), fields)
-                except TurnError as error:
-                    await self._send_error(context_id, error)
-        finally:
-            keeper.cancel()
-            for _, task in self._contexts.values():
-                task.cancel()
+            fields = decode_json(frame.get("text") or "")
+            about = parse(_AboutContext, fields)
+            context_id = about.context_id or str(uuid.uuid4())
+            await self._handle(context_id, bool(about.cancel), fields)
+        except TurnError as error:
+            await self._send_error(context_id, error)
+
+    async def keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+            for context_id in list(self.running):
+                if context_id in self.running:  # it may have ended during the last send
+                    await self._send(context_id, "timestamps", word_timestamps=word_times([]))
 
     async def _handle(self, context_id: str, cancel: bool, fields: dict[str, Any]) -> None:
-        context, _ = self._contexts.get(context_id, (None, None))
+        running = self.running.get(context_id)
         continues = bool(fields.get("continue")) and not cancel
         if cancel or context_id in self._failed:
             self._drop(context_id, ignore_rest=continues)
-        elif context and context.text_ended:
+        elif running and running.reply.text_ended:
             if parse(_Generate, fields).transcript.strip():
                 raise TurnError("this context's text has ended; wait for `done`, or use another context_id")
         else:
             try:
                 request = parse(_Generate, fields)
-                piece = Piece(
-                    request.transcript, request.max_buffer_delay_ms / 1000, request.flush, not request.continues
-                )
-                (context or self._open(context_id, request)).add(piece)
+                context = running.reply if running else self._open(context_id, request)
+                delay_seconds = request.max_buffer_delay_ms / 1000
+                await context.add(request.transcript, delay_seconds, request.flush, last=not request.continues)
             except TurnError:
                 self._drop(context_id, ignore_rest=continues)
                 raise
 
     def _open(self, context_id: str, request: _Generate) -> Context:
-        if len(self._contexts) >= MAX_TURNS_PER_SOCKET:
-            error = TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} contexts at once", "overloaded")
-            self._service.metrics.refused(CALLER.get(), error)
-            raise error.detached()
+        self.require_room()
         if request.output_format.container != "raw":
             raise TurnError("output_format.container must be raw on the WebSocket")
-        settings = request.settings(self._service, request.add_timestamps)
-        context = Context(self._service, settings, partial(self._send, context_id))
-        self._contexts[context_id] = context, asyncio.create_task(self._deliver(context_id, context))
+        settings = request.settings(self.service.model, request.add_timestamps)
+        open_turn = partial(self.service.open, self.caller, settings, shape=SHAPE)
+        context = Context(open_turn, partial(self._send, context_id))
+        self.run(context_id, context, self._deliver(context_id, context))
         return context
 
     async def _deliver(self, context_id: str, context: Context) -> None:
         try:
-            with self._service.job(context.drop):
-                await context.speak()
+            await context.speak()
         except TurnError as error:
-            del self._contexts[context_id]
+            del self.running[context_id]
             self._drop(context_id, ignore_rest=not context.text_ended and error.code != "timeout")
             await self._send_error(context_id, error)
         else:
-            del self._contexts[context_id]
+            del self.running[context_id]
+            self._drop(context_id, ignore_rest=not context.text_ended)
             await self._send(context_id, "done", done=True, status_code=200)
 
     def _drop(self, context_id: str, ignore_rest: bool) -> None:
-        if context_id in self._contexts:
-            self._contexts.pop(context_id)[1].cancel()
-        self._failed.pop(context_id, None)
+        self.abort(context_id)
+        self._failed.discard(context_id)
         if ignore_rest:
-            self._failed[context_id] = None
-            if len(self._failed) > REMEMBERED_FAILURES:
-                self._failed.popitem(last=False)
-
-    async def _keep_alive(self) -> None:
-        while True:
-            await asyncio.sleep(KEEP_ALIVE_SECONDS)
-            for context_id in list(self._contexts):
-                if context_id in self._contexts:  # it may have ended during the last send
-                    await self._send(context_id, "timestamps", word_timestamps=word_times([]))
+            self._failed.add(context_id)
 
     async def _send_error(self, context_id: str, error: TurnError) -> None:
         # `done` stays false, since LiveKit tests it first and would lose the message.
@@ -134,6 +123,4 @@ class _Connection:
 
     async def _send(self, context_id: str, kind: str, **fields: object) -> None:
         message = {"type": kind, "context_id": context_id, "done": False, "status_code": 206, **fields}
-        # A closed socket raises one or the other. `serve` hears of it too, and cleans up.
-        with suppress(WebSocketDisconnect, RuntimeError):
-            await self._socket.send_json(message)
+        await self.send(to_json(message).decode())

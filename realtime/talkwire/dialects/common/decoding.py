@@ -1,5 +1,6 @@
 """From a client's bytes to a map, at a cost that is known beforehand."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -9,6 +10,7 @@ from talkwire.limits import MAX_MESSAGE_VALUES
 from talkwire_engine.errors import TurnError
 
 SMALL_BYTES = 4096
+MAX_PEEKED_FIELDS = 100
 _MAPS, _ARRAYS = {*range(0x80, 0x90), 0xDE, 0xDF}, {*range(0x90, 0xA0), 0xDC, 0xDD}  # msgpack's first bytes
 
 
@@ -31,8 +33,21 @@ def decode_msgpack(data: bytes) -> dict[str, Any]:
         raise TurnError(f"the message is not valid msgpack: {str(error)[:200] or type(error).__name__}") from None
 
 
+def peek_strings(data: bytes, names: tuple[str, ...]) -> dict[str, str]:
+    """Read these top-level string fields from msgpack that cannot be decoded as a whole."""
+    reader, found = msgpack.Unpacker(max_array_len=0, max_map_len=0), {}
+    reader.feed(data)
+    with suppress(ValueError, TypeError, msgpack.OutOfData):
+        for _ in range(min(reader.read_map_header(), MAX_PEEKED_FIELDS)):
+            if (name := reader.unpack()) not in names:
+                reader.skip()
+            elif isinstance(value := reader.unpack(), str):
+                found[name] = value
+    return found
+
+
 def _count_values(data: bytes) -> None:
-    """From the containers' headers, building nothing. msgpack's own limits hold for each container, not for all."""
+    """Count from the containers' headers, building nothing. msgpack's own limits hold for each, not for all."""
     reader = msgpack.Unpacker()
     reader.feed(data)
     announced, passed = 1, 0

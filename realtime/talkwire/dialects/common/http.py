@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from talkwire.dialects.common.decoding import decode_json
-from talkwire.service.caller import CALLER
+from talkwire.service.caller import Caller
 from talkwire.service.live_turn import LiveTurn
 from talkwire_engine.errors import TurnError
 
@@ -39,6 +39,11 @@ _ERROR_TYPES = {
 }
 
 
+def caller_of(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.scope["caller"]
+    return caller
+
+
 def error_response(status: int, message: str, param: str | None = None) -> Response:
     error = {"message": message, "type": _ERROR_TYPES.get(status, "BadRequestError"), "param": param, "code": status}
     return JSONResponse({"error": error}, status, {"Retry-After": "1"} if status == 429 else None)
@@ -57,7 +62,7 @@ async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
 
 
 def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
-    """The header that names the fields with no effect, if there are any."""
+    """Return the header that names the fields with no effect, if there are any."""
     names = sorted(set(given) - known)[:20]
     return {"X-Ignored-Fields": ", ".join(quote(name[:40]) for name in names)} if names else {}
 
@@ -82,7 +87,16 @@ async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result |
         watcher.cancel()
 
 
+async def checked_audio(turn: LiveTurn) -> AsyncIterator[bytes]:
+    """Yield a turn's bare audio. Speech that was cut ends in an error, since such a stream has no other way to tell."""
+    async for data in turn.audio():
+        yield data
+    turn.raise_for_runaways()
+
+
 class Stream(Response):
+    """A turn's audio as it is made."""
+
     status_code = 200
 
     def __init__(self, turn: LiveTurn, body: AsyncIterator[bytes], headers: dict[str, str]) -> None:
@@ -109,7 +123,7 @@ class Stream(Response):
 
 
 class Whole(Response):
-    """Sent by parts, so that the request lasts, and its memory counts, until the client has read it."""
+    """A file that is sent by parts, so that the request lasts, and its memory counts, until the client has read it."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
@@ -118,8 +132,8 @@ class Whole(Response):
         await send({"type": "http.response.body"})
 
 
-def refuse_tokens(*, unless_for_voices: bool = False) -> None:
-    """Called by the routes themselves, since more than one path can lead to a route."""
-    grant = CALLER.get().grant
+def refuse_tokens(request: Request, *, unless_for_voices: bool = False) -> None:
+    """Refuse a caller who holds only a token. Each route calls it, since more than one path can lead to a route."""
+    grant = caller_of(request).grant
     if grant and not (unless_for_voices and grant.voices):
         raise HTTPException(403, "this token does not allow that; use the key")

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from talkwire.dialects.common.http import refuse_tokens
-from talkwire.service.service import Service
+from talkwire.service.served_model import ServedModel
 from talkwire.settings import Embedding, Transcript, parse
 from talkwire.voices.library import Voice
 from talkwire.voices.references import Reference, check_embedding
@@ -28,45 +28,45 @@ class _Upload(BaseModel):
 
 
 async def list_voices(request: Request) -> Response:
-    service: Service = request.app.state.service
-    stored, damaged = await asyncio.to_thread(service.options.library.scan)
-    usable = ["default", *service.info.voices, *(voice.name for voice in stored if service.info.clones)]
+    model: ServedModel = request.app.state.service.model
+    stored, damaged = await asyncio.to_thread(model.options.library.scan)
+    usable = ["default", *model.info.voices, *(voice.name for voice in stored if model.info.clones)]
     listing = {"voices": sorted(usable, key=str.casefold), "uploaded_voices": list(map(_described, stored))}
     return JSONResponse(listing | {"damaged": damaged})
 
 
 async def add_voice(request: Request) -> Response:
-    refuse_tokens(unless_for_voices=True)
-    service: Service = request.app.state.service
+    refuse_tokens(request, unless_for_voices=True)
+    model: ServedModel = request.app.state.service.model
     async with request.form(max_files=1, max_fields=20) as form:
         upload = parse(_Upload, {name: value for name, value in form.items() if isinstance(value, str) and value})
         file = form.get("audio_sample")
         clip, mime_type = (await file.read(), file.content_type) if isinstance(file, UploadFile) else (None, None)
-    if upload.name.lower() in ("default", ".", "..", *service.info.voices):
+    if upload.name.lower() in ("default", ".", "..", *model.info.voices):
         raise TurnError(f"{quoted(upload.name)} is a built-in voice or a reserved name", param="name")
-    if not service.info.clones:
+    if not model.info.clones:
         raise TurnError("this model does not clone voices")
     if (clip is None) == (upload.speaker_embedding is None):
         raise TurnError("give either audio_sample, as a file, or speaker_embedding", param="audio_sample")
     voice = Voice(**dict(upload), created_at=int(time.time()))
     if clip is None:
-        check_embedding(upload.speaker_embedding or [], service.info)
+        check_embedding(upload.speaker_embedding or [], model.info)
     else:
         # This refuses a bad clip now, and leaves a good one ready for its first turn.
-        async with service.clips.use(Reference(clip, Clone(upload.ref_text or None))):
+        async with model.clips.use(Reference(clip, Clone(upload.ref_text or None))):
             voice.clip_sha256 = (await asyncio.to_thread(hashlib.sha256, clip)).hexdigest()
             voice.file_size, voice.mime_type = len(clip), (mime_type or "")[:100] or None
     try:
-        await asyncio.to_thread(service.options.library.put, voice, clip)
+        await asyncio.to_thread(model.options.library.put, voice, clip)
     except OSError as error:
         raise TurnError(f"the voice could not be saved: {error.strerror}", "engine_error") from None
     return JSONResponse({"success": True, "voice": _described(voice)})
 
 
 async def remove_voice(request: Request) -> Response:
-    refuse_tokens(unless_for_voices=True)
+    refuse_tokens(request, unless_for_voices=True)
     name = request.path_params["name"]
-    if not await asyncio.to_thread(request.app.state.service.options.library.remove, name):
+    if not await asyncio.to_thread(request.app.state.service.model.options.library.remove, name):
         raise TurnError(f"there is no stored voice {quoted(name)}", "not_found", "name")
     return JSONResponse({"success": True, "message": f"removed {quoted(name)}"})
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.interface import Chunk, Samples, Segment
+from talkwire_engine.interface import Chunk, Code2Wav, Samples, Segment
 from talkwire_engine.models.cosyvoice3 import layout
 from talkwire_engine.models.cosyvoice3.cloning.cloner import EncodedClips, Voice, voice_of
 from talkwire_engine.models.cosyvoice3.code2wav.block_cache import BlockCache
@@ -27,7 +27,9 @@ from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, Table, cap
 NO_VOICE = Voice([], np.zeros((0, MEL_BINS), np.float32), np.zeros(SPEAKER_SIZE, np.float32))
 
 
-class CosyCode2Wav:
+class CosyCode2Wav(Code2Wav):
+    """CosyVoice3's second stage. It solves the flow a block at a time, and keeps solved blocks for later ones."""
+
     sample_rate = SAMPLE_RATE
     frame_seconds = TOKEN_SAMPLES / SAMPLE_RATE
     lookahead_frames = FLOW_LOOKAHEAD + VOCODER_LOOKAHEAD
@@ -50,6 +52,9 @@ class CosyCode2Wav:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         return self._solve.warm_ups() + self._vocode.warm_ups()
+
+    def release(self, segment: Segment) -> None:
+        self._cache.release(segment.slot)
 
     def shortest_chunk(self, segment: Segment) -> int:
         return layout.shortest_chunk(len(voice_of(segment, self._clips).tokens), segment.decoded)
@@ -91,8 +96,6 @@ class CosyCode2Wav:
         voice = voice_of(segment, self._clips)
         tokens = voice.tokens + segment.frames
         end = min(len(voice.tokens) + chunk.start + chunk.frames + VOCODER_LOOKAHEAD, len(tokens))
-        if not chunk.start:
-            cache.release(segment.slot)  # of one that was cancelled
         # Blocks that see only the clip are the same for all who use the voice.
         shared = max(len(voice.tokens) - FLOW_LOOKAHEAD, 0) // BLOCK_TOKENS
         voice_pages, own_pages = cache.pages_of(voice), cache.pages_of(segment.slot)

@@ -1,0 +1,123 @@
+"""Runs the scheduler's work on the model, a round at a time.
+
+`PlainRunner` is the simple way, and the oracle for `OverlappedRunner`: both must give a seed the same audio.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from talkwire_engine.core.scheduler import Plan, Scheduler, model_failure
+from talkwire_engine.interface import Chunk, Samples, Stages, Step, StepOutput
+
+Work = TypeVar("Work", Step, Chunk)
+Result = TypeVar("Result")
+
+
+class Started(Generic[Work, Result]):
+    """A stage's work on one batch, begun but not yet waited for."""
+
+    def __init__(
+        self, stage: Callable[[Sequence[Work]], Callable[[], list[Result]]], batch: list[Work], began: float
+    ) -> None:
+        self.batch: list[Work] = batch
+        self.began = began
+        self._wait: Callable[[], list[Result]] | Exception = list
+        if batch:
+            try:
+                self._wait = stage(batch)
+            except Exception as error:
+                self._wait = error
+
+    def result(self) -> list[Result] | Exception:
+        """Wait for the results. Whatever the stage raised, at its start or since, is returned in their place."""
+        if isinstance(self._wait, Exception):
+            return self._wait
+        try:
+            return self._wait()
+        except Exception as error:
+            return error
+
+
+class Runner(ABC):
+    """Starts the two stages and hands their results to the scheduler. `report` sends the events that follow."""
+
+    def __init__(
+        self, scheduler: Scheduler, stages: Stages, clock: Callable[[], float], report: Callable[[], None]
+    ) -> None:
+        self._scheduler, self._stages = scheduler, stages
+        self._clock, self._report = clock, report
+
+    def run_round(self) -> Plan:
+        """Do the work that is due, and return what it was. It raises only if the device is lost."""
+        began = self._clock()
+        plan = self._work()
+        self._scheduler.worked(self._clock() - began)
+        self._report()
+        return plan
+
+    @abstractmethod
+    def _work(self) -> Plan: ...
+
+    def _start_step(self, steps: list[Step]) -> Started[Step, StepOutput]:
+        return Started(self._stages.talker.step, steps, self._clock())
+
+    def _start_decoding(self, chunks: list[Chunk]) -> Started[Chunk, Samples]:
+        return Started(self._stages.code2wav.decode, chunks, self._clock())
+
+    def _finish_step(self, step: Started[Step, StepOutput]) -> None:
+        steps, outputs = step.batch, step.result()
+        if not isinstance(outputs, Exception):
+            if steps:
+                self._scheduler.stepped(steps, outputs, step.began, self._clock())
+            return
+        self._stages.probe()
+        if len(steps) == 1:
+            self._scheduler.fail([steps[0].segment], model_failure(outputs))
+            return
+        # Halving finds the segment at fault, so that its neighbours go on.
+        for half in steps[: len(steps) // 2], steps[len(steps) // 2 :]:
+            self._finish_step(self._start_step([each for each in half if each.segment.is_live]))
+
+    def _finish_decoding(self, decoding: Started[Chunk, Samples]) -> None:
+        audio = decoding.result()
+        if isinstance(audio, Exception):
+            self._stages.probe()
+            self._scheduler.fail([chunk.segment for chunk in decoding.batch], model_failure(audio))
+        elif audio:
+            self._scheduler.decoded(decoding.batch, audio, self._clock())
+            self._report()
+
+
+class PlainRunner(Runner):
+    """Runs one stage in each round, and waits for it."""
+
+    def _work(self) -> Plan:
+        plan = self._scheduler.plan(self._clock())
+        self._finish_decoding(self._start_decoding(plan.chunks))
+        self._finish_step(self._start_step(plan.steps))
+        return plan
+
+
+class OverlappedRunner(Runner):
+    """Runs both stages at once, each on its own CUDA stream."""
+
+    def _work(self) -> Plan:
+        scheduler, is_decoding = self._scheduler, self._stages.is_decoding
+        # First audio goes alone, unless a pass is slow.
+        first_chunks = [] if is_decoding else scheduler.first_chunks(self._clock())
+        self._finish_decoding(self._start_decoding(first_chunks))
+        # The other chunks keep the device busy while the next step is laid out.
+        chunks, wake_at = scheduler.chunks(self._clock())
+        decoding = self._start_decoding(chunks)
+        while is_decoding and is_decoding() and (steps := scheduler.steps(self._clock())):
+            self._finish_step(self._start_step(steps))
+        step = self._start_step(scheduler.steps(self._clock()))
+        self._finish_decoding(decoding)  # so audio leaves while the talker is still working
+        self._finish_step(step)
+        return Plan(first_chunks + chunks, step.batch, wake_at)
+
+
+def make_runner(scheduler: Scheduler, stages: Stages, clock: Callable[[], float], report: Callable[[], None]) -> Runner:
+    kind = OverlappedRunner if stages.overlap else PlainRunner
+    return kind(scheduler, stages, clock, report)
