@@ -29,7 +29,7 @@ class TurnError(Exception):
         return self.message
 
     def detached(self) -> "TurnError":
-        """A copy to keep, or to raise again. A kept traceback would hold its request's memory, in a cycle."""
+        """Return a copy to keep or raise again. A kept traceback would hold its request's memory, in a cycle."""
         self.__traceback__ = self.__context__ = None
         return TurnError(self.message, self.code, self.param)
 
@@ -39,8 +39,10 @@ class TurnError(Exception):
 
 
 def quoted(value: object) -> str:
-    """A client's value, short enough to repeat in a message."""
-    return repr(value[:60] + "…" * (len(value) > 60)) if isinstance(value, str) else reprlib.repr(value)[:60]
+    """Return a client's value, short enough to repeat in a message."""
+    if not isinstance(value, str):
+        return reprlib.repr(value)[:60]
+    return repr(value if len(value) <= 60 else value[:60] + "…")
 
 
 def suggestion(wrong: object, known: Iterable[str]) -> str:
@@ -49,7 +51,7 @@ def suggestion(wrong: object, known: Iterable[str]) -> str:
 
 
 def first_problem(error: ValidationError) -> tuple[str, str]:
-    """The dotted name of the first bad field, and what is wrong with it."""
+    """Return the dotted name of the first bad field, and what is wrong with it."""
     problem = error.errors(include_url=False)[0]
     field = ".".join(str(part)[:60] for part in problem["loc"])
     reason = problem["msg"].removeprefix("Value error, ")

@@ -11,6 +11,8 @@ Seed = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 
 
 class Strict(BaseModel):
+    """A pydantic model that refuses unknown fields, loose types and NaN."""
+
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 

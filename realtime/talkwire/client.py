@@ -34,6 +34,8 @@ _Inbox = asyncio.Queue[dict[str, Any] | Exception]
 
 
 class TalkwireError(Exception):
+    """A turn or the connection has failed. `code` says how, and `retryable` whether to try again."""
+
     def __init__(self, message: str, code: str, retryable: bool = False) -> None:
         super().__init__(message)
         self.code, self.retryable = code, retryable
@@ -41,6 +43,8 @@ class TalkwireError(Exception):
 
 @dataclass(frozen=True)
 class Chunk:
+    """A piece of a turn's audio."""
+
     data: bytes  # mono 16-bit little-endian samples, unless another `response_format` was asked for
     sample_rate: int
     seq: int
@@ -48,6 +52,8 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Word:
+    """One of the text's words, and when it is spoken."""
+
     text: str
     start: float  # seconds from the turn's first sample
     end: float
@@ -93,6 +99,8 @@ async def connect(
 
 
 class Client:
+    """An open connection. Get one from `connect`."""
+
     def __init__(self, socket: ClientConnection, ready: dict[str, Any]) -> None:
         self._socket = socket
         self._ids = map(str, itertools.count())

@@ -12,6 +12,8 @@ Names = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isin
 
 
 class Config(BaseModel):
+    """The server's options, checked. The command line, `create_app` and Ray all make one."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str = "piper:en_US-ljspeech-medium"
@@ -55,8 +57,9 @@ class Config(BaseModel):
 
     @classmethod
     def checked(cls, given: dict[str, Any]) -> Self:
-        """None means "not given". Raises `SetupError`."""
-        for name in given.keys() - cls.model_fields.keys():
+        """Check options, among which None means "not given". Raises `SetupError`."""
+        if unknown := given.keys() - cls.model_fields.keys():
+            name = min(unknown)
             raise SetupError(f"unknown option {name!r}{suggestion(name, cls.model_fields)}")
         try:
             return cls.model_validate({name: value for name, value in given.items() if value is not None})

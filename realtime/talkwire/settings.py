@@ -27,6 +27,8 @@ class _References(BaseModel):
 
 
 class Settings(VoiceSettings):
+    """A turn's settings, checked. docs/protocol.md describes each field."""
+
     model: str | None = None
     response_format: AudioFormat = "pcm"
     sample_rate: int = Field(DEFAULT_SAMPLE_RATE, ge=8000, le=48_000)

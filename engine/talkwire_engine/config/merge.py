@@ -23,7 +23,7 @@ PLATFORM_FREE_KEYS = ("device", "distributed_executor_backend")
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML alone reads 5e-1 as a string."""
+    """A loader for all floats, since PyYAML alone reads 5e-1 as a string."""
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+(\.\d*)?[eE][-+]?\d+$"), "0123456789")
@@ -73,13 +73,16 @@ def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags
                 raise SetupError(f"{file}: unknown platform {quoted(platform)}{suggestion(platform, PLATFORMS)}")
             block = _effective(_reshape(_mapping(block, where), where), known, where, ignored)
             # These are needed before the platform is known.
-            ignored += [f"platforms.{platform}.{key}" for key in PLATFORM_FREE_KEYS if block.pop(key, None)]
+            for key in PLATFORM_FREE_KEYS:
+                if block.pop(key, None):
+                    ignored.append(f"platforms.{platform}.{key}")
             layer.setdefault("platforms", {})[platform] = block
         user = deep_merge(user, layer)
     flags = _effective(flags or {}, known, "flags", ignored)
     for number, name in STAGE_NAMES.items():
         layers = [user, *user.get("platforms", {}).values(), flags]
-        if any(devices := [str(layer.get(name, {}).pop("devices", "")) for layer in layers]) and max(devices) != "0":
+        devices = [str(layer.get(name, {}).pop("devices", "")) for layer in layers]
+        if max(devices) not in ("", "0"):
             ignored.append(f"stage {number} on devices {max(devices)} (both stages run on one, chosen with --device)")
     return DeployLayers(
         schema,
@@ -92,7 +95,7 @@ def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags
 
 
 def read_stage_overrides(text: str) -> Tree:
-    """JSON such as {"0": {"max_num_seqs": 8}}, as flags for `read_deploy`."""
+    """Read JSON such as {"0": {"max_num_seqs": 8}}, as flags for `read_deploy`."""
     try:
         stages = [{**keys, "stage_id": int(number)} for number, keys in json.loads(text).items()]
     except (ValueError, TypeError, AttributeError) as error:
@@ -101,7 +104,7 @@ def read_stage_overrides(text: str) -> Tree:
 
 
 def deep_merge(base: Tree, over: Tree) -> Tree:
-    """Maps merge key by key; anything else is replaced."""
+    """Merge maps key by key. Anything else is replaced."""
     merged = dict(base)
     for key, value in over.items():
         both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
@@ -110,7 +113,7 @@ def deep_merge(base: Tree, over: Tree) -> Tree:
 
 
 def _chain(path: Path) -> list[tuple[Path, Tree]]:
-    """A file and those it names by `base_config`, the lowest first."""
+    """Read a file and those it names by `base_config`, the lowest first."""
     chain: list[tuple[Path, Tree]] = []
     while True:
         if any(path.resolve() == seen.resolve() for seen, _ in chain):
@@ -132,8 +135,8 @@ def _chain(path: Path) -> list[tuple[Path, Tree]]:
 def _reshape(tree: Tree, where: str) -> Tree:
     """Put each stage under its name, and the connectors' settings in one map, so that a plain merge serves."""
     stages, connectors = tree.pop("stages", None) or [], tree.pop("connectors", None)
-    for name in tree.keys() & STAGE_NAMES.values():
-        raise SetupError(f"{where}: unknown key {name!r}; a stage's settings go in the list `stages`")
+    if misplaced := tree.keys() & STAGE_NAMES.values():
+        raise SetupError(f"{where}: unknown key {min(misplaced)!r}; a stage's settings go in the list `stages`")
     if not isinstance(stages, list):
         raise SetupError(f"{where}: stages must be a list")
     for entry in stages:

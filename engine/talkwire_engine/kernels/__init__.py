@@ -10,6 +10,8 @@ from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frame
 
 
 class Kernels(NamedTuple):
+    """One implementation of every kernel: all in plain torch, or all fused."""
+
     attend: Callable[[Tensor, Rows, AttentionLayer], Tensor]
     attend_within: Callable[[Tensor, int, int, Tensor], Tensor]
     attend_blocks: Callable[[Tensor, Blocks, Tensor, Tensor], Tensor]

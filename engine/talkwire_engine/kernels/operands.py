@@ -14,6 +14,8 @@ class Rows(NamedTuple):
 
 
 class AttentionLayer(NamedTuple):
+    """One layer's KV cache, and all else that its attention needs."""
+
     keys: Tensor  # [pages * PAGE_POSITIONS, kv heads, head size]
     values: Tensor
     page_table: Tensor  # [slots, width]; it wraps around, so a window needs only as many pages as it spans

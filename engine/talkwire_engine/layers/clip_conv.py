@@ -12,6 +12,8 @@ from talkwire_engine.layers.builder import Builder
 
 
 class ClipConv:
+    """A convolution over a whole clip, which needs no state."""
+
     def __init__(
         self,
         build: Builder,

@@ -72,7 +72,7 @@ class CausalConv:
 
 
 class DepthwiseConv:
-    """Its result is in float32."""
+    """A causal convolution of each channel alone. Its result is in float32."""
 
     def __init__(self, build: Builder, slots: int, weight: Tensor, bias: Tensor, dilation: int = 1) -> None:
         """`weight` is [taps, channels]."""

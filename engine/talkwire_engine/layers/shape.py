@@ -4,6 +4,8 @@ from pydantic import BaseModel, PositiveInt
 
 
 class StackShape(BaseModel):
+    """The sizes of one transformer."""
+
     hidden_size: PositiveInt
     intermediate_size: PositiveInt
     num_hidden_layers: PositiveInt

@@ -14,6 +14,8 @@ from talkwire_engine.layers.shape import StackShape
 
 
 class Block(NamedTuple):
+    """One layer's weights."""
+
     attention_norm: Tensor
     qkv: tuple[Tensor, Tensor | None]
     head_norms: Tensor | None
@@ -24,6 +26,8 @@ class Block(NamedTuple):
 
 
 class Transformer:
+    """A stack of blocks. Call `allocate` or `allocate_rings` first, unless it is used by `bidirectional`."""
+
     def __init__(
         self,
         build: Builder,
@@ -69,11 +73,11 @@ class Transformer:
         self.allocate(page_table, slots * width, max_positions, window)
 
     def __call__(self, x: Tensor, rows: Rows) -> Tensor:
-        """[rows, width] to the same. Overwrites `x`."""
+        """Run rows of [rows, width] through the stack, and append them to the KV cache. It overwrites `x`."""
         return self._run(x, lambda qkv, layer: self._build.kernels.attend(qkv, rows, self._attention[layer]))
 
     def bidirectional(self, length: int) -> Callable[[Tensor], Tensor]:
-        """The same with no cache, for [sequences, length, width]: a row sees all of its sequence."""
+        """Return the stack with no cache, for [sequences, length, width]: a row sees all of its sequence."""
         attend, kv_heads = self._build.kernels.attend_within, self._shape.num_key_value_heads
         rotations = self._rotations(length)
         return lambda x: self._run(x.flatten(0, 1), lambda qkv, _: attend(qkv, length, kv_heads, rotations)).view_as(x)

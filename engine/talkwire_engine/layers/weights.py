@@ -15,6 +15,8 @@ from talkwire_engine.errors import SetupError
 
 
 class Weights(Protocol):
+    """A source of tensors by name."""
+
     def take(self, name: str, *shape: int) -> Tensor:
         """The tensor, in float32 on the model's device."""
 
@@ -23,6 +25,8 @@ class Weights(Protocol):
 
 
 class StoredWeights:
+    """The tensors in a checkpoint's file."""
+
     def __init__(self, source: str, names: Iterable[str], read: Callable[[str], Tensor], device: torch.device) -> None:
         self._source, self._read, self._device = source, read, device
         self._left = set(names)

@@ -29,11 +29,15 @@ Net = TypeVar("Net")
 
 
 class Sizes(NamedTuple):
+    """How many slots and KV pages fit."""
+
     turns: int
     pages: int
 
 
 class StageRuntime:
+    """One stage's dtype, kernels and CUDA stream."""
+
     def __init__(self, config: TorchStage, device: torch.device, urgent: bool) -> None:
         no_kernels = why_no_triton(device) if config.triton_kernels else "triton_kernels is off"
         self.why_no_graphs = no_kernels or ("enforce_eager is set" if config.enforce_eager else None)
@@ -57,6 +61,8 @@ class StageRuntime:
 
 
 class ModelLoader:
+    """What a family's `stages.py` loads its model with: it opens weights, shares out memory, and warms up."""
+
     def __init__(self, folder: Path, deploy: TorchDeploy, device: torch.device, report: Report) -> None:
         self.folder, self.device, self._deploy, self._report = folder, device, deploy, report
         self.talker = StageRuntime(deploy.talker, device, urgent=False)

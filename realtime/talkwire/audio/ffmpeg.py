@@ -84,6 +84,8 @@ class _Pipe(io.BytesIO):
 
 
 class Encoder:
+    """One file or stream in a compressed format."""
+
     def __init__(self, audio_format: str, sample_rate: int, whole: bool) -> None:
         codec = _CODECS[audio_format]
         self._sample_rate, self._whole, self._samples = sample_rate, whole, 0

@@ -17,6 +17,8 @@ KNEE = 0.8  # of full scale; louder samples are bent under it, since clipping cr
 
 
 class Format(NamedTuple):
+    """What a `response_format` is sent as, and what it allows."""
+
     media_type: str
     sample_rates: tuple[int, ...] = ()  # empty: any
     has_delay: bool = False
@@ -38,10 +40,14 @@ _WAV_SAMPLES = {"pcm": (1, 2), "f32": (3, 4), "alaw": (6, 1), "mulaw": (7, 1)}  
 
 
 class Filter(Protocol):
+    """One step of the conversion. It may keep samples back until the `last` push."""
+
     def push(self, pcm: bytes, last: bool) -> bytes: ...
 
 
 class Output:
+    """Converts one turn's samples to what its client asked for."""
+
     def __init__(
         self, model_rate: int, sample_rate: int, audio_format: str, speed: float, whole: bool, volume: float = 1.0
     ) -> None:

@@ -36,6 +36,8 @@ Done = Callable[[], object]
 
 
 class Load(Protocol):
+    """A pattern of requests."""
+
     async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]: ...
 
     def split(self, most: int) -> list["Load"]: ...

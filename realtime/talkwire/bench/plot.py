@@ -49,7 +49,7 @@ def plot(results: list[Result]) -> str:
             parts.append(
                 f'<circle cx="{x(streams)}" cy="{y(ms)}" r="4" fill="{fill}" stroke="{colour}" stroke-width="2"/>'
             )
-        legend.append(f'<tspan fill="{colour}" dx="{16 * bool(legend)}">● {escape(name)}</tspan>')
+        legend.append(f'<tspan fill="{colour}" dx="{16 if legend else 0}">● {escape(name)}</tspan>')
     parts.append(f'<text x="16" y="48" font-weight="600">{"".join(legend)}</text>')
     style = f'font-family="sans-serif" font-size="13" fill="{INK}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" {style}>'

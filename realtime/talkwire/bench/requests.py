@@ -54,6 +54,8 @@ class Timing:
 
 @dataclass
 class Target(ABC):
+    """A server, and the way and the settings with which it is asked for speech."""
+
     url: str
     api_key: str | None
     settings: dict[str, Any]

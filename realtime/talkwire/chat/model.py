@@ -40,6 +40,8 @@ class _Sampling(Strict):
 
 
 class Chat(Strict):
+    """The fields of a `chat` message that are for the chat model."""
+
     messages: Annotated[list[_Message], Field(min_length=1, max_length=MAX_CHAT_MESSAGES, fail_fast=True)]
     llm: _Sampling | None = None
 
@@ -51,6 +53,8 @@ class Chat(Strict):
 
 
 class ReplyDelta(NamedTuple):
+    """The next text of a chat model's reply."""
+
     text: str
     finish_reason: str | None
 
@@ -93,6 +97,8 @@ class _Event(BaseModel):
 
 
 class ChatModel:
+    """A client of one model on an OpenAI-style chat server."""
+
     def __init__(self, http: httpx.AsyncClient, name: str) -> None:
         self._http, self.name = http, name
         self._limit_name = "max_tokens"

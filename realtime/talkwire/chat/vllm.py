@@ -29,6 +29,8 @@ _ENVIRONMENT = {
 
 
 class Vllm:
+    """The vLLM server that --llm starts, as a worker for the supervisor."""
+
     name = "vLLM"
 
     def __init__(self, model: str, arguments: Sequence[str], shares_gpu: bool) -> None:

@@ -30,6 +30,8 @@ FOREIGN_FLAGS = {
 
 
 class VllmStyleCommand(TyperCommand):
+    """A command that also takes its arguments as vLLM's users write them."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         kept: list[str] = []
         ignored = []

@@ -13,6 +13,8 @@ SILENCE = bytes(960)
 
 
 class Link:
+    """A plugin's connection to the server."""
+
     def __init__(self, url: str, api_key: str | None) -> None:
         self._url, self._api_key = url, api_key
         self._client: Client | None = None

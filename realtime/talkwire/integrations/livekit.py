@@ -14,6 +14,8 @@ from talkwire.integrations.link import Link
 
 
 class TTS(tts.TTS[Any]):
+    """talkwire as a text-to-speech plugin for LiveKit Agents."""
+
     def __init__(
         self, url: str = DEFAULT_URL, *, api_key: str | None = None, sample_rate: int = 24_000, **settings: Any
     ) -> None:

@@ -67,6 +67,8 @@ class _Reply:
 
 
 class TalkwireTTSService(TTSService):
+    """talkwire as a text-to-speech service for Pipecat."""
+
     Settings = TalkwireTTSSettings
 
     def __init__(

@@ -15,6 +15,8 @@ from talkwire.server.uvicorn_server import SOCKET_OPTIONS, DrainingServer
 
 
 class Replica:
+    """One whole server inside a Ray Serve replica."""
+
     def __init__(self, options: dict[str, Any]) -> None:
         self._app = create_app(**options)
         uvicorn.Server = self._server  # type: ignore[misc, assignment]

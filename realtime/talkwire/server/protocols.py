@@ -14,7 +14,7 @@ RECEIPT = b"receipt"
 
 
 class Http(HttpToolsProtocol):
-    """Headers come before any key is checked, and uvicorn would take them for ever."""
+    """Limits the size and time of headers. They come before any key is checked, and uvicorn has no such limit."""
 
     _bytes_since_body = 0
     _deadline: asyncio.TimerHandle | None = None
@@ -55,6 +55,8 @@ class Http(HttpToolsProtocol):
 
 
 class WebSocket(WebSocketsSansIOProtocol):
+    """A WebSocket that can tell when its client has read everything, and that bounds its unsent pongs."""
+
     awaits_receipt = False
 
     def ask_for_receipt(self) -> None:

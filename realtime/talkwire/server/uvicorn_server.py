@@ -50,6 +50,8 @@ SOCKET_OPTIONS: dict[str, Any] = {
 
 
 class DrainingServer(uvicorn.Server):
+    """uvicorn's server, which on a signal first lets live turns finish and be read."""
+
     service: Service
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

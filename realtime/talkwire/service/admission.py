@@ -10,6 +10,8 @@ UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has
 
 
 class Admission:
+    """Admits a turn only if the engine's reports and the event loop's lag leave room for it."""
+
     def __init__(self, max_turns: int) -> None:
         self.max_turns = max_turns
         self.load = Load(segments=0, max_batch=1, real_time_factor=0.0, sent_at=0.0)

@@ -23,6 +23,8 @@ from talkwire_engine.messages import (
 
 
 class EngineLink(asyncio.Protocol):
+    """Sends commands to one run of the engine, and passes its events to `on_event`."""
+
     def __init__(self, report: Report) -> None:
         self._report = report
         self._unpacker = Unpacker()

@@ -17,6 +17,8 @@ BUSY_CHECKS = 120  # with no answer, though it is working: a loaded CPU can be v
 
 
 class EngineWorker:
+    """The engine as a worker for the supervisor."""
+
     name = "the engine"
     link: EngineLink
 

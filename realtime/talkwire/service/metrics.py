@@ -18,6 +18,8 @@ _SIZES = tuple(2**power for power in range(11))
 
 
 class Metrics:
+    """Counts turns as they end or are refused."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)

@@ -14,6 +14,8 @@ MAX_PAUSE_SECONDS = 30  # between starts. A run that lasts longer counts as a go
 
 
 class Worker(Protocol):
+    """Something that can be started, watched and stopped."""
+
     name: str
 
     async def start(self) -> None:

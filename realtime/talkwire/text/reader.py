@@ -18,6 +18,8 @@ NOTHING = Word("", Break.WORD)
 
 
 class Reader:
+    """Runs a turn's text through the scanner, markup, sentence breaks, the dictionary and notation."""
+
     def __init__(
         self,
         clean: bool = True,
@@ -69,7 +71,7 @@ class Reader:
         """The end of the text so far, if its sentence has not been seen to end. A line's end is "\\n"."""
         if self._ready or self._scanner.unfinished is None:
             return ""
-        return self.unfinished or self._last_written * self._sentence_is_open
+        return self.unfinished or (self._last_written if self._sentence_is_open else "")
 
 
 def _as_written(token: Token) -> list[Word]:

@@ -18,6 +18,8 @@ SENTENCE_GAP = 0.35
 
 
 class TimedWord(NamedTuple):
+    """One of the client's words, with its times in seconds."""
+
     text: str
     start: float
     end: float

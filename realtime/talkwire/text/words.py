@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Break(IntEnum):
+    """How good a place to stop follows a word. A larger value is a better place."""
+
     WORD = 0
     CLAUSE = 1
     SENTENCE = 2
@@ -14,6 +16,8 @@ class Break(IntEnum):
 
 
 class Word(NamedTuple):
+    """A word as it will be spoken, which remembers what was written and where."""
+
     text: str  # what is spoken, with the white space around it: words joined are the model's text
     after: Break
     written: str = ""  # what the client wrote

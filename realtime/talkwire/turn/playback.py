@@ -8,6 +8,8 @@ STALL_SECONDS = 0.01  # any player has this much buffer of its own
 
 @dataclass(slots=True)
 class Playback:
+    """Tracks a listener's buffer, for TTFP, stalls and pacing."""
+
     first_text_at: float = math.inf
     text_ended_at: float = math.inf
     underrun_at: float = 0.0  # when the listener runs out

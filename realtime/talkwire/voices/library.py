@@ -21,6 +21,8 @@ ABANDONED_SECONDS = 3600
 
 
 class Voice(BaseModel):
+    """A stored voice's voice.json."""
+
     format: int = FORMAT
     name: str
     consent: str

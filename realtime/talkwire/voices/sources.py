@@ -24,6 +24,8 @@ _CARRY_IPV4 = [ipaddress.ip_network(network) for network in ("::/96", "::ffff:0:
 
 @dataclass(frozen=True)
 class Sources:
+    """Reads the clip that a URI names, from the places that the operator allows."""
+
     local_path: Path | None = None  # `file:` URIs may name what is inside this folder
     domains: tuple[str, ...] = ()  # if any are named, URLs may reach these alone, public or not
 

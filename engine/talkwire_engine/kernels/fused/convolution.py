@@ -13,6 +13,8 @@ BUSY_PROGRAMS = 64  # with fewer of the large tiles than this, smaller tiles are
 
 
 class Tile(NamedTuple):
+    """The part of a convolution that one program computes, and the depth of its pipeline."""
+
     rows: int
     outputs: int
     depth: int

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class CosyVoice3(TorchCheckpoint):
+    """A CosyVoice3 checkpoint."""
+
     deploy_file: str = "cosyvoice3.yaml"
     deploy_schema: type[Deploy] = CosyDeploy
     config_files = [RECIPE, *(f"{TEXT_FOLDER}/{name}" for name in ("config.json", "vocab.json", "merges.txt"))]

@@ -46,6 +46,8 @@ _RecipeLoader.add_multi_constructor(
 
 
 class ModelConfig(BaseModel):
+    """The sizes of all of a checkpoint's networks."""
+
     lm: LanguageShape
     flow: FlowShape = Field(validation_alias=AliasPath("flow", "decoder", "estimator"))
     lookahead_channels: int = Field(validation_alias=AliasPath("flow", "pre_lookahead_layer", "channels"))
@@ -87,6 +89,8 @@ class CosyDeploy(TorchDeploy):
 
 
 class Prompt(NamedTuple):
+    """What each of a turn's segments begins with."""
+
     head: list[int]  # the instruction, and the token that ends it
     transcript: list[int]  # with none, the LM is not shown the clip
     interleaves: bool  # whether text and speech may alternate
@@ -94,6 +98,8 @@ class Prompt(NamedTuple):
 
 
 class FlowSizes(NamedTuple):
+    """How much the flow's cache and its batches hold."""
+
     turns: int
     pages: int  # a block each
     stream_blocks: int  # the most of one segment, with its clip's

@@ -29,6 +29,8 @@ TAGS = """
 
 
 class CosyFrontend:
+    """Checks a turn's settings for CosyVoice3, and tokenises its text."""
+
     info = ModelInfo(
         sample_rate=SAMPLE_RATE,
         frame_samples=TOKEN_SAMPLES,

@@ -24,7 +24,9 @@ def shortest_chunk(clip_tokens: int, decoded: int) -> int:
 
 def frames_for(transcript_tokens: int, text_tokens: int, clip_tokens: int) -> int:
     """The frames that can be heard with so much open text."""
-    made = (transcript_tokens + text_tokens) // GROUP_TEXT * GROUP_SPEECH - clip_tokens * bool(transcript_tokens)
+    made = (transcript_tokens + text_tokens) // GROUP_TEXT * GROUP_SPEECH
+    if transcript_tokens:  # only then is the clip laid out
+        made -= clip_tokens
     ready, first = made - FLOW_LOOKAHEAD - VOCODER_LOOKAHEAD, shortest_chunk(clip_tokens, 0)
     return ready - (ready - first) % BLOCK_TOKENS if ready >= first else 0
 
@@ -56,7 +58,10 @@ class Layout:
         """Lay out what can be, and say whether the next token may be drawn."""
         if not (self.text_fed or self._group_room):
             text = [FIRST_TEXT_ID + token for token in (self._prompt.transcript + tokens)[self._text_placed :]]
-            self._go_on(text, closed) if self.ids else self._begin(text, closed)
+            if self.ids:
+                self._go_on(text, closed)
+            else:
+                self._begin(text, closed)
         return self.text_fed or bool(self._group_room)
 
     def is_repeat(self, token: int) -> bool:
@@ -72,7 +77,8 @@ class Layout:
         self._silent_run = self._silent_run + 1 if token in SILENT_IDS else 0
         if not self.text_fed:
             self._group_room -= 1
-            self._history += [FILL] * (not self._group_room)  # it ends a group, and is never read
+            if not self._group_room:
+                self._history.append(FILL)  # it ends a group, and is never read
         elif self._silent_run > MAX_SILENT_RUN:
             self.dropped += 1
             return False

@@ -17,6 +17,8 @@ REPO = "rhasspy/piper-voices"
 
 @dataclass
 class Piper:
+    """A Piper voice's files."""
+
     path: Path  # the .onnx file; its .onnx.json lies beside it
     hub_name: str | None = None  # of that file in the voices' repository, if that is where it comes from
     deploy_file: str = "piper.yaml"

@@ -25,5 +25,7 @@ class PiperDeploy(Deploy):
 
 
 class Prompt(NamedTuple):
+    """The speaker and the sampling values of a turn."""
+
     speaker: int
     scales: tuple[float, float, float]  # noise, length, duration noise: the graph's own order

@@ -21,6 +21,8 @@ SENTENCE_GAP_SECONDS = 0.25  # the voice itself leaves only about 0.1
 
 
 class PiperFrontend:
+    """Checks a turn's settings for a Piper voice, and phonemises its text."""
+
     def __init__(self, path: Path, deploy: PiperDeploy) -> None:
         config, fields = read_voice_config(path)
         self._config = config

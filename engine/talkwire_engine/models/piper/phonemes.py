@@ -15,6 +15,8 @@ _NOT_SOUNDS = frozenset(" ˈˌ.,;:!?")
 
 
 class Phonemes(TextEncoder):
+    """The text encoder of a Piper voice."""
+
     def __init__(self, voice: PiperVoice) -> None:
         self._voice = voice
         self._phonemes: list[str] = []

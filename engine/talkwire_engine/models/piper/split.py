@@ -12,6 +12,8 @@ DURATION_NOISE, LATENT_NOISE = "duration_noise", "latent_noise"
 
 
 class Parts(NamedTuple):
+    """A voice's three networks."""
+
     prior: ModelProto  # phoneme ids to frames and durations
     flow: ModelProto  # frames to latents
     vocoder: ModelProto  # latents to samples

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Qwen3TTS(TorchCheckpoint):
+    """A Qwen3-TTS checkpoint: CustomVoice, VoiceDesign or Base."""
+
     deploy_file: str = "qwen3_tts.yaml"
     deploy_schema: type[Deploy] = QwenDeploy
     config_files = ["config.json", "speech_tokenizer/config.json", "vocab.json", "merges.txt"]

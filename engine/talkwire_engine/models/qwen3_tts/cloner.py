@@ -15,6 +15,8 @@ from talkwire_engine.runtime.graphs import DeviceStream
 
 
 class EncodedClip(NamedTuple):
+    """All that Qwen3-TTS takes from a clip."""
+
     rows: Tensor  # for the talker: the x-vector, then each frame's embedding
     origin: Origin
 
@@ -23,6 +25,8 @@ EncodedClips = dict[str, EncodedClip]
 
 
 class QwenCloner:
+    """Encodes clips, and keeps the results for the two stages."""
+
     def __init__(
         self,
         speaker_encoder: SpeakerEncoder,

@@ -15,6 +15,8 @@ UNUSED_ENCODER_TENSORS = ("encoder.quantizer.",)
 
 
 class CodecEncoder:
+    """Turns a clip's samples into frames of codes."""
+
     def __init__(self, build: Builder, shape: EncoderShape, codes: int) -> None:
         self._shape, width, channels = shape, shape.hidden_size, shape.num_filters
         layers = build / "encoder.layers"

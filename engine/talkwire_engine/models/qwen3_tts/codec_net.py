@@ -20,6 +20,8 @@ UPSAMPLING_REACH_FRAMES = 12  # the layers after the transformer remember 10
 
 
 class CodecNet:
+    """A small transformer over the frames, and then convolutions that upsample each to 1,920 samples."""
+
     def __init__(self, build: Builder, config: ModelConfig, slots: int, max_chunk: int, max_frames: int) -> None:
         shape = config.codec
         self.sample_rate, self.frame_samples, self.frame_width = (

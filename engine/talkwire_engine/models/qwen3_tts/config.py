@@ -104,6 +104,8 @@ class MainFile(BaseModel):
 
 
 class ModelConfig(MainFile):
+    """A checkpoint's two config files together."""
+
     codec: CodecShape
     encoder: EncoderShape | None  # only if the model clones
     sample_rate: int
@@ -136,6 +138,8 @@ class QwenDeploy(TorchDeploy):
 
 
 class Prompt(NamedTuple):
+    """What each of a turn's segments begins with, and how it is sampled."""
+
     head: list[tuple[int, int]]  # the rows before the text, each a text id and a codec id
     transcript: list[int]  # of a clip that the speech goes on from
     streamed: bool  # the layout: one text token with each frame, or all of the text first

@@ -25,6 +25,8 @@ PATTERN = (
 
 
 class QwenFrontend:
+    """Checks a turn's settings for Qwen3-TTS, and tokenises its text."""
+
     def __init__(self, folder: Path, config: ModelConfig, deploy: QwenDeploy) -> None:
         self._config, self._stage = config, deploy.talker
         self._tokenizer = TextTokenizer(folder, PATTERN)

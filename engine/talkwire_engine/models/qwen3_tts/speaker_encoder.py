@@ -12,6 +12,8 @@ WINDOW, HOP = 1024, 256
 
 
 class SpeakerEncoder:
+    """Turns a clip's samples into an x-vector."""
+
     def __init__(self, build: Builder, shape: SpeakerShape) -> None:
         channels, taps, dilations = shape.enc_channels, shape.enc_kernel_sizes, shape.enc_dilations
         width, narrow = channels[-1], shape.enc_attention_channels

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class VoxCPM2(TorchCheckpoint):
+    """A VoxCPM2 checkpoint."""
+
     deploy_file: str = "voxcpm2.yaml"
     deploy_schema: type[Deploy] = VoxDeploy
     config_files = ["config.json", "tokenizer.json"]

@@ -14,6 +14,8 @@ WARMING_PATCHES = 3  # upstream decodes so many of a clip's last before the spee
 
 
 class EncodedClip(NamedTuple):
+    """All that VoxCPM2 takes from a clip."""
+
     to_imitate: list[Table]
     to_continue: list[Table]  # the same clip, but ending on a patch's edge
     origin: Origin  # of speech that continues it
@@ -23,6 +25,8 @@ EncodedClips = dict[str, EncodedClip]
 
 
 class VoxCloner:
+    """Encodes clips, and keeps the results for the two stages."""
+
     def __init__(self, encoder: VaeEncoder, decoder: VaeDecoder, stream: DeviceStream, clips: EncodedClips) -> None:
         self._encoder, self._decoder, self._stream, self._clips = encoder, decoder, stream, clips
 

@@ -58,6 +58,8 @@ class VaeShape(BaseModel):
 
 
 class ModelConfig(BaseModel):
+    """A checkpoint's config.json."""
+
     lm_config: LanguageShape
     encoder_config: LocalShape
     dit_config: LocalShape
@@ -112,6 +114,8 @@ class VoxDeploy(TorchDeploy):
 
 
 class Prompt(NamedTuple):
+    """How each of a turn's segments uses its voice, and how it is sampled."""
+
     continues: bool  # whether speech goes on from the clip, or takes it only as a reference
     min_reference_patches: int  # a shorter reference is repeated
     preface_tokens: int  # of the transcript or the description, at the front of a segment's tokens

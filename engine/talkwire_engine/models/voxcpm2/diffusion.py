@@ -16,6 +16,8 @@ TIME = 2  # its place in the net's input: after the two guides, and before the t
 
 
 class Diffusion:
+    """The solver, and the transformer that estimates its velocity."""
+
     def __init__(self, build: Builder, config: ModelConfig, stage: TalkerStage) -> None:
         width, self._patch_size = config.dit_config.hidden_dim, config.patch_size
         self._noisy_in = build.linear("in_proj", config.feat_dim, width)

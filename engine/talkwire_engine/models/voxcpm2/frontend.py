@@ -24,6 +24,8 @@ LANGUAGES = """
 
 
 class VoxFrontend:
+    """Checks a turn's settings for VoxCPM2, and tokenises its text."""
+
     def __init__(self, folder: Path, config: ModelConfig, deploy: VoxDeploy) -> None:
         self._stage, self._tokenizer = deploy.talker, TextTokenizer(folder)
         self.info = ModelInfo(

@@ -20,6 +20,8 @@ DILATIONS = (1, 3, 9)
 
 
 class VaeDecoder:
+    """Turns patches of latents into samples."""
+
     def __init__(self, build: Builder, config: ModelConfig, slots: int) -> None:
         shape, layers = config.audio_vae_config, build / "model"
         self.sample_rate, self.frame_samples = shape.out_sample_rate, config.frame_samples
@@ -51,6 +53,8 @@ class VaeDecoder:
 
 
 class VaeEncoder:
+    """Turns a clip's samples into patches of latents."""
+
     def __init__(self, build: Builder, config: ModelConfig) -> None:
         shape, layers = config.audio_vae_config, build / "block"
         self._patch_samples = config.patch_size * math.prod(shape.encoder_rates)

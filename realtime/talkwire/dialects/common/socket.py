@@ -19,6 +19,8 @@ REMEMBERED_IDS = 1024
 
 
 class Cancellable(Protocol):
+    """A dialect's own record of one reply."""
+
     def cancel(self) -> None: ...
 
 

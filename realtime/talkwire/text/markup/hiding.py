@@ -15,6 +15,8 @@ _ROLE_STARTS = ("<|im_start|>", "<|start|>", "<|start_header_id|>", "<start_of_t
 
 
 class Hider:
+    """Drops the tokens inside code fences and reasoning blocks."""
+
     def __init__(self) -> None:
         self._tag: str | None = None  # the name of the one that is open
         self._fence: str | None = None

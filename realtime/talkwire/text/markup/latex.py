@@ -15,6 +15,8 @@ _OPENS_FORMULA = re.compile(r"\$(?=[a-z\\(]|[A-Z]\b|\d+(?:[a-ln-z](?<!k)\b|[^$\d
 
 
 class Latex:
+    """Reads simple LaTeX as plain notation."""
+
     def __init__(self) -> None:
         self.in_formula = False
 

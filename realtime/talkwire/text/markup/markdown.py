@@ -49,6 +49,8 @@ def visible(text: str) -> str:
 
 
 class Markup:
+    """Turns tokens into words, without their markdown and tags."""
+
     def __init__(self, sounds: Mapping[str, str], yes: str = "", no: str = "") -> None:
         """`sounds` are the model's tags by name. `yes` and `no` are said for a table's ticks and crosses."""
         self._sounds = sounds
@@ -116,7 +118,7 @@ class Markup:
             space = self._space("\n" if after == Break.SENTENCE else " ") if is_spaced else []
             return space + (self._break(after) if after else [])
         self._line_is_new = False
-        lead = " " * (not self._spaced and (token.text[0].isspace() or token.is_tag))
+        lead = " " if not self._spaced and (token.text[0].isspace() or token.is_tag) else ""
         self._spaced = token.text[-1].isspace()
         word = Word(lead + text + " " * self._spaced, after, raw, settled=bool(is_item_number), places=token.places)
         words = before + self._release()

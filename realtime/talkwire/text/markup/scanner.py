@@ -15,6 +15,8 @@ _RUN = re.compile(rf"[^\s{WIDE_MARKS}<\[\]]*")
 
 
 class Token(NamedTuple):
+    """A whole word or tag, as it was written."""
+
     text: str  # with the spaces before it, and for a word the one white space that ended it
     is_tag: bool = False
     after: Break | None = None  # a break that was asked for here

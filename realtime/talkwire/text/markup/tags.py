@@ -44,6 +44,8 @@ _SILENT = frozenset(
 
 
 class Action(Enum):
+    """What is done with a tag."""
+
     DROP = auto()
     SPACE = auto()
     PART = auto()  # ends a sentence
@@ -53,6 +55,8 @@ class Action(Enum):
 
 
 class Tag(NamedTuple):
+    """What one tag means for speech."""
+
     action: Action
     closes: bool = False
     seconds: float = 0.0

@@ -20,6 +20,8 @@ ADDRESS = (
 
 
 class Language(NamedTuple):
+    """One language's rules for notation."""
+
     read: Callable[[str, str], str]  # a span, given the word before it
     # Pairs of patterns: a span that ends like the first takes in a word that begins like the second.
     joins: list[tuple[re.Pattern[str], re.Pattern[str]]]
@@ -27,6 +29,8 @@ class Language(NamedTuple):
 
 
 class Notation:
+    """Gathers the words of a number, date or address, and replaces them with how they are said."""
+
     def __init__(self, language: Language) -> None:
         self._language = language
         self._span: Word | None = None

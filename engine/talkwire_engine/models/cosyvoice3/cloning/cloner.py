@@ -35,6 +35,8 @@ THREADS = 4  # of the clip models, which must leave the engine and the server a 
 
 @dataclass(eq=False)
 class Voice:
+    """All that CosyVoice3 takes from a clip."""
+
     tokens: list[int]
     mel: Floats  # two frames a token
     speaker: Floats
@@ -64,6 +66,8 @@ def random_listener(mel: Floats, fbank: Floats) -> tuple[NDArray[Any], Floats]:
 
 
 class CosyCloner:
+    """Encodes clips, and keeps their voices for the two stages."""
+
     def __init__(self, listener: Listener, clips: EncodedClips, max_seconds: int = MAX_CLIP_SECONDS) -> None:
         self._listener, self._clips, self._max_seconds = listener, clips, max_seconds
         self._mel = LogMel(MEL_BINS, MEL_WINDOW, MEL_HOP, SAMPLE_RATE, torch.device("cpu"))

@@ -5,6 +5,8 @@ from collections.abc import Container, Hashable
 
 
 class BlockCache:
+    """Pages of solved blocks, owned by voices and by slots. The least recently used owner is evicted."""
+
     def __init__(self, pages: int) -> None:
         self._free = list(reversed(range(pages)))  # a stack, so that memory that is not needed is never touched
         self._held: OrderedDict[Hashable, list[int]] = OrderedDict()  # the least recently used first

@@ -30,6 +30,8 @@ NO_TOKEN = -1
 
 
 class Flow:
+    """Solves blocks of mel frames from speech tokens, by flow matching."""
+
     def __init__(self, build: Builder, config: ModelConfig, stage: Code2WavStage) -> None:
         self._build, self._guidance, channels = build, stage.inference_cfg_rate, config.lookahead_channels
         # With a last row of zeros, for `NO_TOKEN`.

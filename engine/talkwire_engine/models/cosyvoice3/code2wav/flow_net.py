@@ -33,6 +33,8 @@ class _Layer(NamedTuple):
 
 
 class FlowNet:
+    """The transformer that estimates the flow's velocity."""
+
     def __init__(self, build: Builder, shape: FlowShape, times: Tensor) -> None:
         self._build, self._shape, width = build, shape, shape.dim
         weight, self._in_bias = build.linear("input_embed.proj", 4 * MEL_BINS, width)

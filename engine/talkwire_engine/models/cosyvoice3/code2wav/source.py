@@ -42,6 +42,8 @@ class Pitch:
 
 
 class Source:
+    """Makes the harmonics and noise that excite the vocoder."""
+
     def __init__(self, build: Builder) -> None:
         weight, self._bias = build.exact_linear("l_linear", HARMONICS, 1)
         self._weight = weight[0]

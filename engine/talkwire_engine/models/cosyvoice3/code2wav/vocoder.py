@@ -30,6 +30,8 @@ LIMIT = 0.99
 
 
 class Vocoder:
+    """Turns a window of mel frames into a block of samples."""
+
     def __init__(self, plain: Builder, config: ModelConfig) -> None:
         self._build = build = plain.weight_normed(
             "parametrizations.weight.original0", "parametrizations.weight.original1"
