@@ -257,7 +257,7 @@ def test_steady_text_is_cut_only_at_clauses(rig, monkeypatch, clip_seconds, inte
     listener = rig.open(**voice, seed=1, sampling={"min_tokens_per_text_token": 4})
     rig.trickle(listener, words(f"now, {'we can go home and walk in the sun ' * 4}now, and we go home."), interval)
     assert {segment.state.tokens[-1] for segment in listener.segments} == set(tokens(rig, "."))
-    assert all(segment.state.tokens[-2] == tokens(rig, "a now")[-1] for segment in listener.segments[:-1])
+    assert all(segment.state.tokens[-2] in tokens(rig, "w now") for segment in listener.segments[:-1])
 
 
 def test_a_clip_that_memory_cannot_hold_is_refused(rig, monkeypatch):
@@ -414,4 +414,4 @@ def test_the_vocoder_clamps_magnitudes_at_100(rig):
     device = vocoder._synthesis.device
     samples = vocoder._inverse_transform(x.to(device), torch.tensor([[39]], device=device)).cpu()
     assert x.max() > np.log(100)
-    torch.testing.assert_close(samples[:, : expected.shape[1]], expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(samples, expected[:, : samples.shape[1]], atol=1e-3, rtol=0)

@@ -137,7 +137,7 @@ def test_a_nan_fails_its_own_turn_and_no_other_then_or_later(family, alone):
         rig.run(0.005)
     segment, talker = bad.segments[0].state, rig.stages.talker
     if talker.pages:
-        net = talker._advance._function.__self__
+        net = talker._forward._function.__self__
         stack = getattr(net, "stack", None) or net._base
         stack._attention[0].values[16 * segment.pages[0]] = torch.nan
     else:

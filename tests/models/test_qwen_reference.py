@@ -81,7 +81,7 @@ def test_every_mode_gives_the_same_audio(checkpoints, qwen, talker, code2wav, as
     folder = checkpoints["custom"]
     model = load(folder, {"enforce_eager": talker}, code2wav={"enforce_eager": code2wav}, async_chunk=async_chunk)
     if torch.cuda.is_available():
-        assert model[1].summary.count("CUDA graphs") == 2 - talker - code2wav
+        assert model[1].summary.count("on CUDA graphs") == 2 - talker - code2wav
     for case in BY_CHECKPOINT["custom"]:
         check(case, Rig(*model).speak(case.text, **case.settings))
     sampled = [Rig(*each).speak("The sun is on.", seed=5, max_new_tokens=20, ignore_eos=True) for each in (model, qwen)]
@@ -106,7 +106,7 @@ def test_the_whole_model_on_interpreted_kernels(checkpoints, monkeypatch):
 def decode(code2wav, codes, sizes):
     """Decode the same codes in several slots at once, each cut into chunks its own way."""
     segments = [
-        Segment(Open(slot, None, 0, [], True, 0), slot, [], True, 0, 0, frames=codes.tolist())
+        Segment(Open(slot, None, 0, [], True, 0), 0, slot, [], True, 0, 0, frames=codes.tolist())
         for slot in range(len(sizes))
     ]
     audio = [[] for _ in segments]

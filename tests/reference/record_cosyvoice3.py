@@ -156,9 +156,8 @@ def clip_features(at_16k, at_24k):
     kaldi.accept_waveform(16_000, at_16k.tolist())
     fbank = np.array([kaldi.get_frame(index) for index in range(kaldi.num_frames_ready)])
     mirrored = np.pad(at_24k, 720, "reflect")
-    mel = librosa.feature.melspectrogram(
-        y=mirrored, sr=24_000, n_fft=1920, hop_length=480, center=False, power=1, n_mels=80
-    )
+    power = np.abs(librosa.stft(mirrored, n_fft=1920, hop_length=480, center=False)) ** 2
+    mel = librosa.filters.mel(sr=24_000, n_fft=1920, n_mels=80) @ np.sqrt(power + 1e-9)  # upstream's floor
     return {"whisper": whisper.input_features[0].T, "kaldi": fbank - fbank.mean(0), "mel": np.log(mel.clip(1e-5)).T}
 
 

@@ -102,7 +102,7 @@ async def test_eight_staggered_clips_each_equal_their_solo_run(base):
     assert not any(same(one, other) for one, other in itertools.combinations(together, 2))
 
 
-async def test_a_clip_is_studied_once_by_content_and_the_cache_is_bounded(base, studied):
+async def test_a_clip_is_encoded_once_by_content_and_the_cache_is_bounded(base, studied):
     icl = {"ref_text": "A day."}
     await asyncio.gather(*(audio(base, ref_audio=data_uri(CLIP), **icl) for _ in range(3)))
     await upload(base.http, "ann", **icl)
@@ -112,7 +112,7 @@ async def test_a_clip_is_studied_once_by_content_and_the_cache_is_bounded(base, 
         await audio(base, ref_audio=data_uri(clip(1, pitch)), **icl)
     await audio(base, voice="ann")
     assert len(studied) == 5
-    assert len(studied[0]._references) <= 3  # the last may still be on its way out
+    assert len(studied[0]._clips) <= 3  # the last may still be on its way out
 
 
 async def test_a_slow_clip_holds_up_nobody_else(base, monkeypatch):

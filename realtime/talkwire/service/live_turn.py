@@ -226,7 +226,8 @@ class LiveTurn:
                 return
             self._changed.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), early)
+                async with asyncio.timeout(early):
+                    await self._changed.wait()
 
     async def _hold(self, clip: AbstractAsyncContextManager[tuple[str, int]]) -> None:
         """Let the turn begin once its clip has been encoded, and keep that clip in the engine until it ends."""

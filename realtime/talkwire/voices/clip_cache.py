@@ -95,8 +95,8 @@ class ClipCache:
         from talkwire.voices.clips import clip_samples
 
         async with self._room:
-            entry = self._entries[key]
-            if not entry.users:
+            number = self._entries[key].number  # not the entry itself, which an exception would put in a cycle
+            if not self._entries[key].users:
                 raise TurnError("nobody wants this clip any more", "unavailable")
             if isinstance(content, list):
                 clip = Clip(np.array(content, np.float32), is_embedding=True)
@@ -105,8 +105,8 @@ class ClipCache:
                 clip = Clip(*await asyncio.to_thread(clip_samples, data, self._card, verbatim), in_context)
             if self._failure:
                 raise self._failure
-            answer = self._answers[entry.number] = asyncio.Future[int]()
-            self._send(EncodeClip(entry.number, key, clip))
+            answer = self._answers[number] = asyncio.Future[int]()
+            self._send(EncodeClip(number, key, clip))
             return await answer
 
     def _evict(self) -> None:

@@ -61,7 +61,8 @@ class Context:
     async def speak(self) -> None:
         """Send all but the ending. Raises `TurnError` if that is an error."""
         try:
-            await asyncio.wait_for(self._has_begun.wait(), IDLE_TURN_SECONDS)
+            async with asyncio.timeout(IDLE_TURN_SECONDS):
+                await self._has_begun.wait()
         except TimeoutError:
             raise TurnError(f"no text came for {IDLE_TURN_SECONDS:.0f} s", "timeout") from None
         if not self._turn:

@@ -77,7 +77,8 @@ class _Session:
         """Wait for a message and act on it. Returns whether the session goes on."""
         seconds = IDLE_TURN_SECONDS if self._config else CONFIG_SECONDS
         try:
-            text = await asyncio.wait_for(self._frames.get(), seconds)
+            async with asyncio.timeout(seconds):  # not `wait_for`, which on Python 3.11 can swallow a cancel
+                text = await self._frames.get()
             self._frames.task_done()
             if text is None:
                 raise TurnError("a message must be JSON in a text frame")

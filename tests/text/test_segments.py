@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Rules, Segmenter
+from talkwire.text.words import Break
 
 SENTENCES = Rules(grows=False, cuts_freely=True, target_bytes=0, max_bytes=150)
 GROWING = Rules(grows=True, cuts_freely=True, target_bytes=60, max_bytes=150)
@@ -25,7 +26,7 @@ def segments(pieces, rules=SENTENCES):
     for piece in pieces:
         segmenter.add(piece, 0.0)
         given_out += drain(segmenter)
-    segmenter.end()
+    segmenter.add(Break.END, 0)
     given_out += drain(segmenter)
     assert segmenter.exhausted
     return [segment.strip() for segment in given_out.split("|")[:-1]]
@@ -101,8 +102,8 @@ def test_a_finished_sentence_is_spoken_when_the_text_goes_quiet(text, wait):
 def test_flush_speaks_what_has_come():
     segmenter = Segmenter(SENTENCES, Reader())
     segmenter.add("One mom", 0.0)
-    segmenter.flush()
-    segmenter.flush()
+    segmenter.add(Break.FLUSH, 0)
+    segmenter.add(Break.FLUSH, 0)
     assert drain(segmenter) == "One mom|"
     assert not segmenter.exhausted
 
