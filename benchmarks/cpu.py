@@ -16,6 +16,7 @@ from talkwire.bench.load import SENTENCES
 from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import bind, build_server
+from talkwire.service.counters import Counters
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, start_service
 from talkwire.text.reader import Reader
@@ -47,7 +48,11 @@ async def first_audio(runs: int = 15) -> None:
     print(f"{'first audio, median ms':28}{'piper-tts':>10}{'talkwire':>10}{'ratio':>7}")
     with bind("127.0.0.1", 0) as listener:
         async with start_service(
-            Options(ModelOptions(("piper",), Library(DEFAULT_VOICES_DIR))), checkpoint, layers, lambda *progress: None
+            Options(ModelOptions(("piper",), Library(DEFAULT_VOICES_DIR))),
+            checkpoint,
+            layers,
+            lambda *progress: None,
+            Counters(),
         ) as service:
             server = build_server(service, Access())
             serving = asyncio.create_task(server.serve([listener]))

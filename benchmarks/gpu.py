@@ -16,8 +16,9 @@ from pathlib import Path
 
 import torch
 
+from capacity import capacity, overload, workloads
 from in_process import agreement, precision, stages
-from served import capacity, cloning, conversations, eager, latency, small_card, stored_voice
+from served import cloning, conversations, eager, latency, small_card, stored_voice
 
 GPU_TESTS = [
     "tests/engine/test_kernels.py",
@@ -33,7 +34,7 @@ def tests(model: str, folder: Path) -> bool:
 
 
 def main() -> None:
-    usual = (tests, precision, stages, latency, eager, capacity, conversations, small_card)
+    usual = (tests, precision, stages, latency, eager, workloads, overload, capacity, conversations, small_card)
     parts = {part.__name__: part for part in (*usual, cloning, agreement, stored_voice)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a hub id or a folder")

@@ -18,15 +18,14 @@ from processes import started
 from talkwire.bench.load import SENTENCES, Arrivals, ClosedLoop, Conversations, Load, measure
 from talkwire.bench.report import Result, summarise
 from talkwire.bench.requests import HttpTarget, Target, Timing, WebSocketTarget
+from talkwire.bench.workloads import WORKLOADS
 from talkwire.cli.arguments import clip_uri
 from talkwire.event_loop import run_loop
 from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.models.registry import find_model
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
-RATES = (10, 30, 100, 150, 175, 200, 225, 250, 300)
 VOICE_RATES = (6, 12, 24, 36, 48, 72)
-MAX_P95_MS = 50
 
 
 class Server:
@@ -45,6 +44,10 @@ class Server:
 
     def time(self, load: Load, target: Target | None = None) -> list[Timing]:
         return run_loop(measure(load, target or self.http(), list(SENTENCES), lambda: None))
+
+    def run(self, workload: str, load: Load) -> list[Timing]:
+        chosen = WORKLOADS[workload]
+        return run_loop(measure(load, chosen.target(self.url), list(chosen.texts), lambda: None))
 
     def report(self, label: str, timings: list[Timing], **about: Any) -> Result:
         """Prints a line, and adds the figures to served.json."""
@@ -76,7 +79,7 @@ def serve(model: str, folder: Path, name: str, *flags: str) -> Iterator[Server]:
         print("".join(line for line in lines if not line.startswith("{"))[:2000], end="")  # all but the turns' own
 
 
-def _is_clean(*results: Result) -> bool:
+def is_clean(*results: Result) -> bool:
     return not any(result["failed"] or result["stalled"] for result in results)
 
 
@@ -88,7 +91,7 @@ def latency(model: str, folder: Path) -> bool:
         for seconds, count in ((12, 2), (120, 1)):
             target = server.http(max_new_tokens=round(seconds / 0.08))
             results.append(server.report(f"a turn of {seconds} s", server.time(ClosedLoop(1, count), target)))
-    return _is_clean(*results)
+    return is_clean(*results)
 
 
 def eager(model: str, folder: Path) -> bool:
@@ -101,32 +104,13 @@ def eager(model: str, folder: Path) -> bool:
     return not any(result["failed"] for result in results)
 
 
-def capacity(model: str, folder: Path) -> bool:
-    """Poisson arrivals at rising rates until the server no longer holds, and then three times the last that did."""
-    highest = RATES[0]
-    with serve(model, folder, "talkwire") as server:
-        server.time(ClosedLoop(1, 2))
-        for rate in RATES:
-            timings = server.time(Arrivals.poisson(rate, 30 if rate == 100 else 10))
-            result = server.report(f"{rate} a second", timings, request_rate=rate)
-            if not _is_clean(result) or result["p95_ttfp_ms"] > MAX_P95_MS:
-                break
-            highest = rate
-        flood, calm = Arrivals.poisson(3 * highest, 10).times, Arrivals.poisson(100, 5).times
-        timings = sorted(server.time(Arrivals(flood + [10 + at for at in calm])), key=lambda timing: timing.sent_at)
-        during = server.report(f"flood of {3 * highest} a second", timings[: len(flood)])
-        settled = [timing for timing in timings if timing.sent_at > timings[0].sent_at + 12]
-        after = server.report("100 a second, 2 s later", settled)
-    return _is_clean(after) and during["failed"] == during["refused"] and during["stalled"] < 0.01 * during["completed"]
-
-
 def conversations(model: str, folder: Path) -> bool:
     """500 WebSocket clients for 50 s, with text at 30 tokens a second."""
     with serve(model, folder, "conversations") as server:
         server.time(ClosedLoop(1, 2), server.websocket())
         steady = server.report("500 clients", server.time(Conversations(range(500), 50), server.websocket()))
         server.report("all starting within 2 s", server.time(Conversations(range(500), 6, 2), server.websocket()))
-    return _is_clean(steady)
+    return is_clean(steady)
 
 
 @contextmanager
@@ -141,7 +125,7 @@ def small_card(model: str, folder: Path) -> bool:
     with _only_free(8), serve(model, folder, "8 GiB") as server:
         result = server.report("32 at once", server.time(ClosedLoop(32, 160)))
         print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
-    return _is_clean(result)
+    return is_clean(result)
 
 
 def cloning(model: str, folder: Path) -> bool:
@@ -189,7 +173,7 @@ def stored_voice(model: str, folder: Path) -> bool:
         results.append(server.report("clips of 6.1 to 6.9 s", timings))
         for rate in VOICE_RATES:
             timings = server.time(Arrivals.poisson(rate, 10), target)
-            if not _is_clean(server.report(f"{rate} a second", timings, request_rate=rate)):
+            if not is_clean(server.report(f"{rate} a second", timings, request_rate=rate)):
                 break
     with serve(model, folder, "eager", "--enforce-eager") as server:
         server.store_voice("stored", SECONDS)
@@ -198,7 +182,7 @@ def stored_voice(model: str, folder: Path) -> bool:
         server.store_voice("stored", SECONDS)
         results.append(server.report("16 at once", server.time(ClosedLoop(16, 64), server.http(**settings))))
         print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
-    return _is_clean(*results)
+    return is_clean(*results)
 
 
 def _clip(seconds: float) -> bytes:

@@ -5,16 +5,18 @@ import re
 import shlex
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
 
-from talkwire.chat.model import ChatModel, connect_chat
+from talkwire.chat.model import connect_chat
 from talkwire.chat.vllm import Vllm
 from talkwire.config import Config
 from talkwire.logs import logger, logging_to_stderr
 from talkwire.server.app import build_app
 from talkwire.server.auth import Access, is_loopback
+from talkwire.service.counters import Counters
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
 from talkwire.service.supervisor import supervised
@@ -38,7 +40,7 @@ def create_app(**options: Any) -> Starlette:
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         with logging_to_stderr(config.log_turns):
-            async with launch(config, *find_checkpoint(config, logger.info), lambda *progress: None) as service:
+            async with launch(config, *find_checkpoint(config, logger.info), lambda *progress: None, access) as service:
                 logger.info("%s is running %s.", config.model, service.model.ready.summary)
                 app.state.service = service
                 yield
@@ -65,7 +67,7 @@ def read_access(config: Config) -> Access:
 
 
 def find_checkpoint(config: Config, tell: Callable[[str], object]) -> tuple[Checkpoint, DeployLayers]:
-    """This may download the model."""
+    """Find the model and its deploy config, and download what is missing."""
     flags = deep_merge(config.deploy_flags(), read_stage_overrides(config.stage_overrides))
     checkpoint = find_model(config.model)
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, config.deploy_config, flags)
@@ -75,53 +77,73 @@ def find_checkpoint(config: Config, tell: Callable[[str], object]) -> tuple[Chec
     return checkpoint, layers
 
 
+class ChatServer(NamedTuple):
+    """Where the chat model is."""
+
+    url: str
+    name: str | None
+    api_key: str | None
+    is_local: bool
+
+
 @asynccontextmanager
 async def launch(
-    config: Config, checkpoint: Checkpoint, layers: DeployLayers, report: Report
+    config: Config, checkpoint: Checkpoint, layers: DeployLayers, report: Report, access: Access
 ) -> AsyncIterator[Service]:
-    dictionary = read_dictionary(config.pronunciations) if config.pronunciations else None
-    aliases = _read_aliases(config.voice_alias)
-    uses_gpu = layers.resolve().model_dump().get("device", "cpu") != "cpu"
-    # vLLM goes first, since it takes a fixed share of the GPU and the speech engine fits itself into the rest.
-    async with _chat_model(config, uses_gpu, report) as chat:
-        options = Options(
-            model=ModelOptions(
-                names=config.served_model_name or (config.model,),
-                library=Library(config.voices_dir),
-                sources=Sources(config.allowed_local_media_path, config.allowed_media_domains),
-                voice_aliases=aliases,
-                max_instructions=config.tts_max_instructions_length,
-            ),
-            dictionary=dictionary,
-            stream_as_sse=config.stream_as_sse,
-            chat=chat,
-            max_turns_per_key=config.max_turns_per_key,
-            shutdown_seconds=config.shutdown_timeout,
-            paced=config.pace_audio,
-        )
-        async with start_service(options, checkpoint, layers, report) as service:
-            _check_model_flags(config, service)
+    """Start all that a server of one process needs."""
+    async with chat_server(config, layers, report) as chat, service_options(config, chat) as options:
+        counters = Counters(keys=len(access.keys))
+        async with start_service(options, checkpoint, layers, report, counters) as service:
+            check_model_flags(config, service)
             tune_gc()
             yield service
 
 
 @asynccontextmanager
-async def _chat_model(config: Config, shares_gpu: bool, report: Report) -> AsyncIterator[ChatModel | None]:
+async def service_options(config: Config, chat: ChatServer | None) -> AsyncIterator[Options]:
+    """Read the files that the flags name, and connect to the chat model."""
+    options = Options(
+        model=ModelOptions(
+            names=config.served_model_name or (config.model,),
+            library=Library(config.voices_dir),
+            sources=Sources(config.allowed_local_media_path, config.allowed_media_domains),
+            voice_aliases=_read_aliases(config.voice_alias),
+            max_instructions=config.tts_max_instructions_length,
+        ),
+        dictionary=read_dictionary(config.pronunciations) if config.pronunciations else None,
+        stream_as_sse=config.stream_as_sse,
+        max_turns_per_key=config.max_turns_per_key,
+        shutdown_seconds=config.shutdown_timeout,
+        paced=config.pace_audio,
+    )
+    if not chat:
+        yield options
+        return
+    async with connect_chat(chat.url, chat.name, chat.api_key, direct=chat.is_local) as model:
+        yield replace(options, chat=model)
+
+
+def may_use_gpu(layers: DeployLayers) -> bool:
+    return bool(layers.resolve().model_dump().get("device", "cpu") != "cpu")
+
+
+@asynccontextmanager
+async def chat_server(config: Config, layers: DeployLayers, report: Report) -> AsyncIterator[ChatServer | None]:
+    """Start vLLM if --llm asks. It goes first: it takes a fixed share of the GPU, and the engine the rest."""
     if config.llm_args and (config.llm_url or not config.llm):
         raise SetupError("--llm-args is for the vLLM that --llm starts, with no --llm-url")
     if url := config.llm_url:
         key = config.llm_api_key or os.environ.get("TALKWIRE_LLM_API_KEY")
-        async with connect_chat(str(url), config.llm, key, direct=is_loopback((url.host or "").strip("[]"))) as chat:
-            yield chat
+        yield ChatServer(str(url), config.llm, key, is_loopback((url.host or "").strip("[]")))
     elif config.llm:
         try:
-            vllm = Vllm(config.llm, shlex.split(config.llm_args), shares_gpu)
+            vllm = Vllm(config.llm, shlex.split(config.llm_args), may_use_gpu(layers))
         except ValueError as error:
             raise SetupError(f"--llm-args: {error}") from None
         report("Starting vLLM", 0, 1)
-        async with supervised(vllm), connect_chat(vllm.url, config.llm, vllm.api_key, direct=True) as chat:
+        async with supervised(vllm):
             report("Starting vLLM", 1, 1)
-            yield chat
+            yield ChatServer(vllm.url, config.llm, vllm.api_key, is_local=True)
     else:
         yield None
 
@@ -133,7 +155,8 @@ def _read_aliases(given: tuple[str, ...]) -> dict[str, str]:
     return {name.lower(): voice for name, _, voice in pairs}
 
 
-def _check_model_flags(config: Config, service: Service) -> None:
+def check_model_flags(config: Config, service: Service) -> None:
+    """Raise `SetupError` for a flag that the loaded model contradicts."""
     info = service.model.info
     if config.task_type not in (None, info.task_type):
         raise SetupError(f"--task-type is {config.task_type}, but this is a {info.task_type} model")

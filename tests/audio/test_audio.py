@@ -4,14 +4,15 @@ import asyncio
 import io
 import subprocess
 import sys
-import threading
 
 import av
 import numpy as np
 import pytest
 
 import talkwire
+from talkwire.audio.converter import Converter
 from talkwire.audio.output import FORMATS, Output
+from talkwire.bench.lengths import meter_for
 
 RATE, PITCH, SECONDS = 24_000, 440, 2
 CONTAINERS = {"pcm": "s16le", "f32": "f32le", "opus": "ogg"}
@@ -88,10 +89,14 @@ def test_the_stages_keep_back_no_more_than_they_declare(model_rate, rate, speed)
         output.convert(pcm[start : start + 500], False)
 
 
-@pytest.mark.parametrize(("name", "speed"), [("pcm", 1), ("pcm", 1.3), ("flac", 1), ("mulaw", 0.7)])
+@pytest.mark.parametrize(
+    ("name", "speed"), [("pcm", 1), ("pcm", 1.3), ("flac", 1), ("mulaw", 0.7), ("mp3", 1), ("opus", 1.1), ("f32", 3)]
+)
 def test_chunk_sizes_leave_no_trace(name, speed):
-    small, large = (convert(Output(RATE, 16_000, name, speed, False), tone(), size) for size in (202, 40_000))
-    np.testing.assert_allclose(decode(small, name, 16_000)[0], decode(large, name, 16_000)[0], atol=1)
+    small, large, whole = (
+        convert(Output(RATE, 16_000, name, speed, False), tone(), size) for size in (202, 40_000, 10**6)
+    )
+    assert small == large == whole
 
 
 def test_volume_scales_and_never_clips():
@@ -102,11 +107,51 @@ def test_volume_scales_and_never_clips():
     assert 30_000 < loud.max() < 32_000
 
 
-async def test_encoding_is_off_the_event_loop(monkeypatch):
-    output, threads = Output(RATE, RATE, "mp3", 1, False), []
-    monkeypatch.setattr(output, "convert", lambda pcm, last: threads.append(threading.current_thread()))
-    await output.push(tone())
-    assert threads != [threading.current_thread()]
+@pytest.mark.parametrize("name", ["mulaw", "alaw"])
+def test_g711_decodes_to_within_half_a_step_of_every_sample(name):
+    ramp = np.arange(-32768, 32768, dtype="<i2")
+    decoded, _ = decode(Output(8000, 8000, name, 1, False).convert(ramp.tobytes(), True), name, 8000)
+    half_step = np.maximum((np.abs(ramp.astype(float)) + 132) / 32, 8) + 4
+    assert (np.abs(decoded - ramp) <= half_step).all() and len(np.unique(decoded)) >= 255
+
+
+@pytest.mark.parametrize(("model_rate", "rate"), [(RATE, 8000), (RATE, 16_000), (48_000, RATE), (22_050, RATE)])
+def test_resampling_keeps_speech_and_lets_no_alias_through(model_rate, rate):
+    def level(hertz):
+        """Of the tone itself if the new rate can hold it, and of all that comes out if not, in decibels."""
+        pcm = (30_000 * np.sin(2 * np.pi * hertz * np.arange(model_rate) / model_rate)).astype("<i2").tobytes()
+        samples = np.frombuffer(convert(Output(model_rate, rate, "pcm", 1, False), pcm), "<i2")[500:-500]
+        return 20 * np.log10(samples.std() * 2**0.5 / 30_000 + 1e-9)
+
+    nyquist = min(model_rate, rate) / 2
+    assert abs(level(0.85 * nyquist)) < 0.1  # 3.4 kHz on a telephone line
+    assert all(level(hertz) < -70 for hertz in np.arange(1.02 * nyquist, model_rate / 2, 937))
+    assert Output(model_rate, rate, "pcm", 1, False).held_seconds < 0.01
+
+
+@pytest.mark.parametrize("rate", [8000, RATE, 48_000])
+@pytest.mark.parametrize("name", ["mp3", "opus"])
+def test_a_codec_keeps_back_no_more_than_it_declares_and_the_bench_reads_its_true_length(name, rate):
+    output, meter, pcm, sent, seconds = Output(rate, rate, name, 1, False), meter_for(name, rate), tone(1, rate), b"", 0
+    for start in range(0, len(pcm), 250):
+        assert start / 2 / rate - seconds <= output.held_seconds + 0.007  # a decoder skips 6.5 ms of Opus
+        sent += (data := output.convert(pcm[start : start + 250], False))
+        seconds += meter(data[:7]) + meter(data[7:])
+    samples, decoded_rate = decode(sent, name, rate)
+    assert seconds == pytest.approx(len(samples) / decoded_rate)
+
+
+async def test_a_listener_who_is_short_of_audio_goes_before_those_who_are_not():
+    queue, order = asyncio.Lock(), []
+
+    async def convert_for(name, buffered_seconds):
+        converter = Converter(Output(RATE, RATE, "mp3", 1, False), queue, lambda *times: order.append(name))
+        await converter.convert(tone(converter.slice_seconds), False, buffered_seconds)
+
+    relaxed = [asyncio.create_task(convert_for("relaxed", 5)) for _ in range(10)]
+    await asyncio.sleep(0)
+    await asyncio.gather(convert_for("new", 0), *relaxed)
+    assert order.index("new") <= 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -127,7 +172,7 @@ def test_a_stream_that_is_dropped_frees_its_codec_with_no_collection():
 
 def test_plain_pcm_needs_no_ffmpeg():
     code = (
-        "import sys, talkwire.service.service as s; s.Output(22050, 24000, 'wav', 1, False).convert(bytes(9000), True)"
+        "import sys, talkwire.service.service as s; s.Output(24000, 24000, 'wav', 1, False).convert(bytes(9000), True)"
     )
     subprocess.run([sys.executable, "-c", f"{code}; assert 'av' not in sys.modules"], check=True)
 

@@ -53,7 +53,7 @@ async def test_a_closed_loop_keeps_so_many_in_flight():
 
 async def test_a_heavy_load_is_shared_among_processes(server, monkeypatch):
     monkeypatch.setattr("multiprocessing.cpu_count", lambda: 6)
-    monkeypatch.setattr("talkwire.bench.load.REQUESTS_A_SECOND_PER_PROCESS", 1)
+    monkeypatch.setattr("talkwire.bench.requests.Target.requests_a_second_per_process", 1)
     load = Arrivals([0, 0.1, 0.2])
     assert [part.times for part in load.split(2)] == [[0, 0.2], [0.1]]
     assert summarise(await measure(load, HttpTarget(server.url, None, {}), ["Hi"], int))["completed"] == 3

@@ -11,6 +11,7 @@ import fakes
 import families
 from fakes import fake, fake_rig, heard
 from harness import Rig
+from talkwire.front_ends.pool import engine_listener
 from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.core.loop import run_engine
 from talkwire_engine.messages import (
@@ -71,13 +72,19 @@ def engine(slots):
     model = fake(clones=True)
     layers = read_deploy(model.deploy_file, model.deploy_schema, None, {"talker": {"max_num_seqs": slots}})
     with ExitStack() as stack:
-        listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        listener = stack.enter_context(engine_listener())
         owner, far_end = socket.socketpair()
         thread = threading.Thread(target=run_engine, args=(far_end, model, layers, listener))
         thread.start()
         stack.callback(thread.join)
         stack.enter_context(owner)
-        yield lambda: FrontEnd(stack.enter_context(socket.create_connection(listener.getsockname())))
+
+        def connect():
+            link = stack.enter_context(socket.socket(socket.AF_UNIX))
+            link.connect(listener.getsockname())
+            return FrontEnd(link)
+
+        yield connect
 
 
 def test_turns_are_keyed_by_connection_and_an_open_with_no_slot_is_refused():

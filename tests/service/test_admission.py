@@ -4,6 +4,7 @@ import pytest
 
 from fakes import fake, fake_rig
 from talkwire.service.admission import ALWAYS_ADMITTED, Admission
+from talkwire.service.counters import Counters
 from talkwire_engine.messages import Load
 
 SIX_SECONDS = "x" * 75
@@ -61,3 +62,21 @@ def test_a_lagging_event_loop_refuses_only_while_it_lags():
     for now in range(10):
         admission.receive_event(Load(segments=50, max_batch=384, real_time_factor=0.1, sent_at=now), now + 0.05)
     assert [admission.admit(50, now) for now in (9.06, 10)] == [False, True]
+
+
+def test_conversions_fill_a_front_end_sooner_on_a_machine_that_is_slow_at_them():
+    admission = Admission(1024)
+    admission.receive_event(Load(segments=0, max_batch=384, real_time_factor=0.05, sent_at=0), 0)
+    admission.conversion_cost = 100 / 460  # so many mp3 streams
+    assert admission.admit(100, 0)
+    for _ in range(1000):
+        admission.converted(0.001, 0.003)
+    assert not admission.admit(100, 0)
+
+
+def test_a_burst_is_counted_over_all_front_ends():
+    counters, admissions = Counters(front_ends=2), []
+    for counters.own in range(2):
+        admissions.append(Admission(1024, counters))
+        admissions[-1].receive_event(Load(segments=0, max_batch=100, real_time_factor=0.1, sent_at=0), 0)
+    assert sum(admissions[turns % 2].admit(turns, 0) for turns in range(1000)) == 400

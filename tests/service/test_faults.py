@@ -14,8 +14,9 @@ from fakes import BABBLE, DIE, FAIL, NAN, NAN_AUDIO, RUIN, STALL, TOIL, fake, fa
 from servers import audio_of, serving, socket_to, until
 from talkwire.server.auth import Access
 from talkwire.server.tokens import make_token
-from talkwire.service import engine_worker, live_turn, open_turns
+from talkwire.service import live_turn, open_turns
 from talkwire.service.caller import Caller, Grant
+from talkwire.service.engine import worker
 from talkwire.settings import Settings
 from talkwire.turn import turn
 from talkwire.turn.playback import Playback
@@ -108,8 +109,8 @@ async def test_a_ruined_device_ends_the_engine_rather_than_fail_every_turn():
 
 @pytest.mark.parametrize(("delay", "busy_checks", "status"), [(STALL, 10**6, 503), (TOIL, 10**6, 200), (TOIL, 10, 503)])
 async def test_a_hung_engine_is_told_from_a_slow_one(monkeypatch, delay, busy_checks, status):
-    monkeypatch.setattr(engine_worker, "CHECK_SECONDS", 0.03)
-    monkeypatch.setattr(engine_worker, "BUSY_CHECKS", busy_checks)
+    monkeypatch.setattr(worker, "CHECK_SECONDS", 0.03)
+    monkeypatch.setattr(worker, "BUSY_CHECKS", busy_checks)
     async with serving(fake()) as server:
         assert (await server.speech(input=f"Hm {delay * 2}")).status_code == status
         monkeypatch.undo()

@@ -18,6 +18,7 @@ from websockets.asyncio.client import connect
 
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import bind, build_server
+from talkwire.service.counters import Counters
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
 from talkwire.voices.library import Library
@@ -57,7 +58,8 @@ async def serving(checkpoint, access=None, options=(), **flags):
         options = dict(options)
         of_model = {name: options.pop(name) for name in options.keys() & ModelOptions.__dataclass_fields__.keys()}
         options = Options(ModelOptions(**{"names": ("test",), "library": Library(Path(voices)), **of_model}), **options)
-        async with start_service(options, checkpoint, layers, lambda *progress: None) as service:
+        counters = Counters(keys=len(access.keys) if access else 0)
+        async with start_service(options, checkpoint, layers, lambda *progress: None, counters) as service:
             server = build_server(service, access or Access())
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             task = asyncio.create_task(server.serve([listener]))

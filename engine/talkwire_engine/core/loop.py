@@ -1,8 +1,10 @@
 """The one loop that owns the device: it takes the front ends' commands, runs rounds of work, and sends back audio."""
 
 import itertools
+import os
 import selectors
 import socket
+import struct
 import time
 from contextlib import closing, suppress
 from typing import Any
@@ -17,6 +19,8 @@ from talkwire_engine.core.scheduler import Scheduler
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Checkpoint, Stages
 from talkwire_engine.messages import CannotStart, EncodeClip, EvictClip, Loading, Ping, Ready, pack
+
+REPORT_SECONDS = 0.05  # a front end with no turn of its own still hears of the load so often
 
 
 def run_engine(
@@ -46,7 +50,7 @@ class Engine:
         self._listener = listener
         self._numbers = itertools.count()
         self._connections: dict[int, Connection] = {}
-        self._awaiting_load: set[int] = set()  # connections whose last commands may have made no event
+        self._report_at: float | None = None  # when all front ends are next told the load; None if nothing has changed
         # Not `select`, which cannot watch the high descriptor that a restart under load gets.
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._clips.wakeup, selectors.EVENT_READ)
@@ -63,12 +67,15 @@ class Engine:
                 return
             plan = self._runner.run_round()
             self._clips.evict_unused(self._scheduler.segments.values())
-            if plan.chunks or plan.steps:
-                timeout = 0
-                continue
-            for number in list(self._awaiting_load):
-                self._send(number, [])
-            timeout = None if plan.wake_at is None else max(plan.wake_at - time.monotonic(), 0)
+            now, has_worked = time.monotonic(), bool(plan.chunks or plan.steps)
+            if self._report_at is not None and now >= self._report_at:
+                self._report_at = None
+                for number in self._connections:
+                    self._send(number, [])
+            if has_worked:
+                self._note_change()
+            wake_at = now if has_worked else min(filter(None, [plan.wake_at, self._report_at]), default=None)
+            timeout = None if wake_at is None else max(wake_at - now, 0)
 
     def close(self) -> None:
         for connection in self._connections.values():
@@ -81,7 +88,7 @@ class Engine:
             if isinstance(connection := key.data, Connection):
                 self._read_commands(connection)
             elif self._listener and key.fileobj is self._listener:
-                self._connect(self._listener.accept()[0])
+                self._accept(self._listener)
             else:
                 for number, answer in self._clips.take_answers():
                     self._connections[number].send([answer])
@@ -90,7 +97,6 @@ class Engine:
         if (commands := connection.receive()) is None:
             self._disconnect(connection)
             return
-        self._awaiting_load.add(connection.number)
         for command in commands:
             match command:
                 case Ping():
@@ -101,6 +107,16 @@ class Engine:
                     self._clips.release(connection.number, command.number)
                 case _:
                     self._scheduler.apply(command, connection.number)
+                    self._note_change()
+
+    def _accept(self, listener: socket.socket) -> None:
+        """Messages are unpickled, so only a process of the server's own user may connect."""
+        link, _ = listener.accept()
+        _, user, _ = struct.unpack("3i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i")))
+        if user == os.getuid():
+            self._connect(link)
+        else:
+            link.close()
 
     def _connect(self, link: socket.socket) -> Connection:
         connection = Connection(next(self._numbers), link)
@@ -115,7 +131,11 @@ class Engine:
         connection.close()
         self._scheduler.drop_connection(connection.number)
         self._clips.drop_connection(connection.number)
-        self._awaiting_load = set(self._connections)
+        self._note_change()
+
+    def _note_change(self) -> None:
+        if self._report_at is None:
+            self._report_at = time.monotonic() + REPORT_SECONDS
 
     def _send_events(self) -> None:
         for number, events in self._scheduler.take_events().items():
@@ -124,5 +144,4 @@ class Engine:
 
     def _send(self, number: int, events: list[Any]) -> None:
         """Send events with a report of the engine's load."""
-        self._awaiting_load.discard(number)
         self._connections[number].send([*events, self._scheduler.load(time.monotonic())])

@@ -11,7 +11,9 @@ SILENCE_LEVEL = 100  # of 32767: -50 dBFS
 KEPT_BEFORE_SOUND_SECONDS = 0.03  # a soft "h" or "f" starts below that level
 FADE_SECONDS = 0.06
 MAX_SILENCE_SECONDS = 3.0  # after which a segment that has seen all its text is ended
-FIRST_AUDIO_SECONDS = 0.08  # the least that a listener is given to start on
+# A listener starts on enough audio to last until the next chunk, which takes up to so many of the engine's rounds.
+FIRST_AUDIO_ROUNDS = 3
+MIN_FIRST_AUDIO_SECONDS, MAX_FIRST_AUDIO_SECONDS = 0.03, 0.07
 FIRST_SHARE_OF_CHUNK = 0.2  # more, where the next chunk is long and so takes a while to make
 NO_SAMPLES: Samples = np.empty(0, np.int16)
 
@@ -67,7 +69,7 @@ class Sent(NamedTuple):
 class SegmentOutput:
     """All that is done to one segment's samples."""
 
-    def __init__(self, segment: Segment, code2wav: Code2Wav) -> None:
+    def __init__(self, segment: Segment, code2wav: Code2Wav, round_seconds: float) -> None:
         self._segment, self._sample_rate = segment, code2wav.sample_rate
         self._frame_seconds = code2wav.frame_seconds
         self._silent_frames = 0
@@ -75,7 +77,8 @@ class SegmentOutput:
         request = segment.request
         if not request.underrun_at:  # the segment begins its turn
             next_chunk = code2wav.chunk_multiple * code2wav.frame_seconds
-            enough = max(FIRST_AUDIO_SECONDS, FIRST_SHARE_OF_CHUNK * next_chunk) * request.speed + request.held_seconds
+            playable = min(max(FIRST_AUDIO_ROUNDS * round_seconds, MIN_FIRST_AUDIO_SECONDS), MAX_FIRST_AUDIO_SECONDS)
+            enough = max(playable, FIRST_SHARE_OF_CHUNK * next_chunk) * request.speed + request.held_seconds
             self._onset = Onset(self._sample_rate, request.trim_seconds, enough)
 
     def end_of_long_silence(self, samples: Samples, frames: int) -> int | None:

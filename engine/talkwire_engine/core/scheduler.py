@@ -51,6 +51,7 @@ class Scheduler:
         self._max_chunk = max(max_chunk, self._code2wav.chunk_multiple)
         self._events = defaultdict[int, list[Event]](list)  # by connection
         self._step_seconds = 0.0  # about the longest of late
+        self._round_seconds = 0.0  # the same for a whole round
         self._unreported_step = 0, 0.0  # its batch and seconds
         self._busy_seconds = 0.0  # of late
         self._made_seconds = 0.0  # of audio in that time, for one segment of each batch
@@ -165,6 +166,7 @@ class Scheduler:
 
     def worked(self, seconds: float) -> None:
         """Count a round's time toward the real-time factor."""
+        self._round_seconds = max(seconds, 0.9 * self._round_seconds)
         fade = math.exp(-seconds / LOAD_MEMORY_SECONDS)
         self._busy_seconds = fade * (self._busy_seconds + seconds)
         self._made_seconds *= fade
@@ -189,7 +191,7 @@ class Scheduler:
             return
         segment = Segment.of(request, connection, self.free_slots.pop())
         self.segments[connection, request.turn] = segment
-        self._outputs[segment.slot] = SegmentOutput(segment, self._code2wav)
+        self._outputs[segment.slot] = SegmentOutput(segment, self._code2wav, self._round_seconds)
         try:
             self._talker.begin(segment)
             self._code2wav.begin(segment)

@@ -1,4 +1,4 @@
-"""The stages that FFmpeg does, through PyAV. Plain PCM and WAV never come here."""
+"""The conversions that FFmpeg does, through PyAV: speed, sample rate and the compressed formats."""
 
 import io
 import weakref
@@ -8,72 +8,103 @@ from typing import NamedTuple, cast
 
 import av
 import av.filter
-import numpy as np
 
+# atempo keeps back as much as it is given at a time, so it is given little, and always the same.
 STRETCH_STEP_SAMPLES = 240
+# A windowed sinc with 64 zero crossings: flat to 0.84 of the lower Nyquist frequency, and 90 dB down from there on.
+RESAMPLER = "filter_size=64:cutoff=0.92:internal_sample_fmt=fltp:out_sample_fmt=s16"
 
 
 class _Codec(NamedTuple):
     container: str
     name: str
     bit_rate: int | None = None
+    options: dict[str, str] = {}  # the cheapest that leave speech as good; benchmarks/codec_settings.py compares them
     # Left alone, these keep back from 0.1 s (FLAC) to 2 s (Ogg) of a stream.
     stream_options: dict[str, str] = {}
     container_stream_options: dict[str, str] = {}
 
 
-_CODECS = {
+CODECS = {
     "flac": _Codec("flac", "flac", stream_options={"frame_size": "480"}),
-    "mp3": _Codec("mp3", "libmp3lame", 64_000, stream_options={"reservoir": "0"}),
-    "opus": _Codec("ogg", "libopus", 48_000, container_stream_options={"page_duration": "20000"}),
-    "aac": _Codec("adts", "aac", 64_000),
-    "f32": _Codec("f32le", "pcm_f32le"),
-    "mulaw": _Codec("mulaw", "pcm_mulaw"),
-    "alaw": _Codec("alaw", "pcm_alaw"),
+    "mp3": _Codec("mp3", "libmp3lame", 64_000, {"compression_level": "7"}, {"reservoir": "0"}),
+    "opus": _Codec("ogg", "libopus", 48_000, {"compression_level": "3"}, {}, {"page_duration": "20000"}),
+    "aac": _Codec("adts", "aac", 64_000, {"aac_coder": "fast"}),
 }
 
 
-def _frame(pcm: bytes, sample_rate: int, start: int) -> av.AudioFrame:
-    frame = av.AudioFrame.from_ndarray(np.frombuffer(pcm, "<i2")[None], "s16", "mono")
-    frame.sample_rate, frame.time_base, frame.pts = sample_rate, Fraction(1, sample_rate), start
-    return frame
+class _Frames:
+    """Wraps one stream's samples in FFmpeg's frames."""
+
+    def __init__(self, sample_rate: int) -> None:
+        self._sample_rate = sample_rate
+        self.time_base = Fraction(1, sample_rate)
+        self.samples = 0
+
+    def wrap(self, pcm: bytes) -> av.AudioFrame:
+        frame = av.AudioFrame("s16", "mono", len(pcm) // 2, align=1)
+        frame.planes[0].update(pcm)
+        frame.sample_rate = self._sample_rate
+        frame.time_base = self.time_base
+        frame.pts = self.samples
+        self.samples += frame.samples
+        return frame
 
 
-class Stretcher:
-    """Changes the speed and keeps the pitch."""
+class Retimer:
+    """Changes the speed, with the pitch kept, and the sample rate. A chunk goes through both in one call."""
 
-    def __init__(self, sample_rate: int, speed: float) -> None:
-        self._sample_rate, self._speed = sample_rate, speed
-        self._waiting = bytearray()
-        self._taken = self._pushed = self._given = 0
+    def __init__(self, from_rate: int, to_rate: int, speed: float, held_seconds: float) -> None:
+        """`held_seconds` is the most input that the filters keep back."""
+        self._frames = _Frames(from_rate)
+        self._ratio = to_rate / from_rate / speed
+        self._held_samples = round(held_seconds * from_rate) + 1
+        self._stretches = speed != 1
+        self._given = 0
         self._graph = graph = av.filter.Graph()
         graph.threads = 1
-        source = graph.add_abuffer(
-            sample_rate=sample_rate, format="s16", layout="mono", time_base=Fraction(1, sample_rate)
-        )
-        # One filter goes no lower than 0.5, and above 2 it skips samples.
-        factors = [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
-        graph.link_nodes(source, *(graph.add("atempo", str(each)) for each in factors), graph.add("abuffersink"))
+        nodes = [
+            graph.add_abuffer(sample_rate=from_rate, format="s16", layout="mono", time_base=self._frames.time_base)
+        ]
+        if self._stretches:
+            nodes.append(graph.add("asetnsamples", f"n={STRETCH_STEP_SAMPLES}:p=0"))
+            nodes += [graph.add("atempo", str(factor)) for factor in tempo_factors(speed)]
+        if from_rate != to_rate:
+            nodes.append(graph.add("aresample", f"{to_rate}:{RESAMPLER}"))
+        graph.link_nodes(*nodes, graph.add("abuffersink"))
         graph.configure()
 
     def push(self, pcm: bytes, last: bool) -> bytes:
-        self._taken += len(pcm) // 2
-        # The filter's own ending comes out short, so silence pushes the rest out.
-        self._waiting += pcm + bytes(self._sample_rate if last else 0)
-        parts = []
-        # It keeps back as much as it is given at a time, so it is given little, and always the same.
-        while len(self._waiting) >= 2 * STRETCH_STEP_SAMPLES:
-            self._graph.push(_frame(bytes(self._waiting[: 2 * STRETCH_STEP_SAMPLES]), self._sample_rate, self._pushed))
-            del self._waiting[: 2 * STRETCH_STEP_SAMPLES]
-            self._pushed += STRETCH_STEP_SAMPLES
-            with suppress(av.BlockingIOError):
-                while True:
-                    parts.append(cast(av.AudioFrame, self._graph.pull()).to_ndarray().tobytes())
-        stretched = b"".join(parts)
         if last:
-            return stretched[: 2 * max(round(self._taken / self._speed) - self._given, 0)]
-        self._given += len(stretched) // 2
-        return stretched
+            # The filters' own ending comes out short, so silence pushes the rest out.
+            missing = round((self._frames.samples + len(pcm) // 2) * self._ratio) - self._given
+            return self._filter(pcm + bytes(4 * self._held_samples))[: 2 * max(missing, 0)]
+        return self._filter(pcm) if pcm else b""
+
+    def _filter(self, pcm: bytes) -> bytes:
+        self._graph.push(self._frames.wrap(pcm))
+        parts = []
+        if self._stretches:  # its many small frames are taken as one, as far as they are sure to be there
+            sure = int((self._frames.samples - self._held_samples) * self._ratio) - self._given
+            if sure > 0:
+                self._graph.set_audio_frame_size(sure)
+                with suppress(av.BlockingIOError):
+                    parts.append(self._pull())
+                self._graph.set_audio_frame_size(0)
+        with suppress(av.BlockingIOError):
+            while True:
+                parts.append(self._pull())
+        return b"".join(parts)
+
+    def _pull(self) -> bytes:
+        frame = cast(av.AudioFrame, self._graph.pull())
+        self._given += frame.samples
+        return bytes(frame.planes[0])[: 2 * frame.samples]
+
+
+def tempo_factors(speed: float) -> list[float]:
+    """One atempo filter goes no lower than 0.5, and above 2 it skips samples."""
+    return [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
 
 
 class _Pipe(io.BytesIO):
@@ -87,26 +118,25 @@ class Encoder:
     """One file or stream in a compressed format."""
 
     def __init__(self, audio_format: str, sample_rate: int, whole: bool) -> None:
-        codec = _CODECS[audio_format]
-        self._sample_rate, self._whole, self._samples = sample_rate, whole, 0
+        codec = CODECS[audio_format]
+        self._frames, self._whole = _Frames(sample_rate), whole
         self._sink = io.BytesIO() if whole else _Pipe()
         # bitexact leaves out the encoder's name and Ogg's random serial number, so that a seed repeats the bytes.
-        options = {"fflags": "+bitexact"} | ({} if whole else {"flush_packets": "1", **codec.container_stream_options})
-        self._container = av.open(self._sink, "w", codec.container, container_options=options)
+        container_options, options = {"fflags": "+bitexact"}, dict(codec.options)
+        if not whole:
+            container_options |= {"flush_packets": "1", **codec.container_stream_options}
+            options |= codec.stream_options
+        self._container = av.open(self._sink, "w", codec.container, container_options=container_options)
         # For a cancelled turn: PyAV's cycles would keep the codec, up to 7 MB, until a full collection.
         weakref.finalize(self, self._container.close)
-        stream = self._container.add_stream(
-            codec.name, sample_rate, {} if whole else codec.stream_options, layout="mono"
-        )
-        self._stream = cast(av.AudioStream, stream)
+        self._stream = cast(av.AudioStream, self._container.add_stream(codec.name, sample_rate, options, layout="mono"))
         if codec.bit_rate:
-            self._stream.bit_rate = min(codec.bit_rate, 4 * sample_rate)
+            self._stream.codec_context.bit_rate = min(codec.bit_rate, 4 * sample_rate)
         self._container.start_encoding()
 
     def push(self, pcm: bytes, last: bool) -> bytes:
         if pcm:
-            self._container.mux(self._stream.encode(_frame(pcm, self._sample_rate, self._samples)))
-            self._samples += len(pcm) // 2
+            self._container.mux(self._stream.encode(self._frames.wrap(pcm)))
         if last:
             self._container.mux(self._stream.encode(None))
             self._container.close()

@@ -1,19 +1,21 @@
-"""One turn's audio, through speed, sample rate and format. Each stage keeps its state over chunks."""
+"""One turn's audio, through speed, sample rate, volume and format. Each filter keeps its state over chunks."""
 
-import asyncio
 import struct
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import soxr
+
+from talkwire.audio import g711
 
 WAV_HEADER_BYTES = 44
 UNKNOWN_SIZE = 0xFFFFFFFF
-# The most input that a stage keeps back.
-RESAMPLER_SECONDS = 0.05
-CODEC_SECONDS = 0.1
 SILENCE_SECONDS = 0.02  # for text with nothing to say
 KNEE = 0.8  # of full scale; louder samples are bent under it, since clipping crackles
+# The most input that a filter keeps back.
+RESAMPLER_SAMPLES = 72  # at the lower of its two rates
+STRETCH_SECONDS, STRETCH_SECONDS_PER_SPEED = 0.05, 0.02
+# Seconds of CPU for a second of audio at 24 kHz, on a server's core.
+RESAMPLER_COST, STRETCH_COST = 1 / 5000, 1 / 1200
 
 
 class Format(NamedTuple):
@@ -21,7 +23,9 @@ class Format(NamedTuple):
 
     media_type: str
     sample_rates: tuple[int, ...] = ()  # empty: any
-    has_delay: bool = False
+    cost: float = 0.0  # of a codec, as above
+    held_samples: int = 0  # the most that a codec keeps back is these...
+    held_seconds: float = 0.0  # ...and these
 
 
 _MPEG_RATES = (8000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
@@ -29,10 +33,10 @@ FORMATS = {
     "pcm": Format("audio/pcm"),
     "f32": Format("application/octet-stream"),
     "wav": Format("audio/wav"),
-    "flac": Format("audio/flac", has_delay=True),
-    "mp3": Format("audio/mpeg", _MPEG_RATES, has_delay=True),
-    "opus": Format("audio/ogg", (8000, 12_000, 16_000, 24_000, 48_000), has_delay=True),
-    "aac": Format("audio/aac", _MPEG_RATES, has_delay=True),
+    "flac": Format("audio/flac", cost=1 / 1000, held_samples=480),
+    "mp3": Format("audio/mpeg", _MPEG_RATES, cost=1 / 460, held_samples=1152),
+    "opus": Format("audio/ogg", (8000, 12_000, 16_000, 24_000, 48_000), cost=1 / 310, held_seconds=0.04),
+    "aac": Format("audio/aac", _MPEG_RATES, cost=1 / 270, held_samples=2048),
     "mulaw": Format("audio/PCMU"),
     "alaw": Format("audio/PCMA"),
 }
@@ -52,18 +56,23 @@ class Output:
         self, model_rate: int, sample_rate: int, audio_format: str, speed: float, whole: bool, volume: float = 1.0
     ) -> None:
         """A `whole` output is a file that states its true length, and comes all at once with the last push."""
-        self.sample_rate, self.media_type = sample_rate, FORMATS[audio_format].media_type
-        self._model_rate, self._format, self._speed, self._whole = model_rate, audio_format, speed, whole
-        self._volume = volume
-        self._uses_ffmpeg = speed != 1 or audio_format not in ("pcm", "wav")
-        self._stages: list[Filter] = []
+        described = FORMATS[audio_format]
+        self.sample_rate, self.media_type = sample_rate, described.media_type
+        self._model_rate, self._format, self.is_whole = model_rate, audio_format, whole
+        self._speed, self._volume = speed, volume
+        self._filters: list[Filter] = []
         self._samples = 0
-        slower = max(24_000 / sample_rate, 1)  # these work in blocks of so many samples
-        resampler_seconds = RESAMPLER_SECONDS * slower * (model_rate != sample_rate)
-        codec_seconds = CODEC_SECONDS * slower * FORMATS[audio_format].has_delay
-        stretch_seconds = (0.1 + 0.03 * speed) * (speed != 1)
-        self.held_seconds = stretch_seconds + speed * (resampler_seconds + codec_seconds)
-        """About how much of the model's audio may be inside, at most."""
+
+        resamples, stretches = model_rate != sample_rate, speed != 1
+        self._retimer_seconds = _stretch_seconds(speed) if stretches else 0.0
+        if resamples:
+            self._retimer_seconds += speed * RESAMPLER_SAMPLES / min(model_rate, sample_rate)
+        # An mp3 frame is twice as long above 24 kHz.
+        codec_samples = described.held_samples * (2 if audio_format == "mp3" and sample_rate > 24_000 else 1)
+        self.held_seconds = self._retimer_seconds + speed * (described.held_seconds + codec_samples / sample_rate)
+        """The most of the model's audio that may be inside."""
+        self.cost = described.cost * sample_rate / 24_000 + RESAMPLER_COST * resamples + STRETCH_COST * stretches
+        """About how much of a core it takes to convert as fast as the audio plays."""
 
     @property
     def seconds(self) -> float:
@@ -71,47 +80,43 @@ class Output:
 
     def restart(self) -> None:
         """Begin a new file, after the last push of the one before."""
-        self._stages, self._samples = [], 0
+        if self._samples:
+            self._filters, self._samples = [], 0
 
     def moment_of_silence(self) -> bytes:
         return bytes(2 * round(SILENCE_SECONDS * self._model_rate))
 
-    async def push(self, pcm: bytes, last: bool = False) -> bytes:
-        if self._uses_ffmpeg or (last and self._whole):
-            return await asyncio.to_thread(self.convert, pcm, last)
-        return self.convert(pcm, last)
+    def prepare(self) -> None:
+        """Set up the filters, which for a codec takes a millisecond that is better spent before there is audio."""
+        if self._filters:
+            return
+        if self._retimer_seconds:
+            from talkwire.audio.ffmpeg import Retimer
+
+            self._filters.append(Retimer(self._model_rate, self.sample_rate, self._speed, self._retimer_seconds))
+        if self._volume != 1:
+            self._filters.append(_Volume(self._volume))
+        if FORMATS[self._format].cost:
+            from talkwire.audio.ffmpeg import Encoder
+
+            self._filters.append(Encoder(self._format, self.sample_rate, self.is_whole))
+        else:
+            self._filters.append(_Samples(self._format, self.sample_rate, self.is_whole))
 
     def convert(self, pcm: bytes, last: bool) -> bytes:
-        self._stages = self._stages or self._build()
-        *filters, encoder = self._stages
-        for stage in filters:
-            pcm = stage.push(pcm, last)
+        self.prepare()
+        *filters, encoder = self._filters
+        for each in filters:
+            pcm = each.push(pcm, last)
         self._samples += len(pcm) // 2
         return encoder.push(pcm, last) if pcm or last else b""
 
-    def _build(self) -> list[Filter]:
-        stages: list[Filter] = []
-        if self._uses_ffmpeg:
-            from talkwire.audio import ffmpeg
-        if self._speed != 1:
-            stages.append(ffmpeg.Stretcher(self._model_rate, self._speed))
-        if self._model_rate != self.sample_rate:
-            stages.append(_Resampler(self._model_rate, self.sample_rate))
-        if self._volume != 1:
-            stages.append(_Volume(self._volume))
-        if self._format in ("pcm", "wav"):
-            return [*stages, _Samples(self.sample_rate, self._format == "wav", self._whole)]
-        return [*stages, ffmpeg.Encoder(self._format, self.sample_rate, self._whole)]
 
-
-class _Resampler:
-    def __init__(self, from_rate: int, to_rate: int) -> None:
-        self._stream = soxr.ResampleStream(from_rate, to_rate, 1)
-
-    def push(self, pcm: bytes, last: bool) -> bytes:
-        # In floats, because soxr adds random dither to integers.
-        samples = self._stream.resample_chunk(np.frombuffer(pcm, "<i2").astype(np.float32), last)
-        return bytes(np.rint(samples).clip(-32768, 32767).astype("<i2"))
+def _stretch_seconds(speed: float) -> float:
+    if 0.5 <= speed <= 2:
+        return STRETCH_SECONDS + STRETCH_SECONDS_PER_SPEED * speed
+    factor: float = speed**0.5  # of each of two filters in a row
+    return (1 + factor) * _stretch_seconds(factor)
 
 
 class _Volume:
@@ -126,15 +131,20 @@ class _Volume:
 
 
 class _Samples:
-    """The samples as they are, bare or in a WAV file."""
+    """The formats with no codec, in which each sample is written alone: by a cast or a table."""
 
-    def __init__(self, sample_rate: int, is_wav: bool, whole: bool) -> None:
-        self._sample_rate, self._needs_header, self._whole = sample_rate, is_wav, whole
+    def __init__(self, audio_format: str, sample_rate: int, whole: bool) -> None:
+        self._format, self._sample_rate, self.is_whole = audio_format, sample_rate, whole
+        self._needs_header = audio_format == "wav"
         self._parts: list[bytes] = []
 
     def push(self, pcm: bytes, last: bool) -> bytes:
+        if self._format == "f32":
+            pcm = (np.frombuffer(pcm, "<i2").astype("<f4") / 32768).tobytes()
+        elif self._format in ("mulaw", "alaw"):
+            pcm = g711.table(self._format).take(np.frombuffer(pcm, "<u2")).tobytes()
         self._parts.append(pcm)
-        if self._whole and not last:
+        if self.is_whole and not last:
             return b""
         parts, self._parts = self._parts, []
         if self._needs_header:

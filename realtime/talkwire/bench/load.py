@@ -24,7 +24,6 @@ SENTENCES = (
     "The weather along the coast will stay cool and cloudy, with a little rain expected after dark tonight.",
     "If you would like to change your seat, I can show you which ones are still free now.",
 )
-REQUESTS_A_SECOND_PER_PROCESS = 60
 CLIENTS_PER_PROCESS = 100
 # A conversation's turns.
 TURN_SECONDS = (2, 40)
@@ -40,7 +39,7 @@ class Load(Protocol):
 
     async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]: ...
 
-    def split(self, most: int) -> list["Load"]: ...
+    def split(self, target: Target, most: int) -> list["Load"]: ...
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class ClosedLoop:
 
         return await _all(client() for _ in range(self.concurrency))
 
-    def split(self, most: int) -> list[Load]:
+    def split(self, target: Target, most: int) -> list[Load]:
         return [self]
 
 
@@ -74,15 +73,21 @@ class Arrivals:
         times = itertools.accumulate((draw(rate) for _ in itertools.count()), initial=0.0)
         return cls(list(itertools.takewhile(lambda at: at < seconds, times)))
 
+    @classmethod
+    def burst(cls, count: int, seconds: float) -> "Arrivals":
+        """Spread `count` requests evenly over `seconds`, which may be 0."""
+        return cls([seconds * number / count for number in range(count)])
+
     async def run(self, target: Target, texts: list[str], done: Done) -> list[Timing]:
         began, started = time.perf_counter(), []
         for at, text in zip(self.times, itertools.cycle(texts)):
-            await asyncio.sleep(began + at - time.perf_counter())
+            if (early := began + at - time.perf_counter()) > 0:
+                await asyncio.sleep(early)
             started.append(asyncio.ensure_future(timed(target, text, done)))
         return await asyncio.gather(*started)
 
-    def split(self, most: int) -> list[Load]:
-        parts = min(int(len(self.times) / max(self.times[-1], 1) / REQUESTS_A_SECOND_PER_PROCESS) + 1, most)
+    def split(self, target: Target, most: int) -> list[Load]:
+        parts = min(int(len(self.times) / max(self.times[-1], 1) / target.requests_a_second_per_process) + 1, most)
         return [Arrivals(self.times[part::parts]) for part in range(parts)]
 
 
@@ -122,14 +127,14 @@ class Conversations:
         async with AsyncExitStack() as connections:
             return await _all(map(client, self.clients))
 
-    def split(self, most: int) -> list[Load]:
+    def split(self, target: Target, most: int) -> list[Load]:
         parts = min(-(-len(self.clients) // CLIENTS_PER_PROCESS), most)
         return [replace(self, clients=self.clients[part::parts]) for part in range(parts)]
 
 
 async def measure(load: Load, target: Target, texts: list[str], done: Done) -> list[Timing]:
     tune_gc()
-    parts = load.split(most=max(multiprocessing.cpu_count() - 4, 1))  # a server on this machine needs some cores too
+    parts = load.split(target, most=max(multiprocessing.cpu_count() - 4, 1))  # a server here needs some cores too
     if len(parts) == 1:
         return await load.run(target, texts, done)
     loop, context = asyncio.get_running_loop(), multiprocessing.get_context("spawn")

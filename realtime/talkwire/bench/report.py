@@ -75,6 +75,8 @@ def summarise(timings: list[Timing]) -> Result:
 
 
 def load_name(result: Result) -> str:
+    if "burst" in result:
+        return f"a burst of {result['burst']}"
     if "clients" in result:
         return f"{result['clients']} clients"
     return f"{result['request_rate']:g} a second" if "request_rate" in result else f"{result['concurrency']} at once"

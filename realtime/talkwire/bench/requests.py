@@ -1,6 +1,7 @@
-"""One timed request, over HTTP or the native WebSocket."""
+"""One timed request, over HTTP or a WebSocket."""
 
 import asyncio
+import base64
 import json
 import math
 import re
@@ -9,12 +10,15 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 import httptools
 import numpy as np
+from websockets.asyncio.client import connect as open_socket
+from websockets.exceptions import WebSocketException
 
+from talkwire.bench.lengths import Meter, meter_for
 from talkwire.client import Client, TalkwireError, connect
 from talkwire_engine.core.output import is_sound
 
@@ -38,18 +42,31 @@ class Timing:
     enough_seconds: float = math.inf  # of audio, at which the client leaves
     _odd: int = 0  # 1 if the network cut the last piece inside a sample
 
-    def arrived(self, pcm: bytes, now: float) -> None:
+    audio_format: str = "pcm"
+    _meter: Meter | None = None
+
+    def arrived(self, data: bytes, now: float) -> None:
+        self._meter = self._meter or meter_for(self.audio_format, self.sample_rate)
+        self.last_at = now
+        if not (seconds := self._meter(data)):
+            return
         if not self.audio_seconds:
             self.first_at = now
         self.stalled_seconds = max(self.stalled_seconds, now - self.first_at - self.audio_seconds)
-        if not self.audible_at:
-            samples = np.frombuffer(pcm, "<i2", (len(pcm) - self._odd) // 2, self._odd)
-            if (sound := np.flatnonzero(is_sound(samples))).size:
-                before = self.audio_seconds + int(sound[0]) / self.sample_rate
-                self.audible_at = self.first_at + self.stalled_seconds + before
+        if not self.audible_at and self.audio_format == "pcm":
+            self._find_sound(data)
+        self.audio_seconds += seconds
+
+    def finish(self) -> None:
+        """Drop the meter, so that the timing can go to another process."""
+        self._meter = None
+
+    def _find_sound(self, pcm: bytes) -> None:
+        samples = np.frombuffer(pcm, "<i2", (len(pcm) - self._odd) // 2, self._odd)
+        if (sound := np.flatnonzero(is_sound(samples))).size:
+            before = self.audio_seconds + int(sound[0]) / self.sample_rate
+            self.audible_at = self.first_at + self.stalled_seconds + before
         self._odd ^= len(pcm) % 2
-        self.audio_seconds += len(pcm) / 2 / self.sample_rate
-        self.last_at = now
 
 
 @dataclass
@@ -59,6 +76,8 @@ class Target(ABC):
     url: str
     api_key: str | None
     settings: dict[str, Any]
+    tokens_per_second: float = 30  # for a target that sends text a word at a time
+    requests_a_second_per_process: ClassVar[int] = 60  # that one client process can time truly
 
     def with_settings(self, more: dict[str, Any]) -> Self:
         return replace(self, settings=self.settings | more)
@@ -75,24 +94,26 @@ class Target(ABC):
 async def timed(target: Target, text: str, done: Callable[[], object], cancel_after: float | None = None) -> Timing:
     """`cancel_after` is in seconds of audio that has arrived."""
     timing = Timing(target.settings.get("sample_rate", 24_000), text, enough_seconds=cancel_after or math.inf)
+    timing.audio_format = target.settings.get("response_format", "pcm")
     try:
         async with asyncio.timeout(REQUEST_TIMEOUT_SECONDS):
             await target.speak(text, timing)
         if not timing.audio_seconds:
             timing.error = "no audio"
-    except (OSError, TalkwireError, httptools.HttpParserError) as error:
+    except (OSError, TalkwireError, httptools.HttpParserError, WebSocketException) as error:
         timing.error = str(error) or type(error).__name__
         timing.refused = not timing.audio_seconds and getattr(error, "code", None) == "overloaded"
         timing.last_at = time.perf_counter()
+    timing.finish()
     done()
     return timing
 
 
 @dataclass
 class WebSocketTarget(Target):
-    """Sends text a word at a time, each with the space before it, as an LLM does."""
+    """Sends text a word at a time, as an LLM does, over the native WebSocket."""
 
-    tokens_per_second: float
+    requests_a_second_per_process = 30
     client: Client | None = None  # a connection to use again
 
     @asynccontextmanager
@@ -105,18 +126,54 @@ class WebSocketTarget(Target):
             async with self.connected() as connected:
                 return await connected.speak(text, timing)
         timing.sent_at = time.perf_counter()
-        async for chunk in self.client.speak(self._paced(text, timing), **self.settings):
+        async for chunk in self.client.speak(_paced(text, self.tokens_per_second), **self.settings):
             timing.arrived(chunk.data, time.perf_counter())
             if timing.audio_seconds >= timing.enough_seconds:
                 break
 
-    async def _paced(self, text: str, timing: Timing) -> AsyncIterator[str]:
-        began = time.perf_counter()
-        for index, token in enumerate(re.findall(r"\s*\S+", text)):
-            await asyncio.sleep(began + index / self.tokens_per_second - time.perf_counter())
-            if index <= 1:  # the clock starts with the piece that shows the first word to be whole
-                timing.sent_at = time.perf_counter()
-            yield token
+
+class CartesiaTarget(Target):
+    """The same over Cartesia's WebSocket, with word times. Its reply is cut at `max_seconds`."""
+
+    requests_a_second_per_process = 25
+    max_seconds = 6.0
+
+    async def speak(self, text: str, timing: Timing) -> None:
+        audio = {"container": "raw", "encoding": "pcm_s16le", "sample_rate": timing.sample_rate}
+        request = {"context_id": "a", "language": "en", "output_format": audio, "add_timestamps": True}
+        request |= {"voice": self.settings.get("voice")}
+        address = re.sub("^http", "ws", self.url).rstrip("/").removesuffix("/v1") + "/tts/websocket"
+        headers = {"X-API-Key": self.api_key} if self.api_key else {}
+        async with open_socket(address, additional_headers=headers, compression=None) as socket:
+
+            async def send_text() -> None:
+                async for word in _paced(text, self.tokens_per_second):
+                    await socket.send(json.dumps(request | {"transcript": word, "continue": True}))
+                await socket.send(json.dumps(request | {"transcript": ""}))
+
+            timing.sent_at = time.perf_counter()
+            sender = asyncio.create_task(send_text())
+            try:
+                while timing.audio_seconds < min(self.max_seconds, timing.enough_seconds):
+                    message = json.loads(await socket.recv())
+                    if message["type"] == "chunk":
+                        timing.arrived(base64.b64decode(message["data"]), time.perf_counter())
+                    elif message["type"] == "error":
+                        raise TalkwireError(message["message"], message["error_code"])
+                    elif message["type"] == "done":
+                        break
+            finally:
+                sender.cancel()
+                socket.transport.abort()  # a closing handshake would wait behind audio that is no longer read
+
+
+async def _paced(text: str, words_per_second: float) -> AsyncIterator[str]:
+    """Yield each word with the space after it, which shows it to be whole. So the clock starts at the first."""
+    began = time.perf_counter()
+    for index, word in enumerate(re.findall(r"\S+\s*", text)):
+        if index:
+            await asyncio.sleep(began + index / words_per_second - time.perf_counter())
+        yield word
 
 
 class HttpTarget(Target):

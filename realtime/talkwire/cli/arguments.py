@@ -20,7 +20,6 @@ FOREIGN_FLAGS = {
     "--disable-log-stats": False,
     "--tensor-parallel-size": True,
     "--uvicorn-log-level": True,
-    "--api-server-count": True,
     "--forced-aligner": True,
     "--forced-aligner-config": True,
     "--forced-aligner-device": True,

@@ -35,10 +35,16 @@ def bench(
     url: Url = "http://127.0.0.1:8000",
     host: Annotated[str | None, typer.Option(help="With --port, in place of --url.")] = None,
     port: Annotated[int | None, typer.Option(min=1, max=65535)] = None,
+    workload: Annotated[
+        Literal["phone", "cartesia", "plain", "mp3", "opus", "speed"] | None,
+        typer.Option(help="A whole workload: its protocol, settings and text."),
+    ] = None,
     protocol: Annotated[Literal["http", "ws"], typer.Option(help="ws sends the text at an LLM's pace.")] = "http",
     max_concurrency: Annotated[list[int] | None, typer.Option(min=1, help="Requests in flight, as in 1 4 10.")] = None,
     request_rate: Annotated[list[float] | None, typer.Option(min=0.01, help="Poisson arrivals a second.")] = None,
     clients: Annotated[int | None, typer.Option(min=1, help="Conversations over ws, with turns of 2 to 40 s.")] = None,
+    burst: Annotated[int | None, typer.Option(min=1, help="So many requests within --burst-seconds.")] = None,
+    burst_seconds: Annotated[float, typer.Option(min=0, help="0 sends them all at one instant.")] = 0,
     num_prompts: Annotated[int, typer.Option(min=1, help="Requests for each --max-concurrency.")] = 50,
     duration: Annotated[float, typer.Option(min=0.1, help="Seconds for --clients and each --request-rate.")] = 10,
     num_warmups: Annotated[int, typer.Option(min=0, help="Untimed requests at the start.")] = 3,
@@ -61,9 +67,11 @@ def bench(
     api_key: ApiKey = None,
 ) -> None:
     """Time this server, or any with the OpenAI speech route."""
+    from talkwire.bench.lengths import MEASURED_FORMATS
     from talkwire.bench.load import SENTENCES, Arrivals, ClosedLoop, Conversations
     from talkwire.bench.report import load_name, table
     from talkwire.bench.requests import HttpTarget, WebSocketTarget
+    from talkwire.bench.workloads import WORKLOADS
 
     if saved:
         try:
@@ -92,15 +100,24 @@ def bench(
         stop(f"cannot make {error.filename}: {error.strerror}")
     protocol = "ws" if clients else protocol
     common = (url, api_key, settings)
-    target = WebSocketTarget(*common, tokens_per_second) if protocol == "ws" else HttpTarget(*common)
+    target: Target = WebSocketTarget(*common, tokens_per_second) if protocol == "ws" else HttpTarget(*common)
+    if workload:
+        target, text = WORKLOADS[workload].target(*common), text or list(WORKLOADS[workload].texts)
+        target.tokens_per_second = tokens_per_second
+        protocol = "http" if isinstance(target, HttpTarget) else "ws"
+    if target.settings.get("response_format", "pcm") not in MEASURED_FORMATS:
+        stop(f"response_format must be one whose length can be read as it comes: {', '.join(MEASURED_FORMATS)}")
     request_rate = [rate for rate in request_rate or [] if math.isfinite(rate)]  # vLLM's users write inf for none
-    counts = max_concurrency or ([] if request_rate or clients else [1, 4, 10])
+    counts = max_concurrency or ([] if request_rate or clients or burst else [1, 4, 10])
     loads: list[tuple[Result, Load]] = [({"concurrency": count}, ClosedLoop(count, num_prompts)) for count in counts]
     loads += [({"request_rate": rate}, Arrivals.poisson(rate, duration)) for rate in request_rate]
-    loads += [({"clients": clients}, Conversations(range(clients), duration))] if clients else []
+    if clients:
+        loads.append(({"clients": clients}, Conversations(range(clients), duration)))
+    if burst:
+        loads.append(({"burst": burst}, Arrivals.burst(burst, burst_seconds)))
 
     results = run_loop(_measure(target, text or list(SENTENCES), loads, num_warmups))
-    results = [{"config_name": name, "protocol": protocol, **result} for result in results]
+    results = [{"config_name": name, "protocol": protocol, "workload": workload, **result} for result in results]
     Console().print(table(results))
     for result in results:
         for cause, count in result["errors"].items():

@@ -51,6 +51,7 @@ def check(
 
 async def _check(model: str, path: Path | None, device: str | None, settings: dict[str, Any], output: Path) -> bool:
     from talkwire.check import trials as checks
+    from talkwire.service.counters import Counters
     from talkwire.service.served_model import ModelOptions
     from talkwire.service.service import Options, start_service
     from talkwire.voices.library import Library
@@ -65,7 +66,9 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
         checkpoint.download_weights(layers)
         async with AsyncExitStack() as stack:
             with loading_progress() as report:
-                service = await stack.enter_async_context(start_service(options, checkpoint, layers, report))
+                service = await stack.enter_async_context(
+                    start_service(options, checkpoint, layers, report, Counters())
+                )
             yield service
 
     async with started(model, path) as service:

@@ -2,7 +2,6 @@
 
 import secrets
 import signal
-import socket
 import ssl
 import sys
 from contextlib import AsyncExitStack
@@ -52,6 +51,9 @@ def serve(
         float, typer.Option(help="Seconds for live turns to finish after SIGTERM.")
     ] = DEFAULTS.shutdown_timeout,
     log_turns: Annotated[bool, typer.Option(help="Log a line of JSON for each turn.")] = DEFAULTS.log_turns,
+    api_server_count: Annotated[
+        int | None, _option("Front-end processes. By default 1 on a CPU, and up to 8 with a GPU.", min=1, max=64)
+    ] = None,
     deploy_config: DeployConfig = None,
     stage_overrides: Annotated[str | None, _engine('Deploy keys by stage: {"0": {"max_num_seqs": 8}}')] = None,
     device: Device = None,
@@ -81,6 +83,8 @@ def serve(
     ssl_keyfile: Annotated[Path | None, _access("Its private key.", exists=True)] = None,
 ) -> None:
     """Serve a speech model."""
+    from talkwire.front_ends.pool import front_end_count, start_pool
+    from talkwire.front_ends.process import Setup
     from talkwire.launch import find_checkpoint, launch, read_access
     from talkwire.logs import logging_to_stderr
     from talkwire.server.uvicorn_server import accepting, bind, build_server
@@ -88,14 +92,21 @@ def serve(
     _check_tls(ssl_certfile, ssl_keyfile)
     _allow_many_sockets()
 
-    async def run(listener: socket.socket) -> None:
+    async def run(setup: Setup) -> None:
+        count = front_end_count(api_server_count, setup.layers)
         async with AsyncExitStack() as stack:
             with loading_progress() as report:
-                service = await stack.enter_async_context(launch(config, checkpoint, layers, report))
-            bound, number = listener.getsockname()[:2]
-            url = _url(bound, number, secure=bool(ssl_certfile))
-            console.print(f"{model} is running {service.model.ready.summary}.\nReady on {url}", style="green")
-            await build_server(service, access, ssl_certfile, ssl_keyfile).serve(accepting(listener))
+                if count > 1:
+                    pool = await stack.enter_async_context(start_pool(count, setup, report))
+                    summary, serving = pool.summary, pool.serve()
+                else:
+                    launching = launch(config, setup.checkpoint, setup.layers, report, access)
+                    service = await stack.enter_async_context(launching)
+                    server = build_server(service, access, ssl_certfile, ssl_keyfile)
+                    summary, serving = service.model.ready.summary, server.serve(accepting(setup.listener))
+            url = _url(*setup.listener.getsockname()[:2], secure=bool(ssl_certfile))
+            console.print(f"{model} is running {summary}.\nReady on {url}", style="green")
+            await serving
 
     try:
         config = Config.checked({name: value for name, value in context.params.items() if name in Config.model_fields})
@@ -107,12 +118,12 @@ def serve(
             checkpoint, layers = find_checkpoint(config, console.print)
             # uvicorn raises the signal again once it has stopped. As an exception, it lets the engine stop too.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            run_loop(run(listener))
+            run_loop(run(Setup(config, access, checkpoint, layers, listener, ssl_certfile, ssl_keyfile)))
     except SetupError as error:
         stop(error)
 
 
-def _url(host: str, port: int, secure: bool) -> str:
+def _url(host: str, port: int, *, secure: bool) -> str:
     scheme = "https" if secure else "http"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 

@@ -16,7 +16,6 @@ from talkwire.dialects.vllm_omni import batch, stream, voices
 from talkwire.server.auth import Access, AuthMiddleware, new_token
 from talkwire.server.demo import ROUTES as DEMO_ROUTES
 from talkwire.server.request_limits import RequestLimitsMiddleware
-from talkwire.service.caller import Totals
 from talkwire.service.service import Service
 from talkwire_engine.errors import TurnError
 
@@ -44,7 +43,7 @@ def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starle
             Middleware(
                 CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
             ),
-            Middleware(RequestLimitsMiddleware, Totals()),
+            Middleware(RequestLimitsMiddleware),
             Middleware(AuthMiddleware, access),
         ],
         lifespan=lifespan,

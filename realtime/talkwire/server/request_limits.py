@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -17,21 +18,21 @@ _TOO_LARGE = f"a message or body may be at most {MAX_MESSAGE_BYTES >> 20} MiB"
 class RequestLimitsMiddleware:
     """Gives each request its `Caller`, as `scope["caller"]`, and counts what it holds."""
 
-    def __init__(self, app: ASGIApp, totals: Totals) -> None:
-        self._app, self._totals = app, totals
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
+        totals: Totals = scope["app"].state.service.totals
         route = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
-        caller = scope["caller"] = Caller(route, self._totals)
-        if self._totals.connections >= MAX_CONNECTIONS and caller.route != "/health":
+        caller = scope["caller"] = Caller(route, totals)
+        if not totals.connections.take(1, math.inf if route == "/health" else MAX_CONNECTIONS):
             return await error_response(429, "the server has too many connections")(scope, receive, send)
-        self._totals.connections += 1
         try:
             await self._app(scope, _body(receive, caller) if scope["type"] == "http" else _frames(receive, send), send)
         finally:
-            self._totals.connections -= 1
+            totals.connections.add(-1)
             caller.release()
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from talkwire.limits import MAX_HELD_BYTES
+from talkwire.service.counters import CONNECTIONS, HELD_BYTES, Counters
 from talkwire_engine.errors import TurnError
 
 
@@ -15,12 +16,13 @@ class Grant(NamedTuple):
     voices: bool  # whether it may add and remove voices
 
 
-@dataclass
 class Totals:
     """What all callers together make the server hold."""
 
-    connections: int = 0
-    held_bytes: int = 0
+    def __init__(self, counters: Counters | None = None) -> None:
+        counters = counters or Counters()
+        self.connections = counters.tally(CONNECTIONS)
+        self.held_bytes = counters.tally(HELD_BYTES)
 
 
 @dataclass(eq=False)
@@ -39,12 +41,11 @@ class Caller:
 
     def hold(self, size: int) -> None:
         """Count bytes that stay in memory until `release`."""
-        if self.totals.held_bytes + size > MAX_HELD_BYTES:
+        if size and not self.totals.held_bytes.take(size, MAX_HELD_BYTES):
             raise TurnError("the server holds too many uploads and whole files; stream, or try again", "overloaded")
-        self.totals.held_bytes += size
         self.held_bytes += size
 
     def release(self, most: int = MAX_HELD_BYTES) -> None:
         size = min(most, self.held_bytes)
-        self.totals.held_bytes -= size
+        self.totals.held_bytes.add(-size)
         self.held_bytes -= size

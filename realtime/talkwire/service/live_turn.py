@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 
-from talkwire.audio.output import Output
+from talkwire.audio.converter import Converter
 from talkwire.limits import IDLE_TURN_SECONDS
 from talkwire.logs import as_turn_error
 from talkwire.service.caller import Caller
@@ -41,13 +41,13 @@ class LiveTurn:
     def __init__(
         self,
         turn: Turn,
-        output: Output,
+        converter: Converter,
         caller: Caller,
         shape: ReplyShape,
         clip: AbstractAsyncContextManager[tuple[str, int]] | None,
         on_end: Callable[[], object],
     ) -> None:
-        self._turn = turn
+        self._turn, self._converter = turn, converter
         self._on_end: Callable[[], object] | None = on_end
         self._changed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
@@ -58,7 +58,7 @@ class LiveTurn:
         self._held_bytes = 0  # of a whole file that is not finished
         self._encoding: asyncio.Task[None] | None = None
         self._clip_holder = asyncio.create_task(self._hold(clip)) if clip else None
-        self.output, self.caller, self.shape = output, caller, shape
+        self.output, self.caller, self.shape = converter.output, caller, shape
         self.playback = Playback()
         self.characters = 0
         self.audio_seconds = 0.0
@@ -130,11 +130,13 @@ class LiveTurn:
         """Yield all that is to be sent, each chunk after its words. Raises `TurnError` if the turn ends with one."""
         turn = self._turn
         is_paced = self.shape.max_ahead_seconds < math.inf and not self.shape.whole
+        max_seconds = min(PACED_CHUNK_SECONDS if is_paced else math.inf, self._converter.slice_seconds or math.inf)
         try:
+            self.output.prepare()
             while True:
                 if is_paced:
                     await self._keep_pace()
-                item = turn.read(time.monotonic(), PACED_CHUNK_SECONDS if is_paced else None)
+                item = turn.read(time.monotonic(), max_seconds if max_seconds < math.inf else None)
                 if item is None and turn.outcome:
                     break
                 if item is None:
@@ -195,7 +197,8 @@ class LiveTurn:
         if self.cancelled:
             return None
         before = self.output.seconds
-        data = await self.output.push(pcm, last)
+        buffered_seconds = math.inf if self.shape.whole else self.playback.underrun_at - time.monotonic()
+        data = await self._converter.convert(pcm, last, buffered_seconds)
         seconds = self.output.seconds - before
         self._active_at = time.monotonic()
         self.audio_seconds = self._part_began + self.output.seconds

@@ -1,30 +1,78 @@
-"""Prometheus metrics, and a log line for each turn. Nothing here runs for a chunk or a token."""
+"""Prometheus metrics over all front ends, and a log line for each turn. Nothing here runs for a chunk or a token."""
 
+import itertools
 import json
 import logging
-from collections.abc import Callable
+import multiprocessing
+import os
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from talkwire.logs import turn_logger
 from talkwire.service.caller import Caller
+from talkwire.service.counters import METRICS, Counters, Tally
 from talkwire.service.live_turn import LiveTurn
-from talkwire_engine.errors import TurnError
+from talkwire.turn.turn import Reason
+from talkwire_engine.errors import Code, TurnError
 
 _SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
 _FACTORS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1, 2, 5)
 _SIZES = tuple(2**power for power in range(11))
 
 
-class Metrics:
-    """Counts turns as they end or are refused."""
+class _Counter(Collector):
+    """A counter in shared memory. With a label, it has a series for each of that label's values that has occurred."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, meaning: str, tallies: dict[str, Tally], label: str | None) -> None:
+        self._name, self._meaning, self._tallies, self._label = name, meaning, tallies, label
+
+    def inc(self, amount: float = 1, value: str = "") -> None:
+        self._tallies[value].add(amount)
+
+    def collect(self) -> Iterator[Metric]:
+        family = CounterMetricFamily(self._name, self._meaning, labels=[self._label] if self._label else [])
+        for value, tally in self._tallies.items():
+            if tally.total or not self._label:
+                family.add_metric([value], tally.total)
+        yield family
+
+
+class _Histogram(Collector):
+    """A histogram in shared memory."""
+
+    def __init__(self, name: str, meaning: str, edges: Sequence[float], tallies: Iterator[Tally]) -> None:
+        self._name, self._meaning, self._edges = name, meaning, [*edges, float("inf")]
+        self._buckets = [next(tallies) for _ in self._edges]
+        self._sum = next(tallies)
+
+    def observe(self, value: float) -> None:
+        self._buckets[bisect_left(self._edges, value)].add(1)
+        self._sum.add(value)
+
+    def collect(self) -> Iterator[Metric]:
+        counts = itertools.accumulate(bucket.total for bucket in self._buckets)
+        buckets = list(zip(map(floatToGoString, self._edges), counts, strict=True))
+        yield HistogramMetricFamily(self._name, self._meaning, buckets, self._sum.total)
+
+
+class Metrics:
+    """Counts turns as they end or are refused. Every front end makes the same metrics, in the same order."""
+
+    def __init__(self, counters: Counters) -> None:
         self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        self._turns = self._counter("turns", "Turns that have ended", "outcome")
-        self._refusals = self._counter("refusals", "Turns that were not begun", "code")
+        parent = multiprocessing.parent_process()
+        server_id = parent.pid if parent and counters.front_ends > 1 else os.getpid()
+        ProcessCollector(pid=lambda: server_id or "self", registry=self.registry)
+        self._tallies = map(counters.tally, itertools.count(METRICS))
+        self._turns = self._counter("turns", "Turns that have ended", "outcome", (*get_args(Reason), "error"))
+        self._refusals = self._counter("refusals", "Turns that were not begun", "code", get_args(Code))
         self._stalls = self._counter("stalls", "Times that a listener ran out of audio while there was text to speak")
         self._audio = self._counter("audio_seconds", "Audio delivered in turns that have ended")
         self.restarts = self._counter("engine_restarts", "Times that the engine was started again")
@@ -41,13 +89,13 @@ class Metrics:
         self._step.observe(seconds)
 
     def refused(self, caller: Caller, error: TurnError) -> None:
-        self._refusals.labels(error.code).inc()
+        self._refusals.inc(value=error.code)
         _log(caller, outcome="refused", code=error.code)
 
     def ended(self, number: int, turn: LiveTurn, now: float) -> None:
         playback, audio_seconds, code = turn.playback, turn.audio_seconds, turn.error and turn.error.code
         outcome, ttfp, rtf = "error" if code else turn.reason, playback.ttfp, None
-        self._turns.labels(outcome).inc()
+        self._turns.inc(value=outcome)
         self._audio.inc(audio_seconds)
         self._stalls.inc(playback.stalls)
         if ttfp is not None:
@@ -66,11 +114,15 @@ class Metrics:
             stalls=playback.stalls,
         )
 
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"talkwire_{name}", meaning, labels, registry=self.registry)
+    def _counter(self, name: str, meaning: str, label: str | None = None, values: Sequence[str] = ("",)) -> _Counter:
+        counter = _Counter(f"talkwire_{name}", meaning, {value: next(self._tallies) for value in values}, label)
+        self.registry.register(counter)
+        return counter
 
-    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
-        return Histogram(f"talkwire_{name}", meaning, buckets=buckets, registry=self.registry)
+    def _histogram(self, name: str, meaning: str, edges: Sequence[float]) -> _Histogram:
+        histogram = _Histogram(f"talkwire_{name}", meaning, edges, self._tallies)
+        self.registry.register(histogram)
+        return histogram
 
 
 def _log(caller: Caller, **fields: object) -> None:

@@ -1,11 +1,13 @@
 """The open turns, and who may open another: no key takes more than its share, and quiet turns are evicted."""
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from talkwire.limits import MAX_QUIET_SECONDS
 from talkwire.service.admission import Admission
 from talkwire.service.caller import Caller
+from talkwire.service.counters import KEYS, OPEN_TURNS, Counters, Tally
 from talkwire.service.live_turn import LiveTurn
 from talkwire_engine.errors import TurnError
 
@@ -14,39 +16,44 @@ MIN_QUIET_SECONDS = 1.0  # less is the usual wait for a chat model's next token
 
 
 class OpenTurns:
-    """The turns that have been admitted and have not ended, by their numbers."""
+    """This front end's turns by their numbers, and the count of all front ends' turns."""
 
-    def __init__(self, max_per_key: int | None) -> None:
-        self._max_per_key = max_per_key
-        self._by_key = Counter[int | None]()
+    def __init__(self, max_per_key: int | None, counters: Counters) -> None:
+        self._max_per_key = max_per_key or math.inf
+        self._counters = counters
         self._search_at = 0.0
+        self.count = counters.tally(OPEN_TURNS)
         self.turns: dict[int, LiveTurn] = {}
 
     def admit(self, caller: Caller, admission: Admission, now: float, check: Callable[[], object]) -> None:
-        """Make room for a turn, or raise `TurnError`. No turn is evicted for one that fails `check`."""
-        if self._by_key[caller.key] == self._max_per_key:
+        """Take a place for a turn, or raise `TurnError`. No turn is evicted for one that fails `check`."""
+        of_key = self._of_key(caller)
+        if of_key.total >= self._max_per_key:
             own = [turn for turn in self.turns.values() if turn.caller.key == caller.key]
-            if not (abandoned := _abandoned(own, now)):
-                raise TurnError(f"this key already has {self._max_per_key} turns open", "overloaded")
-            _evict(abandoned, check)
-        if admission.admit(len(self.turns), now):
-            return
-        if len(self.turns) >= admission.max_turns and (quiet := self._quietest(caller, now)):
-            _evict(quiet, check)
-            if admission.admit(len(self.turns), now):
-                return
-        raise TurnError("the server is full; try again shortly", "overloaded")
+            _evict(_abandoned(own, now), check)
+        if self.count.total >= admission.max_turns:
+            _evict(self._quietest(caller, now), check)
+        if not of_key.take(1, self._max_per_key):
+            raise TurnError(f"this key already has {self._max_per_key} turns open", "overloaded")
+        self.count.add(1)  # before the total is read, so that two front ends never both take the last place
+        if not admission.admit(round(self.count.total) - 1, now):
+            self.give_back(caller)
+            raise TurnError("the server is full; try again shortly", "overloaded")
 
-    def add(self, number: int, turn: LiveTurn) -> None:
-        self.turns[number] = turn
-        self._by_key[turn.caller.key] += 1
+    def give_back(self, caller: Caller) -> None:
+        """Free a place that `admit` took."""
+        self._of_key(caller).add(-1)
+        self.count.add(-1)
 
-    def remove(self, number: int) -> LiveTurn:
-        turn = self.turns.pop(number)
-        self._by_key[turn.caller.key] -= 1
-        return turn
+    def evict_for_others(self, admission: Admission, now: float) -> None:
+        """On a full server, evict a quiet turn unasked, since a new one may come to any front end."""
+        if self.count.total >= admission.max_turns:
+            _evict(self._quietest(None, now), lambda: None)
 
-    def _quietest(self, newcomer: Caller, now: float) -> LiveTurn | None:
+    def _of_key(self, caller: Caller) -> Tally:
+        return self._counters.tally(KEYS + (caller.key or 0))
+
+    def _quietest(self, newcomer: Caller | None, now: float) -> LiveTurn | None:
         """Quiet time adds up over a connection, so one long pause is safe, and a hoard of turns is not."""
         if now < self._search_at:
             return None
@@ -67,8 +74,9 @@ def _abandoned(turns: Iterable[LiveTurn], now: float) -> LiveTurn | None:
     return next((turn for turn in turns if turn.quiet_seconds(now) >= turn.shape.abandoned_after), None)
 
 
-def _evict(turn: LiveTurn, check: Callable[[], object]) -> None:
-    check()
-    turn.drop(
-        TurnError("this turn was evicted from a full server, since it was neither sent text nor read", "overloaded")
-    )
+def _evict(turn: LiveTurn | None, check: Callable[[], object]) -> None:
+    if turn:
+        check()
+        turn.drop(
+            TurnError("this turn was evicted from a full server: it was neither sent text nor read", "overloaded")
+        )

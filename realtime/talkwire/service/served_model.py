@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from talkwire.service.admission import Admission
-from talkwire.service.engine_link import EngineLink
+from talkwire.service.counters import Counters
+from talkwire.service.engine.link import EngineLink
 from talkwire.settings import Settings
 from talkwire.text.languages import offered_language
 from talkwire.voices.clip_cache import ClipCache
@@ -43,8 +44,9 @@ class Resolved(NamedTuple):
 class ServedModel:
     """Turns a request's names into a plan, and holds all that stands for the state of its engine."""
 
-    def __init__(self, options: ModelOptions, frontend: Frontend, link: EngineLink) -> None:
+    def __init__(self, options: ModelOptions, frontend: Frontend, link: EngineLink, counters: Counters) -> None:
         self.options, self.frontend, self.info = options, frontend, frontend.info
+        self.admission = Admission(link.ready.result().max_turns, counters)
         self.attach(link)
 
     @property
@@ -55,7 +57,7 @@ class ServedModel:
         """Begin afresh with a new run of the engine."""
         options, ready = self.options, link.ready.result()
         self.link, self.ready = link, ready
-        self.admission = Admission(ready.max_turns)
+        self.admission.max_turns = ready.max_turns
         capacity = ready.deploy.talker.max_cached_voices
         self.clips = ClipCache(link.send, options.sources, options.library, self.info, capacity)
 

@@ -8,13 +8,15 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from talkwire.audio.output import Output
+from talkwire.audio.converter import Converter
+from talkwire.audio.output import FORMATS, Output
 from talkwire.chat.model import ChatModel
 from talkwire.limits import MAX_UNREAD_SECONDS
 from talkwire.logs import as_turn_error, logger
-from talkwire.service.caller import Caller
-from talkwire.service.engine_link import EngineLink
-from talkwire.service.engine_worker import EngineWorker
+from talkwire.service.caller import Caller, Totals
+from talkwire.service.counters import Counters
+from talkwire.service.engine.link import EngineLink
+from talkwire.service.engine.worker import EngineWorker
 from talkwire.service.live_turn import LiveTurn, ReplyShape
 from talkwire.service.metrics import Metrics
 from talkwire.service.open_turns import OpenTurns
@@ -56,16 +58,18 @@ class Job:
 class Service:
     """Everything that a dialect needs. A dialect translates its messages to `open`, and a turn's events back."""
 
-    def __init__(self, options: Options, model: ServedModel) -> None:
+    def __init__(self, options: Options, model: ServedModel, counters: Counters) -> None:
         self.options, self.model = options, model
-        self._numbers = itertools.count()
-        self._open_turns = OpenTurns(options.max_turns_per_key)
+        self.totals = Totals(counters)
+        self._conversions = asyncio.Lock()
+        self._numbers = itertools.count(counters.own, counters.front_ends)
+        self._open_turns = OpenTurns(options.max_turns_per_key, counters)
         self.turns = self._open_turns.turns
         self._jobs: set[Job] = set()
         self.playing_until = 0.0  # when the last listener of a turn that has ended will have heard it all
         self._is_draining = False
-        self.metrics = Metrics()
-        self.metrics.watch("active_turns", "Turns that are open", lambda: len(self.turns))
+        self.metrics = Metrics(counters)
+        self.metrics.watch("active_turns", "Turns that are open", lambda: self._open_turns.count.total)
         self.metrics.watch("max_turns", "The most turns that can be open", lambda: model.admission.max_turns)
         self.metrics.watch("engine_segments", "Slots in use in the engine", lambda: model.admission.load.segments)
         self.metrics.watch("healthy", "1 while turns are taken", lambda: self.healthy)
@@ -126,9 +130,11 @@ class Service:
         if was_cut:
             await asyncio.sleep(DRAIN_CHECK_SECONDS)  # for their errors to be sent
 
+    def evict_for_others(self) -> None:
+        self._open_turns.evict_for_others(self.model.admission, time.monotonic())
+
     def reattach(self, link: EngineLink) -> None:
         """Go on with an engine that has been started again."""
-        self.metrics.restarts.inc()
         self.model.attach(link)
         self._listen_to(link)
 
@@ -149,7 +155,11 @@ class Service:
         self._open_turns.admit(caller, model.admission, time.monotonic(), lambda: model.resolve(settings))
         if self.options.paced:
             shape = replace(shape, max_ahead_seconds=min(shape.max_ahead_seconds, MAX_UNREAD_SECONDS))
-        live = self._begin(caller, settings, shape, text_is_complete=text is not None or shape.parts is not None)
+        try:
+            live = self._begin(caller, settings, shape, text_is_complete=text is not None or shape.parts is not None)
+        except Exception:
+            self._open_turns.give_back(caller)
+            raise
         if text is not None:
             live.add_text(text, last=True)
         return live
@@ -174,13 +184,17 @@ class Service:
 
         def end() -> None:
             caller.release(clip_bytes)
-            ended = self._open_turns.remove(number)
+            self._open_turns.give_back(caller)
+            model.admission.conversion_cost -= output.cost
+            ended = self.turns.pop(number)
             self.metrics.ended(number, ended, time.monotonic())
             if not ended.cancelled:
                 self.playing_until = max(self.playing_until, ended.playback.underrun_at)
 
-        live = LiveTurn(turn, output, caller, shape, model.clips.use(reference) if reference else None, end)
-        self._open_turns.add(number, live)
+        clip = model.clips.use(reference) if reference else None
+        converter = Converter(output, self._conversions, model.admission.converted)
+        live = self.turns[number] = LiveTurn(turn, converter, caller, shape, clip, end)
+        model.admission.conversion_cost += output.cost
         return live
 
     def _route(self, event: Event | ClipEncoded | Load) -> None:
@@ -207,23 +221,29 @@ def _stopping() -> TurnError:
     return TurnError("the server is shutting down", "unavailable")
 
 
-def _load_libraries() -> None:
-    """Load what takes half a second at its first use, which must not fall on a listener."""
-    for name in ("wetext", "av"):
-        importlib.import_module(name)
+def load_libraries() -> None:
+    """Load what is slow at its first use, which must not fall on a listener."""
+    importlib.import_module("wetext")
     english_names("en")
+    for audio_format in FORMATS:
+        Output(24_000, 8000, audio_format, 1.1, whole=False).convert(bytes(9600), last=True)
 
 
 @asynccontextmanager
 async def start_service(
-    options: Options, checkpoint: Checkpoint, layers: DeployLayers, report: Report
+    options: Options, checkpoint: Checkpoint, layers: DeployLayers, report: Report, counters: Counters
 ) -> AsyncIterator[Service]:
-    """Start the engine and wait until it can speak. Raises `SetupError` if it cannot."""
-    loading = asyncio.create_task(asyncio.to_thread(_load_libraries))
+    """Start an engine for this process alone, and wait until it can speak. Raises `SetupError` if it cannot."""
+    loading = asyncio.create_task(asyncio.to_thread(load_libraries))
     engine = EngineWorker(checkpoint, layers, report)
     async with supervised(engine):
         frontend = checkpoint.frontend(engine.link.ready.result().deploy)
-        service = Service(options, ServedModel(options.model, frontend, engine.link))
-        engine.on_restart = service.reattach
+        service = Service(options, ServedModel(options.model, frontend, engine.link, counters), counters)
+
+        def on_restart(link: EngineLink) -> None:
+            service.metrics.restarts.inc()
+            service.reattach(link)
+
+        engine.on_restart = on_restart
         await loading
         yield service

@@ -1,9 +1,10 @@
 """Starts and stops the engine, and notices when it has died or hung."""
 
 import asyncio
+import socket
 from collections.abc import Callable
 
-from talkwire.service.engine_link import EngineLink
+from talkwire.service.engine.link import EngineLink
 from talkwire_engine.config.merge import DeployLayers
 from talkwire_engine.core.executor import Executor
 from talkwire_engine.errors import SetupError
@@ -22,7 +23,11 @@ class EngineWorker:
     name = "the engine"
     link: EngineLink
 
-    def __init__(self, checkpoint: Checkpoint, layers: DeployLayers, report: Report) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, layers: DeployLayers, report: Report, listener: socket.socket | None = None
+    ) -> None:
+        """Front ends in other processes reach the engine by `listener`, which outlasts its restarts."""
+        self._listener = listener
         self._checkpoint, self._layers, self._report = checkpoint, layers, report
         self._executor: Executor | None = None
         self.on_restart: Callable[[EngineLink], None] | None = None
@@ -32,7 +37,7 @@ class EngineWorker:
             raise SetupError("its thread is still stuck, and only the `mp` executor can be killed; restart the server")
         self.link = link = EngineLink(self._report)
         self._report = lambda *progress: None
-        self._executor = Executor(self._checkpoint, self._layers)
+        self._executor = Executor(self._checkpoint, self._layers, self._listener)
         await asyncio.get_running_loop().create_connection(lambda: link, sock=self._executor.link)
         await link.ready
         if self.on_restart:

@@ -1,0 +1,69 @@
+"""The parts of gpu.py that load the real server with each of `talkwire bench`'s workloads."""
+
+from pathlib import Path
+
+from served import Server, is_clean, serve
+from talkwire.bench.load import Arrivals, ClosedLoop
+from talkwire.bench.report import Result
+from talkwire.bench.requests import Timing
+from talkwire.bench.workloads import WORKLOADS
+
+THOUSAND_STREAMS = 167  # turns of 6 s begun each second
+RATES = (10, 50, 100, THOUSAND_STREAMS, 200, 225, 250, 267, 300, 333, 367)
+SECONDS = 20
+MAX_P95_MS = 50
+FLOOD_RATE, FLOOD_SECONDS = 800, 8
+MAX_REFUSAL_MS = 50
+
+
+def alone(server: Server, name: str) -> Result:
+    server.run(name, ClosedLoop(1, 1))
+    return server.report(f"{name}, alone", server.run(name, ClosedLoop(1, 6)))
+
+
+def at_rate(server: Server, name: str, rate: int, seconds: float = SECONDS) -> Result:
+    timings = server.run(name, Arrivals.poisson(rate, seconds))
+    return server.report(f"{name}, {rate} a second", timings, config_name=name, request_rate=rate)
+
+
+def flood(server: Server, name: str, seconds: float = FLOOD_SECONDS) -> bool:
+    """Send far more than the server holds. The excess must be refused quickly, and the rest must not stall."""
+    result = server.report(f"{name}, {FLOOD_RATE} a second", server.run(name, Arrivals.poisson(FLOOD_RATE, seconds)))
+    only_refusals = result["failed"] == result["refused"]
+    quick = (result["p99_refusal_ms"] or 0) <= MAX_REFUSAL_MS
+    return bool(only_refusals and quick and result["stalled"] < 0.01 * result["completed"])
+
+
+def burst(server: Server, name: str, count: int, seconds: float) -> Result:
+    timings: list[Timing] = server.run(name, Arrivals.burst(count, seconds))
+    return server.report(f"{name}, {count} in {seconds} s", timings)
+
+
+def workloads(model: str, folder: Path) -> bool:
+    """Each workload alone and at 1,000 streams, and then bursts. TTFP is the median and p95."""
+    with serve(model, folder, "workloads") as server:
+        results = [alone(server, name) for name in WORKLOADS]
+        results += [at_rate(server, name, THOUSAND_STREAMS) for name in WORKLOADS]
+        results += [burst(server, "phone", 500, 2), burst(server, "plain", 200, 0)]
+    return is_clean(*results)
+
+
+def overload(model: str, folder: Path) -> bool:
+    """Each workload at three times what the server holds, and then a load that it must hold again."""
+    with serve(model, folder, "overload") as server:
+        held = [flood(server, name) for name in WORKLOADS]
+        return all(held) and is_clean(at_rate(server, "phone", 100, seconds=5))
+
+
+def capacity(model: str, folder: Path) -> bool:
+    """Poisson arrivals at rising rates, until the server no longer holds. The README's plot shows these."""
+    highest = []
+    with serve(model, folder, "capacity") as server:
+        for name in ("phone", "plain"):
+            alone(server, name)
+            for rate in RATES:
+                result = at_rate(server, name, rate)
+                if not is_clean(result) or result["p95_ttfp_ms"] > MAX_P95_MS:
+                    break
+            highest.append(rate)
+    return min(highest) > THOUSAND_STREAMS

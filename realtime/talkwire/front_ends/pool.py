@@ -1,0 +1,151 @@
+"""The parent of the front ends: it runs the engine, replaces a front end that dies, and passes on signals."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from talkwire.front_ends.process import DRAIN, HURRY, Setup, Shared, run_front_end
+from talkwire.launch import chat_server, may_use_gpu
+from talkwire.server.uvicorn_server import CLOSING_SECONDS
+from talkwire.service.counters import Counters
+from talkwire.service.engine.worker import EngineWorker
+from talkwire.service.supervisor import supervised
+from talkwire_engine.config.merge import DeployLayers
+from talkwire_engine.errors import SetupError
+from talkwire_engine.interface import Report
+
+MAX_DEFAULT_COUNT = 8  # enough for all that one GPU can speak, in any format
+NVIDIA_DEVICE = Path("/dev/nvidiactl")
+
+
+def front_end_count(asked: int | None, layers: DeployLayers) -> int:
+    """Return how many front ends to run. By default that is one for a CPU model, and half the cores for a GPU."""
+    if sys.platform != "linux":
+        if asked not in (None, 1):
+            raise SetupError("--api-server-count above 1 needs Linux")
+        return 1
+    if asked:
+        return asked
+    if not (may_use_gpu(layers) and NVIDIA_DEVICE.exists()):
+        return 1
+    return min(max(len(os.sched_getaffinity(0)) // 2, 1), MAX_DEFAULT_COUNT)
+
+
+def engine_listener() -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind("")  # Linux picks a name that is not a file, so nothing is left behind
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+class FrontEndWorker:
+    """One front-end process, as a worker for the supervisor."""
+
+    def __init__(self, number: int, setup: Setup, shared: Shared) -> None:
+        self.name = f"front end {number}"
+        self._number, self._setup, self._shared = number, setup, shared
+        self._process: BaseProcess | None = None
+        self._is_draining = False
+
+    def spawn(self) -> None:
+        """Start the process, and do not wait until it serves."""
+        context = multiprocessing.get_context("spawn")
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=run_front_end, args=(self._number, self._setup, self._shared, far_end))
+        with far_end:
+            self._process.start()
+
+    async def start(self) -> None:
+        if not self._process:
+            self.spawn()
+        await _readable(self._pipe.fileno())
+        try:
+            problem = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            problem = f"{self.name} stopped while it was starting"
+        if problem:
+            raise SetupError(problem)
+
+    async def until_lost(self) -> str:
+        await self.until_ended()
+        if self._is_draining:
+            await asyncio.Future()  # it is not to be replaced
+        return "has stopped"
+
+    async def until_ended(self) -> None:
+        if self._process:
+            # A descriptor can have only one watcher, and this may have two.
+            with open(os.dup(self._process.sentinel), "rb") as sentinel:
+                await _readable(sentinel.fileno())
+
+    def drain(self, hurry: bool) -> None:
+        self._is_draining = True
+        with suppress(OSError):
+            self._pipe.send(HURRY if hurry else DRAIN)
+
+    async def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.join()
+            self._pipe.close()
+            self._shared.counters.clear(self._number)
+
+
+class Pool:
+    """The running front ends."""
+
+    def __init__(self, workers: list[FrontEndWorker], summary: str, shutdown_seconds: float) -> None:
+        self._workers, self._shutdown_seconds = workers, shutdown_seconds
+        self.summary = summary
+
+    async def serve(self) -> None:
+        """Wait for SIGTERM or Ctrl-C, and then for the front ends to drain. A second Ctrl-C hurries them."""
+        stopping = asyncio.Event()
+
+        def on_signal(number: int) -> None:
+            for worker in self._workers:
+                worker.drain(hurry=stopping.is_set() and number == signal.SIGINT)
+            stopping.set()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+        await stopping.wait()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._shutdown_seconds + 3 * CLOSING_SECONDS):
+                await asyncio.gather(*(worker.until_ended() for worker in self._workers))
+
+
+@asynccontextmanager
+async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[Pool]:
+    """Start the engine and `count` front ends, and wait until all serve. Raises `SetupError` if one cannot."""
+    async with AsyncExitStack() as stack:
+        chat = await stack.enter_async_context(chat_server(setup.config, setup.layers, report))
+        listener = stack.enter_context(engine_listener())
+        shared = Shared(os.getpid(), listener.getsockname(), Counters(count, len(setup.access.keys)), chat)
+        workers = [FrontEndWorker(number, setup, shared) for number in range(count)]
+        for worker in workers:  # they start while the model loads
+            stack.push_async_callback(worker.stop)
+            worker.spawn()
+        engine = EngineWorker(setup.checkpoint, setup.layers, report, listener)
+        await stack.enter_async_context(supervised(engine))
+        for worker in workers:
+            await stack.enter_async_context(supervised(worker))
+        summary = f"{engine.link.ready.result().summary}, with {count} front ends"
+        yield Pool(workers, summary, setup.config.shutdown_timeout)
+
+
+async def _readable(descriptor: int) -> None:
+    loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, is_readable.set)
+    try:
+        await is_readable.wait()
+    finally:
+        loop.remove_reader(descriptor)
