@@ -183,7 +183,7 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
         while True:
             steps, made = scheduler.steps(0), list[StepOutput]()
             yield lambda steps=steps, made=made: made.extend(talker.step(steps)())
-            scheduler.stepped(steps, made, 0, 0)
+            scheduler.stepped(zip(steps, made, strict=True), 0)
 
     yield "talker, 1 prompt and first frame", (next(step(engine.open(1, 1))) for _ in itertools.count())
     chunk_frames = max(engine.frames(0.64), code2wav.chunk_multiple)

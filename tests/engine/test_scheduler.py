@@ -41,7 +41,7 @@ def test_a_first_chunk_larger_than_the_reader_allows_still_comes():
 def test_chunks_keep_to_what_the_model_declares():
     rig = fake_rig(fake(code2wav={"lookahead_frames": 3, "chunk_multiple": 5}))
     listener = rig.open(LONG)
-    rig.run(0.005 * 7.5)
+    rig.run(0.005 * 6.5)
     assert chunk_sizes(listener) == []  # eight frames are needed for the first five
     rig.run()
     assert heard(listener.pcm) == LONG

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -132,7 +133,7 @@ class Rig:
             self._read()
             self._deliver()
             self._round_began = self.now
-            plan = make_runner(self.scheduler, self._timed_stages, lambda: self.now, self._hear).run_round()
+            plan = self._runner.run_round()
             self.plans += [plan] if plan.chunks or plan.steps else []
             self._read()
             if plan.chunks or plan.steps or self._commands:
@@ -141,6 +142,10 @@ class Rig:
             if not wakes and until == math.inf:
                 return
             self.now = max(self.now, min(until, plan.wake_at or until, *wakes))
+
+    @cached_property
+    def _runner(self):
+        return make_runner(self.scheduler, self._timed_stages, lambda: self.now, self._hear)
 
     def _timed(self, stage, own_seconds):
         """Waiting for a stage moves the clock to the end of the round."""

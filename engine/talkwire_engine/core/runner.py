@@ -1,13 +1,13 @@
 """Runs the scheduler's work on the model, a round at a time.
 
-`PlainRunner` is the simple way, and the oracle for `OverlappedRunner`: both must give a seed the same audio.
+`PlainRunner` is the simple way, and the oracle for the others: all must give a seed the same audio.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from talkwire_engine.core.scheduler import Plan, Scheduler, model_failure
+from talkwire_engine.core.scheduler import DECODE_MARGIN_SECONDS, Plan, Scheduler, model_failure
 from talkwire_engine.interface import Chunk, Samples, Stages, Step, StepOutput
 
 Work = TypeVar("Work", Step, Chunk)
@@ -66,18 +66,22 @@ class Runner(ABC):
         return Started(self._stages.code2wav.decode, chunks, self._clock())
 
     def _finish_step(self, step: Started[Step, StepOutput]) -> None:
+        self._scheduler.stepped(self._wait_for_step(step), self._clock())
+
+    def _wait_for_step(self, step: Started[Step, StepOutput]) -> list[tuple[Step, StepOutput]]:
         steps, outputs = step.batch, step.result()
         if not isinstance(outputs, Exception):
             if steps:
-                self._scheduler.stepped(steps, outputs, step.began, self._clock())
-            return
+                self._scheduler.time_step(outputs, self._clock() - step.began)
+            return list(zip(steps, outputs, strict=True))
         self._stages.probe()
         if len(steps) == 1:
             self._scheduler.fail([steps[0].segment], model_failure(outputs))
-            return
+            return []
         # Halving finds the segment at fault, so that its neighbours go on.
         for half in steps[: len(steps) // 2], steps[len(steps) // 2 :]:
             self._finish_step(self._start_step([each for each in half if each.segment.is_live]))
+        return []
 
     def _finish_decoding(self, decoding: Started[Chunk, Samples]) -> None:
         audio = decoding.result()
@@ -100,14 +104,47 @@ class PlainRunner(Runner):
 
 
 class OverlappedRunner(Runner):
-    """Runs both stages at once, each on its own CUDA stream."""
+    """Keeps the GPU busy with one stage while Python prepares the other's work and takes its results.
+
+    The GPU runs a step, then the urgent chunks, which are first audio and what must follow it at once, and then the
+    bulk of the chunks. That last pass is still running when the next round reads commands and starts its step.
+    """
+
+    _bulk: Started[Chunk, Samples] | None = None
+
+    def _work(self) -> Plan:
+        scheduler = self._scheduler
+        step = self._start_step(scheduler.steps(self._clock()))
+        decoded = self._finish_bulk()
+        urgent_until = self._clock() + DECODE_MARGIN_SECONDS
+        bulk, wake_at = scheduler.chunks(self._clock(), underrun_from=urgent_until)
+
+        results = self._wait_for_step(step)
+        urgent_results = [result for result in results if result[0].segment.underrun_at < urgent_until]
+        other_results = [result for result in results if result[0].segment.underrun_at >= urgent_until]
+        scheduler.stepped(urgent_results, self._clock())
+        urgent = self._start_decoding(scheduler.chunks(self._clock(), underrun_before=urgent_until)[0])
+        scheduler.stepped(other_results, self._clock())
+        self._finish_decoding(urgent)
+
+        self._bulk = self._start_decoding([chunk for chunk in bulk if chunk.segment.is_live])
+        if not step.batch:  # no further round is sure to come
+            decoded += self._finish_bulk()
+        return Plan(decoded + urgent.batch, step.batch, wake_at)
+
+    def _finish_bulk(self) -> list[Chunk]:
+        bulk, self._bulk = self._bulk, None
+        if not bulk:
+            return []
+        self._finish_decoding(bulk)
+        return list(bulk.batch)
+
+
+class LongPassRunner(Runner):
+    """For a code2wav whose pass takes as long as many steps: the talker keeps stepping beside it."""
 
     def _work(self) -> Plan:
         scheduler, is_decoding = self._scheduler, self._stages.is_decoding
-        # First audio goes alone, unless a pass is slow.
-        first_chunks = [] if is_decoding else scheduler.first_chunks(self._clock())
-        self._finish_decoding(self._start_decoding(first_chunks))
-        # The other chunks keep the device busy while the next step is laid out.
         chunks, wake_at = scheduler.chunks(self._clock())
         decoding = self._start_decoding(chunks)
         while is_decoding and is_decoding() and (steps := scheduler.steps(self._clock())):
@@ -115,9 +152,11 @@ class OverlappedRunner(Runner):
         step = self._start_step(scheduler.steps(self._clock()))
         self._finish_decoding(decoding)  # so audio leaves while the talker is still working
         self._finish_step(step)
-        return Plan(first_chunks + chunks, step.batch, wake_at)
+        return Plan(chunks, step.batch, wake_at)
 
 
 def make_runner(scheduler: Scheduler, stages: Stages, clock: Callable[[], float], report: Callable[[], None]) -> Runner:
-    kind = OverlappedRunner if stages.overlap else PlainRunner
+    if not stages.overlap:
+        return PlainRunner(scheduler, stages, clock, report)
+    kind = LongPassRunner if stages.is_decoding else OverlappedRunner
     return kind(scheduler, stages, clock, report)

@@ -121,24 +121,31 @@ class Scheduler:
             steps.append(Step(segment, positions))
         return [step for step in steps if step.segment.is_live]
 
-    def first_chunks(self, now: float) -> list[Chunk]:
-        """Pick the chunks that new turns are waiting for."""
-        return self._pick_chunks(
-            [each for each in self.segments.values() if each.frames and not each.underrun_at], now
-        )[0]
+    def chunks(
+        self, now: float, underrun_from: float = 0.0, underrun_before: float = math.inf
+    ) -> tuple[list[Chunk], float | None]:
+        """Pick the chunks that are due, and say when the next will be even if nothing else happens.
 
-    def chunks(self, now: float) -> tuple[list[Chunk], float | None]:
-        """Pick the chunks that are due, and say when the next will be even if nothing else happens."""
-        return self._pick_chunks([each for each in self.segments.values() if len(each.frames) > each.decoded], now)
+        Only listeners who run out between the two times are looked at. A new turn's has run out at time 0.
+        """
+        segments = [
+            segment
+            for segment in self.segments.values()
+            if underrun_from <= segment.underrun_at < underrun_before and len(segment.frames) > segment.decoded
+        ]
+        return self._pick_chunks(segments, now)
 
     # Taking results
 
-    def stepped(self, steps: Sequence[Step], outputs: Sequence[StepOutput], began: float, now: float) -> None:
-        """Take the talker's outputs for a step that ran from `began` until `now`."""
-        self._step_seconds = max(now - began, 0.9 * self._step_seconds)
-        self._unreported_step = len(steps), now - began
+    def time_step(self, outputs: Sequence[StepOutput], seconds: float) -> None:
+        """Count a step that gave these outputs toward the load."""
+        self._step_seconds = max(seconds, 0.9 * self._step_seconds)
+        self._unreported_step = len(outputs), seconds
         self._made_seconds += max(len(output.frames) for output in outputs) * self._code2wav.frame_seconds
-        for (segment, positions), output in zip(steps, outputs, strict=True):
+
+    def stepped(self, results: Iterable[tuple[Step, StepOutput]], now: float) -> None:
+        """Take the talker's output for each of these steps."""
+        for (segment, positions), output in results:
             if output.is_nan:
                 self.fail([segment], NOT_FINITE)
             if segment.is_live and not segment.ending:
@@ -150,7 +157,7 @@ class Scheduler:
         for (segment, _, frames), samples in zip(chunks, audio, strict=True):
             if has_nan(samples):
                 self.fail([segment], NOT_FINITE)
-            if not segment.is_live:  # it may also have lost its pages to another
+            if not segment.is_live:  # it may also have been cancelled, or lost its pages to another
                 continue
             if kept := self._outputs[segment.slot].end_of_long_silence(samples, frames):
                 frames, segment.ending = kept, "complete"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, Segment, Step, StepOutput
+from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Segment, Step, StepOutput
 from talkwire_engine.models.qwen3_tts.cloner import EncodedClips
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, Embedded, SamplingColumns, TalkerNet
@@ -93,11 +93,12 @@ class QwenTalker(PagedTalker):
         sampled: dict[Segment, bool] = {}  # those that get a frame, and whether all their text has been fed
         for step in steps:
             segment = step.segment
-            layout = self._layouts[segment.slot] = self._layout(segment)
+            slot = segment.slot
+            layout = self._layouts[slot] = self._layout(segment)
             last = layout.first_frame + len(segment.frames)
-            if segment.frames:
-                [placement] = self._placements(step, last + 1)
-                rows.append((*placement, self._text_id(segment, last - layout.text), LAST_FRAME))
+            if segment.frames:  # nearly every row is one of these, so it is written without `_placements`
+                page = segment.pages[last // PAGE_POSITIONS]
+                rows.append((slot, last, page, slot, self._text_id(segment, last - layout.text), LAST_FRAME))
             else:
                 self._add_prompt_rows(rows, copies, step, layout)
             if segment.filled + step.positions > last:
