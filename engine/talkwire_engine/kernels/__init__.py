@@ -1,12 +1,22 @@
 """The operations that are worth a kernel of their own. `plain` has each in torch, and `fused` its Triton twin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
 
 from talkwire_engine.kernels import plain
-from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
+from talkwire_engine.kernels.operands import (
+    AttentionLayer,
+    Block,
+    Blocks,
+    Conv,
+    Frames,
+    Rows,
+    SamplingTensors,
+    Snake,
+    WholeStack,
+)
 
 
 class Kernels(NamedTuple):
@@ -23,6 +33,7 @@ class Kernels(NamedTuple):
     convolve: Callable[[Tensor, Frames, Conv, Tensor | None, Snake | None, bool], tuple[Tensor, Tensor]]
     depthwise: Callable[[Tensor, Frames, Conv, Snake | None], Tensor]
     update_conv_state: Callable[[Tensor, Frames, Tensor], None]
+    whole_stack: Callable[[Sequence[Block], Sequence[AttentionLayer]], WholeStack | None]
 
 
 PLAIN = Kernels(*(getattr(plain, name) for name in Kernels._fields))
@@ -30,6 +41,7 @@ PLAIN = Kernels(*(getattr(plain, name) for name in Kernels._fields))
 
 def load_fused() -> Kernels:
     from talkwire_engine.kernels.fused import attention, bidirectional, convolution, products, sampling
+    from talkwire_engine.kernels.persistent import stack
 
     return Kernels(
         attention.attend,
@@ -43,4 +55,5 @@ def load_fused() -> Kernels:
         convolution.convolve,
         convolution.depthwise,
         convolution.update_conv_state,
+        stack.whole_stack,
     )

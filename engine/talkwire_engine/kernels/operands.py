@@ -1,5 +1,6 @@
 """What the kernels work on. Indices are int64, and any row of a batch may belong to any stream."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -13,6 +14,18 @@ class Rows(NamedTuple):
     one_per_slot: bool = False  # then no row needs another's key, and one launch can both append and attend
 
 
+class Block(NamedTuple):
+    """One transformer layer's weights."""
+
+    attention_norm: Tensor
+    qkv: tuple[Tensor, Tensor | None]
+    head_norms: Tensor | None
+    out: Tensor
+    mlp_norm: Tensor
+    gate_and_up: Tensor
+    down: Tensor
+
+
 class AttentionLayer(NamedTuple):
     """One layer's KV cache, and all else that its attention needs."""
 
@@ -23,6 +36,13 @@ class AttentionLayer(NamedTuple):
     head_norms: Tensor | None  # [2, head size]: for queries and for keys
     eps: float
     window: int  # positions that a row sees, its own included
+
+
+class WholeStack(NamedTuple):
+    """All of a transformer's layers in one launch, which rewrites its contiguous input and appends to the KV cache."""
+
+    max_rows: int
+    run: Callable[[Tensor, Rows], None]
 
 
 class SamplingTensors(NamedTuple):

@@ -1,11 +1,13 @@
 """The kernels in plain torch. They run on any device, and define what their Triton twins must compute."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from talkwire_engine.interface import PAGE_POSITIONS
-from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Block, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
 
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
@@ -33,6 +35,10 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
         mixed = functional.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=True)
         result[own] = mixed[0].transpose(0, 1)
     return result.flatten(1)
+
+
+def whole_stack(blocks: Sequence[Block], layers: Sequence[AttentionLayer]) -> None:
+    """In plain torch, `Transformer` always runs its layers one by one."""
 
 
 def attend_within(qkv: Tensor, length: int, kv_heads: int, rotations: Tensor) -> Tensor:

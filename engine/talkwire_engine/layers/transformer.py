@@ -1,28 +1,15 @@
 """A transformer with RMS norms, rotary positions, grouped heads and SwiGLU. It is causal over a paged KV cache."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from talkwire_engine.interface import PAGE_POSITIONS
-from talkwire_engine.kernels.operands import AttentionLayer, Rows
+from talkwire_engine.kernels.operands import AttentionLayer, Block, Rows, WholeStack
 from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.shape import StackShape
-
-
-class Block(NamedTuple):
-    """One layer's weights."""
-
-    attention_norm: Tensor
-    qkv: tuple[Tensor, Tensor | None]
-    head_norms: Tensor | None
-    out: Tensor
-    mlp_norm: Tensor
-    gate_and_up: Tensor
-    down: Tensor
 
 
 class Transformer:
@@ -41,6 +28,7 @@ class Transformer:
         self._blocks = [_block(build / "layers" / index, shape, head_norms, layer_scales, qkv_bias) for index in layers]
         self._norm = build.take("norm.weight", shape.hidden_size)
         self._attention: list[AttentionLayer] = []
+        self._whole: WholeStack | None = None
 
     @property
     def page_bytes(self) -> int:
@@ -65,6 +53,7 @@ class Transformer:
             )
             for block in self._blocks
         ]
+        self._whole = build.kernels.whole_stack(self._blocks, self._attention)
 
     def allocate_rings(self, slots: int, span: int, max_positions: int, window: int | None = None) -> None:
         """Give each slot pages of its own, which hold its latest `span` positions."""
@@ -74,6 +63,9 @@ class Transformer:
 
     def __call__(self, x: Tensor, rows: Rows) -> Tensor:
         """Run rows of [rows, width] through the stack, and append them to the KV cache. It overwrites `x`."""
+        if self._whole and len(x) <= self._whole.max_rows:
+            self._whole.run(x, rows)
+            return self._build.kernels.rms_norm(x, self._norm, self._shape.rms_norm_eps)
         return self._run(x, lambda qkv, layer: self._build.kernels.attend(qkv, rows, self._attention[layer]))
 
     def bidirectional(self, length: int) -> Callable[[Tensor], Tensor]:
