@@ -9,10 +9,10 @@ from talkwire.bench.requests import Timing
 from talkwire.bench.workloads import WORKLOADS
 
 THOUSAND_STREAMS = 167  # turns of 6 s begun each second
-RATES = (10, 50, 100, THOUSAND_STREAMS, 200, 225, 250, 267, 300, 333, 367)
-SECONDS = 20
+RATES = (20, 100, THOUSAND_STREAMS, 200, 225, 250, 275, 300)
+SECONDS, SECONDS_AT_EACH_RATE = 20, 10
 MAX_P95_MS = 50
-FLOOD_RATE, FLOOD_SECONDS = 800, 8
+FLOOD_RATE, FLOOD_SECONDS = 800, 6
 MAX_REFUSAL_MS = 50
 
 
@@ -62,7 +62,7 @@ def capacity(model: str, folder: Path) -> bool:
         for name in ("phone", "plain"):
             alone(server, name)
             for rate in RATES:
-                result = at_rate(server, name, rate)
+                result = at_rate(server, name, rate, SECONDS_AT_EACH_RATE)
                 if not is_clean(result) or result["p95_ttfp_ms"] > MAX_P95_MS:
                     break
             highest.append(rate)

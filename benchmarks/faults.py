@@ -25,6 +25,8 @@ from talkwire.bench.load import Arrivals, ClosedLoop
 IDLE_MARGIN_MIB = 64
 LONG_STREAM = {"input": "Hello.", "ignore_eos": True, "max_new_tokens": 2000, "stream": True, "response_format": "pcm"}
 
+ONE_FRONT_END = ("--api-server-count", "1")  # with several, the engine shares a process with none of them
+
 
 def gpu_mib() -> int:
     """In use on all cards; 0 with none."""
@@ -87,7 +89,9 @@ def executors(arguments: argparse.Namespace) -> bool:
     """`uni` against `mp`, alone and under load. TTFP is the median and p95."""
     completed = True
     for name in ("uni", "mp"):
-        with started(arguments.model, "--load-format", "dummy", "--distributed-executor-backend", name) as server:
+        with started(
+            arguments.model, "--load-format", "dummy", "--distributed-executor-backend", name, *ONE_FRONT_END
+        ) as server:
             client = Server(server.url, arguments.results, name)
             # A Piper voice has real weights, and speaks for as long as its text takes.
             target = client.http(ignore_eos=None, max_new_tokens=None) if "piper" in arguments.model else client.http()

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 
 class Started(NamedTuple):
     process: subprocess.Popen[bytes]
@@ -46,8 +48,9 @@ def descendants(pid: int) -> dict[int, str]:
 
 
 def engine_of(pid: int) -> int:
-    """Under the `mp` executor."""
-    [engine] = [child for child, command in descendants(pid).items() if "spawn_main" in command]
+    """Under the `mp` executor. Unlike a front end, it has no TCP socket."""
+    spawned = [child for child, command in descendants(pid).items() if "spawn_main" in command]
+    [engine] = [child for child in spawned if not psutil.Process(child).net_connections("tcp")]
     return engine
 
 

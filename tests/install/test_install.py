@@ -105,3 +105,15 @@ def test_the_kernels_compile_without_a_gpu(triton, tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     for architecture in ARCHITECTURES:
         assert f"for sm_{architecture}" in run(sys.executable, HERE / "compile_kernels.py", architecture)
+
+
+def test_the_persistent_kernel_compiles_with_the_nvrtc_that_torch_brings(tmp_path, monkeypatch):
+    packages = ["cuda-bindings", "cuda-pathfinder", "nvidia-cuda-nvrtc"]
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "-c", ROOT / "constraints.txt", "-t", tmp_path, *packages)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "nvidia/cu13/lib"))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    script = (
+        "from talkwire_engine.kernels.persistent.stack import *\nfor size in SIZES: print(compile_stack(*size)[1:4])"
+    )
+    assert run(sys.executable, "-c", script).split() == ["b'ELF'"] * 2

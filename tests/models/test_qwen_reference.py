@@ -88,7 +88,8 @@ def test_every_mode_gives_the_same_audio(checkpoints, qwen, talker, code2wav, as
     np.testing.assert_allclose(sampled[0].audio, sampled[1].audio, atol=1e-4)
     [segment] = sampled[0].segments
     rounds_to_first_audio = round((segment.chunks[0][0] - segment.opened_at) / 0.005)
-    assert rounds_to_first_audio == (2 if async_chunk else 21)
+    rounds_to_decode = 0 if model[1].overlap else 1  # stages that overlap decode in the round of the step
+    assert rounds_to_first_audio == (1 if async_chunk else 20) + rounds_to_decode
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests already run the kernels")

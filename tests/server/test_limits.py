@@ -3,15 +3,14 @@
 import asyncio
 import io
 import json
-import re
 import sys
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 import av
 import httpx
 import msgpack
 import numpy as np
+import psutil
 import pytest
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
@@ -52,17 +51,17 @@ BOMBS = {
 }
 
 
-@pytest.fixture(scope="module")
-def capped_server():
+@pytest.fixture(scope="module", params=[1, 2], ids=["one front end", "two"])
+def capped_server(request):
     if sys.platform != "linux":
         pytest.skip("it needs prlimit")
-    import resource
-
+    flags = ["--distributed-executor-backend", "uni", "--api-server-count", request.param]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MALLOC_ARENA_MAX", "2")  # else each new thread reserves memory of its own
-        with serve_command("--distributed-executor-backend", "uni", program=FAKE_TALKWIRE) as server:
-            in_use = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) << 10
-            resource.prlimit(server.pid, resource.RLIMIT_DATA, (in_use + HEADROOM_BYTES,) * 2)
+        with serve_command(*flags, program=FAKE_TALKWIRE) as server:
+            server.processes = [psutil.Process(server.pid), *psutil.Process(server.pid).children()]
+            for process in server.processes:
+                process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + HEADROOM_BYTES,) * 2)
             yield server
 
 
@@ -70,13 +69,13 @@ def capped_server():
 async def capped(capped_server):
     """A client. Afterwards the server must be unharmed, and have done little work."""
 
-    async def cpu_seconds():
-        return float(re.search(r"\nprocess_cpu_seconds_total (\S+)", (await http.get("/metrics")).text)[1])
+    def cpu_seconds():
+        return sum(sum(process.cpu_times()[:2]) for process in capped_server.processes)
 
     async with httpx.AsyncClient(base_url=capped_server.url, timeout=PATIENCE_SECONDS, verify=False) as http:
-        http.url, before = capped_server.url, await cpu_seconds()
+        http.url, before = capped_server.url, cpu_seconds()
         yield http
-        assert await cpu_seconds() - before < REFUSAL_CPU_SECONDS
+        assert cpu_seconds() - before < REFUSAL_CPU_SECONDS
     assert heard(await ways.all_of(ways.whole(http.url, "Fine."))) == "Fine."
     assert "Error" not in capped_server.log.read_text()
 

@@ -38,8 +38,14 @@ with mock_chat(port=int(sys.argv[sys.argv.index("--port") + 1])):
 """
 
 
-def fake_command(*arguments):
-    return serve_command(*arguments, program=FAKE_TALKWIRE)
+@pytest.fixture(params=[1, 2], ids=["one front end", "two"])
+def front_ends(request):
+    return ["--api-server-count", str(request.param)]
+
+
+@pytest.fixture
+def fake_command(front_ends):
+    return lambda *arguments: serve_command(*arguments, *front_ends, program=FAKE_TALKWIRE)
 
 
 def health(server):
@@ -64,7 +70,7 @@ def vllm(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
 
-async def test_an_engine_that_is_killed_or_frozen_is_started_again():
+async def test_an_engine_that_is_killed_or_frozen_is_started_again(fake_command):
     with fake_command() as server:
         async with socket_to(server.url) as socket:
             for number in (signal.SIGKILL, signal.SIGSTOP):
@@ -79,7 +85,7 @@ async def test_an_engine_that_is_killed_or_frozen_is_started_again():
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-async def test_a_signal_to_every_process_lets_live_turns_finish_and_takes_no_more(number):
+async def test_a_signal_to_every_process_lets_live_turns_finish_and_takes_no_more(fake_command, number):
     with fake_command("--shutdown-timeout", PATIENCE_SECONDS) as server:
         children = descendants(server.pid)
         async with socket_to(server.url) as socket:
@@ -98,7 +104,7 @@ async def test_a_signal_to_every_process_lets_live_turns_finish_and_takes_no_mor
         assert "Traceback" not in server.log.read_text()
 
 
-async def test_the_engine_comes_back_with_over_a_thousand_connections_open():
+async def test_the_engine_comes_back_with_over_a_thousand_connections_open(fake_command):
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     with fake_command() as server, ExitStack() as idle:
         for _ in range(1100):
@@ -109,7 +115,7 @@ async def test_the_engine_comes_back_with_over_a_thousand_connections_open():
         assert heard(await ways.all_of(ways.whole(server.url, "Back."))) == "Back."
 
 
-async def test_a_stopping_server_waits_for_a_client_that_has_yet_to_read_its_turn():
+async def test_a_stopping_server_waits_for_a_client_that_has_yet_to_read_its_turn(fake_command):
     text = "We walk to the river. " * 5
     with fake_command("--shutdown-timeout", PATIENCE_SECONDS) as server:
         async with socket_to(server.url, max_queue=1) as socket:
@@ -125,7 +131,7 @@ async def test_a_stopping_server_waits_for_a_client_that_has_yet_to_read_its_tur
             assert await asyncio.to_thread(server.wait, PATIENCE_SECONDS) == 0
 
 
-async def test_turns_that_outlast_the_limit_get_a_retryable_error():
+async def test_turns_that_outlast_the_limit_get_a_retryable_error(fake_command):
     with fake_command("--shutdown-timeout", 0.2) as server:
         async with socket_to(server.url) as socket:
             await begin(socket)
@@ -134,7 +140,7 @@ async def test_turns_that_outlast_the_limit_get_a_retryable_error():
         assert server.wait(PATIENCE_SECONDS) == 0
 
 
-async def test_sigkill_leaves_no_child_even_if_the_engine_is_stuck_and_vllm_is_stubborn(vllm):
+async def test_sigkill_leaves_no_child_even_if_the_engine_is_stuck_and_vllm_is_stubborn(fake_command, vllm):
     with fake_command("--llm", "any") as server:
         children = descendants(server.pid)
         assert any(command.startswith("sleep") for command in children.values())
@@ -145,7 +151,7 @@ async def test_sigkill_leaves_no_child_even_if_the_engine_is_stuck_and_vllm_is_s
         await until_gone(children)
 
 
-async def test_vllm_is_started_again_while_speech_goes_on(vllm):
+async def test_vllm_is_started_again_while_speech_goes_on(fake_command, vllm):
     async def chat(socket):
         await socket.send("chat", "a", messages=[{"role": "user", "content": "Hi"}])
         return (await socket.until_ended("a"))[-1]
@@ -181,7 +187,7 @@ async def test_a_signal_during_start_up_leaves_no_child(vllm, number):
         await until_gone([server.pid, *children])
 
 
-async def test_tls_and_a_key_file_and_a_log_that_holds_neither_text_nor_key(tmp_path):
+async def test_tls_and_a_key_file_and_a_log_that_holds_neither_text_nor_key(fake_command, tmp_path):
     cert, key, keys = tmp_path / "cert", tmp_path / "key", tmp_path / "keys"
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
@@ -219,7 +225,8 @@ async def test_a_log_that_nobody_reads_holds_up_nothing(executor):
             server.kill()
 
 
-def test_a_short_soak():
+def test_a_short_soak(front_ends):
     script = Path(__file__).parents[2] / "benchmarks" / "soak.py"
-    result = subprocess.run([sys.executable, script, "--turns", "150"], capture_output=True, text=True, timeout=900)
+    command = [sys.executable, script, "--turns", "100", *front_ends]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -18,8 +18,8 @@ Table = NDArray[np.int64]
 
 
 def capture_sizes(largest: int) -> list[int]:
-    """Return the batch sizes to capture. Padding to the next wastes at most a third."""
-    steps = {size for power in range(15) for size in (2**power, 3 * 2**power)}
+    """Return the batch sizes to capture. Padding to the next wastes at most a third, and at most 512 rows."""
+    steps = {size for power in range(15) for size in (2**power, 3 * 2**power)} | set(range(512, largest, 512))
     return [*sorted(size for size in steps if size < largest), largest]
 
 

@@ -10,6 +10,8 @@ from talkwire_engine.interface import PAGE_POSITIONS, Step, Talker
 from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, capture_sizes
 from talkwire_engine.runtime.loader import Sizes
 
+PROMPT_ROWS_PER_TURN = 32  # a card with room for few turns has no use for large prompt batches, and no memory
+
 Column = TypeVar("Column")  # an int where one row is written, and a tensor where a batch is read
 
 
@@ -57,7 +59,7 @@ class PagedTalker(Talker):
         self._stream = stream
         self._max_positions = stage.max_model_len
         self.max_batch = min(stage.max_batch_size, sizes.turns)
-        self.max_prompt_positions = min(stage.max_num_batched_tokens, stage.max_model_len)
+        self.max_prompt_positions = min(stage.max_num_batched_tokens, max(PROMPT_ROWS_PER_TURN * sizes.turns, 512))
         self.pages = sizes.pages
         self._spare_slot = spare = sizes.turns  # with one more page, it takes what padding rows write
         max_rows = self.max_batch + self.max_prompt_positions
@@ -72,8 +74,11 @@ class PagedTalker(Talker):
 
     def _placements(self, step: Step, context: int) -> list[Placement[int]]:
         """Place a step's rows. Only the last row of its `context` keeps its output."""
-        segment, placements = step.segment, []
-        for position in range(segment.filled, segment.filled + step.positions):
-            output_slot = segment.slot if position == context - 1 else self._spare_slot
-            placements.append(Placement(segment.slot, position, segment.pages[position // PAGE_POSITIONS], output_slot))
-        return placements
+        return list(map(Placement, *self._placement_columns(step, context)))
+
+    def _placement_columns(self, step: Step, context: int) -> Placement[Sequence[int]]:
+        segment = step.segment
+        positions = range(segment.filled, segment.filled + step.positions)
+        pages = [segment.pages[position // PAGE_POSITIONS] for position in positions]
+        output_slots = [segment.slot if position == context - 1 else self._spare_slot for position in positions]
+        return Placement([segment.slot] * step.positions, positions, pages, output_slots)

@@ -16,7 +16,7 @@ constexpr int KV_HEADS = 8, GROUP = 2, HEAD = 128, PAGE = 16;
 constexpr int QUERIES = KV_HEADS * GROUP * HEAD, QKV = QUERIES + 2 * KV_HEADS * HEAD;
 
 // A tile is 8 outputs. A piece is 512 inputs of one tile, which is 16 bytes for each thread.
-constexpr int TILE = 8, CHUNK = 512, RING = 20;
+constexpr int TILE = 8, CHUNK = 512, RING = 12;
 constexpr int QKV_TILES = QKV / BLOCKS / TILE, X_TILES = WIDTH / BLOCKS / TILE;
 constexpr int GATE_TILES = 3, MLP_TILES = 2 * GATE_TILES, MLP_ROUNDS = INNER / BLOCKS / TILE / GATE_TILES;
 // The pieces of a layer, in the order in which they are used.

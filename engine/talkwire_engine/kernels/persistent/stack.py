@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # These repeat the kernel's own constants.
 BLOCKS, THREADS, MAX_ROWS, MAX_LAYERS = 128, 512, 16, 32
 KV_HEADS, HEAD_SIZE, QUERIES, QKV = 8, 128, 2048, 4096
-SHARED_BYTES = 216 << 10
+SHARED_BYTES = 152 << 10
 SIZES = {(2048, 6144), (1024, 3072)}  # width and inner width: Qwen3-TTS's talkers and its predictor
 
 

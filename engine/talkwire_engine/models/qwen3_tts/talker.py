@@ -96,7 +96,7 @@ class QwenTalker(PagedTalker):
             slot = segment.slot
             layout = self._layouts[slot] = self._layout(segment)
             last = layout.first_frame + len(segment.frames)
-            if segment.frames:  # nearly every row is one of these, so it is written without `_placements`
+            if segment.frames:  # nearly every row is one of these, so its placement is written out
                 page = segment.pages[last // PAGE_POSITIONS]
                 rows.append((slot, last, page, slot, self._text_id(segment, last - layout.text), LAST_FRAME))
             else:
@@ -144,29 +144,30 @@ class QwenTalker(PagedTalker):
         return Layout(text, codec, codec + clip_frames)
 
     def _add_prompt_rows(self, rows: list[Row], copies: list[ClipCopy], step: Step, layout: Layout) -> None:
+        """A burst has thousands of these rows, so they are written a column at a time."""
         segment, clip = step.segment, step.segment.request.clip
-        end = segment.filled + step.positions
-        clip_start = max(segment.filled, layout.codec + 1)
-        for placement in self._placements(step, layout.first_frame + 1):
-            position = placement.position
-            text_id, codec_id = self._prompt_ids(segment, layout, position)
-            if clip and codec_id == X_VECTOR:
-                copies.append((len(rows), self._clips[clip].rows[:1]))
-            elif clip and codec_id == NO_ID and position == clip_start:
-                copies.append((len(rows), self._clips[clip].rows[position - layout.codec : end - layout.codec]))
-            if codec_id == X_VECTOR or (codec_id == NO_ID and position > layout.codec):
-                codec_id = self._net.first_clip_id + len(rows)
-            rows.append((*placement, *Embedded(text_id, codec_id)))
+        start, end = segment.filled, segment.filled + step.positions
+        text_ids, codec_ids = (ids[start:end] for ids in self._prompt_ids(segment, layout))
+        first_id = self._net.first_clip_id + len(rows)
+        if clip and X_VECTOR in codec_ids:
+            index = codec_ids.index(X_VECTOR)
+            copies.append((len(rows) + index, self._clips[clip].rows[:1]))
+            codec_ids[index] = first_id + index
+        if clip and (clip_start := max(start, layout.codec + 1)) < end:
+            index = clip_start - start
+            copies.append((len(rows) + index, self._clips[clip].rows[clip_start - layout.codec : end - layout.codec]))
+            codec_ids[index:] = range(first_id + index, first_id + step.positions)
+        rows += zip(*self._placement_columns(step, layout.first_frame + 1), text_ids, codec_ids, strict=True)
 
-    def _prompt_ids(self, segment: Segment, layout: Layout, position: int) -> tuple[int, int]:
-        """Return the text id and the codec id of a row before the first frame. A clip's frames have no id."""
+    def _prompt_ids(self, segment: Segment, layout: Layout) -> tuple[list[int], list[int]]:
+        """Return the text ids and the codec ids of the rows up to the first frame. A clip's frames have no id."""
         prompt: Prompt = segment.request.prompt
-        if position < len(prompt.head):
-            return prompt.head[position]
-        text_id, talker = self._text_id(segment, position - layout.text), self._config.talker_config
-        if position > layout.codec:
-            return text_id, NO_ID
-        return text_id, talker.codec_bos_id if position == layout.codec else talker.codec_pad_id
+        config, talker = self._config, self._config.talker_config
+        text_ids = [*(text_id for text_id, _ in prompt.head), *prompt.transcript, *segment.tokens]
+        text_ids += [config.tts_eos_token_id] + [config.tts_pad_token_id] * (layout.first_frame - len(text_ids))
+        codec_ids = [codec_id for _, codec_id in prompt.head]
+        codec_ids += [talker.codec_pad_id] * (layout.codec - len(codec_ids)) + [talker.codec_bos_id]
+        return text_ids, codec_ids + [NO_ID] * (layout.first_frame - layout.codec)
 
     def _text_id(self, segment: Segment, index: int) -> int:
         """`index` counts from the segment's first token, so the transcript's are negative."""

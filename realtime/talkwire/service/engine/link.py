@@ -15,6 +15,7 @@ from talkwire_engine.messages import (
     EvictClip,
     Load,
     Loading,
+    Open,
     Ping,
     Ready,
     Unpacker,
@@ -40,10 +41,12 @@ class EngineLink(asyncio.Protocol):
         return self._transport is not None and not self._transport.is_closing()
 
     def send(self, command: Command | EncodeClip | EvictClip | Ping) -> None:
-        """Commands from one pass of the event loop travel together."""
-        if not self._outbox:
-            asyncio.get_running_loop().call_soon(self._flush)
+        """Commands from one pass of the event loop travel together. `Open` goes at once: a burst's pass is long."""
         self._outbox.append(command)
+        if isinstance(command, Open):
+            self._flush()
+        elif len(self._outbox) == 1:
+            asyncio.get_running_loop().call_soon(self._flush)
 
     def close(self) -> None:
         if self._transport:
@@ -72,5 +75,5 @@ class EngineLink(asyncio.Protocol):
 
     def _flush(self) -> None:
         commands, self._outbox = self._outbox, []
-        if self._transport and self.alive:
+        if commands and self._transport and self.alive:
             self._transport.write(pack(commands))
