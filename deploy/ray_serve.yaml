@@ -24,7 +24,7 @@ applications:
         RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD: "0" # or each message crosses between two threads
     deployments:
       - name: talkwire
-        ray_actor_options: { num_gpus: 1, num_cpus: 2 }
+        ray_actor_options: { num_gpus: 1, num_cpus: 4 } # the event loop, the engine, HAProxy and clips
         max_ongoing_requests: 100000 # a socket is one request for life, so let talkwire do the refusing
         graceful_shutdown_timeout_s: 180 # Ray's own 30 s, and then shutdown_timeout
         logging_config: { enable_access_log: false }
