@@ -77,7 +77,7 @@ def table(text):
         It costs $4.20 on March 3. ⇒ It costs $4.20 on March 3.
     """),
 )
-@pytest.mark.parametrize("language", [None, "french"])
+@pytest.mark.parametrize("language", [None, "russian"])
 def test_markup_goes_and_with_no_normaliser_notation_stays(text, expected, language):
     assert said(text, language) == expected
 
@@ -95,10 +95,10 @@ def test_invisible_characters():
         $1,250, $4.5 million, $50k ⇒ one thousand two hundred and fifty dollars, four point five million dollars, fifty thousand dollars
         $5-$10, $20/month, -$3 ⇒ five to ten dollars, twenty dollars per month, minus three dollars
         March 3, 2026 or the 1st May ⇒ March third, twenty twenty six or the first of May
-        May I come on 2026-03-01? ⇒ May I come on the first of march twenty twenty six?
+        May I come on 2026-03-01? ⇒ May I come on the first of March twenty twenty six?
         In 1066, the 1980s, 1990-1995 ⇒ In ten sixty six, the nineteen eighties, nineteen ninety to nineteen ninety five
-        1234 items, in her 30s, a 30s wait ⇒ one thousand two hundred and thirty four items, in her thirties, a thirty seconds wait
-        At 3:30 p.m. or 9am-5pm or 10:00 ⇒ At three thirty PM. or nine AM to five PM or ten o'clock
+        1234 items, in her 30s, a 30s wait ⇒ one thousand two hundred and thirty four items, in her thirties, a thirty second wait
+        At 3:30 p.m. or 9am-5pm or 10:00 ⇒ At three thirty PM or nine AM to five PM or ten o'clock
         1 kg, 5 m, 100 km/h, -4 °F ⇒ one kilogram, five meters, one hundred kilometers per hour, minus four degrees Fahrenheit
         Up 12.5%, or 10-15 % ⇒ Up twelve point five percent, or ten to fifteen percent
         The 22nd, #1, 2 1/2 cups, 24/7, 9/10 ⇒ The twenty second, number one, two and a half cups, twenty four seven, nine out of ten
@@ -124,7 +124,7 @@ def test_invisible_characters():
         | SSO | ❌ | ✅ |⏎ ⇒ SSO, no, yes.
         Best month: 3⏎March was good. ⇒ Best month: three March was good.
         Open Settings > General, <https://a.com> ⇒ Open Settings , General, a dot com
-        She said "no", on Main St. ⇒ She said "no", on Main St.
+        She said "no", on Main St. ⇒ She said "no", on Main Street.
     """),
 )
 def test_english(text, expected):

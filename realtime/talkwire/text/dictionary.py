@@ -8,6 +8,7 @@ import regex
 import yaml
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
+from talkwire.text.markup.characters import straight, tidy
 from talkwire.text.words import Break, Word, joined
 from talkwire_engine.errors import SetupError, first_problem, quoted
 
@@ -27,7 +28,7 @@ class Dictionary:
     """An entry in lower case matches in any case. One with a capital matches only as it is written."""
 
     def __init__(self, entries: Mapping[str, str], under: "Dictionary | None" = None) -> None:
-        self._entries = {" ".join(written.split()): " ".join(spoken.split()) for written, spoken in entries.items()}
+        self._entries = {_key(written): " ".join(spoken.split()) for written, spoken in entries.items()}
         self._under = under
         self._longest: int = max(under._longest if under else 0, *map(len, self._entries), 0)
         phrases = [written.lower().split() for written in self._entries]
@@ -37,7 +38,7 @@ class Dictionary:
         return self._longest > 0
 
     def opens_phrase(self, text: str) -> bool:
-        return text.lower() in self._openings or bool(self._under and self._under.opens_phrase(text))
+        return straight(text).lower() in self._openings or bool(self._under and self._under.opens_phrase(text))
 
     def lookup(self, text: str) -> str | None:
         found = self._entries.get(text) or self._entries.get(text.lower())
@@ -46,15 +47,19 @@ class Dictionary:
     def apply(self, text: str) -> str:
         """Replace entries, from the left and the longest first."""
         edges = [edge.start() for edge in _EDGE.finditer(text)]
-        result, done = [], 0
+        result, done, plain = [], 0, straight(text)
         for index, start in enumerate(edges):
             ends = [end for end in edges[index + 1 : index + 1 + self._longest] if end - start <= self._longest]
             for end in reversed(ends) if start >= done else ():
-                if spoken := self.lookup(text[start:end]):
+                if spoken := self.lookup(plain[start:end]):
                     result += [text[done:start], spoken]
                     done = end
                     break
         return "".join(result) + text[done:]
+
+
+def _key(written: str) -> str:
+    return " ".join(straight(tidy(written)).split())
 
 
 class Pronouncer:
@@ -70,7 +75,7 @@ class Pronouncer:
         while self._held and not (word.after == Break.WORD and self._dictionary.opens_phrase(self._bare())):
             count = next((count for count in range(len(self._held), 1, -1) if self._is_phrase(count)), 1)
             unit, self._held = joined(self._held[:count]), self._held[count:]
-            done.append(unit._replace(text=self._dictionary.apply(unit.text)))
+            done.append(unit if unit.settled else unit._replace(text=self._dictionary.apply(unit.text)))
         return done
 
     def _bare(self) -> str:

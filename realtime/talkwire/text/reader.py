@@ -1,20 +1,21 @@
 """From a turn's text, cut anywhere, to the words that are spoken. Each stage holds only what is still in doubt."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from talkwire.text.dictionary import Dictionary, Pronouncer
+from talkwire.text.identify import Identifier, load_classifier
+from talkwire.text.markup.characters import visible
 from talkwire.text.markup.hiding import Hider
-from talkwire.text.markup.markdown import Markup, visible
+from talkwire.text.markup.markdown import Markup
 from talkwire.text.markup.scanner import Scanner, Token
-from talkwire.text.notation.chinese import CHINESE
-from talkwire.text.notation.english import ENGLISH
+from talkwire.text.notation import LANGUAGES, notation_of
 from talkwire.text.notation.spans import Notation
-from talkwire.text.words import Break, Breaks, Word
+from talkwire.text.sentences import Breaks, GermanItems
+from talkwire.text.words import Break, Word
 
-LANGUAGES = {"english": ENGLISH, "chinese": CHINESE}
-DOTTED_ORDINALS = frozenset("german danish norwegian finnish czech polish hungarian turkish".split())
 NOTHING = Word("", Break.WORD)
+_PHONEME_BRACKETS = str.maketrans("⟦⟧", "()")
 
 
 class Reader:
@@ -26,18 +27,23 @@ class Reader:
         language: str | None = None,
         dictionary: Dictionary | None = None,
         sounds: Mapping[str, str] = {},
+        offered: Sequence[str] = (),
     ) -> None:
-        """`language` must be known, never guessed: French digits are not to get English words."""
+        """With no `language`, it is identified among those `offered`. Until then, notation is left as it is."""
         self._scanner = Scanner(find_tags=clean)
-        self._clean, self._hider = clean, Hider()
-        self._markup = Markup(sounds, *LANGUAGES[language].yes_and_no if language in LANGUAGES else ())
-        self._stages: list[Callable[[Word], list[Word]]] = [Breaks(language in DOTTED_ORDINALS).feed]
+        self._clean, self._hider, self._markup = clean, Hider(), Markup(sounds)
+        self._takes_phonemes = "phonemes" in sounds
+        self._breaks = Breaks()
+        self._stages: list[Callable[[Word], list[Word]]] = [self._breaks.feed]
         if dictionary:
             self._stages.append(Pronouncer(dictionary).feed)
-        if clean and language in LANGUAGES:
-            self._stages.append(Notation(LANGUAGES[language]).feed)
+        self._identifier = Identifier(tuple(offered)) if clean and not language and len(offered) > 1 else None
+        self._language: str | None = None
+        if language:
+            self._use(language)
         self._ready: deque[Word] = deque()
         self._last_written = ""
+        self._last_place = -1  # where the last word that came in begins
         self._sentence_is_open = False
 
     def add(self, item: str | Break) -> None:
@@ -49,17 +55,13 @@ class Reader:
         if not self._ready:
             if (token := self._scanner.pop()) is None:
                 return None
-            words = self._markup.feed(self._hider.feed(token)) if self._clean else _as_written(token)
-            self._last_written = next((word.written for word in reversed(words) if word.written), self._last_written)
-            if token.text.endswith("\n"):
-                self._last_written = "\n"
-            self._sentence_is_open |= any(word.written for word in words)
-            for stage in self._stages:
-                words = [result for word in words for result in stage(word)]
-            if words and words[-1].after >= Break.SENTENCE:
-                self._sentence_is_open = False
-            self._ready.extend(words or [NOTHING])
+            self._ready.extend(self._read(token) or [NOTHING])
         return self._ready.popleft()
+
+    @property
+    def language(self) -> str | None:
+        """The language that was given or has been identified. For plain text it is identified only when asked for."""
+        return self._identifier.decide() if self._identifier else self._language
 
     @property
     def unfinished(self) -> str:
@@ -73,7 +75,49 @@ class Reader:
             return ""
         return self.unfinished or (self._last_written if self._sentence_is_open else "")
 
+    def _read(self, token: Token) -> list[Word]:
+        words = self._markup.feed(self._hider.feed(token)) if self._clean else [self._as_written(token)]
+        for word in words:
+            if word.places:
+                self._last_written, self._last_place, self._sentence_is_open = word.written, word.places[-1], True
+        if token.text.endswith("\n"):
+            self._last_written = "\n"
+        if identifier := self._identifier:
+            words = identifier.feed(words, must_release=token.after is not None or any(word.pause for word in words))
+            if identifier.language:
+                self._use(identifier.language)
+        for stage in self._stages:
+            words = [result for word in words for result in stage(word)]
+        for word in words:
+            if word.places and word.places[-1] == self._last_place:
+                self._last_place = -1
+        # A sentence's end may come out while the words after it are still held.
+        if words and words[-1].after >= Break.SENTENCE and self._last_place < 0:
+            self._sentence_is_open = False
+        return words
 
-def _as_written(token: Token) -> list[Word]:
-    ends_line = Break.CLAUSE if token.text.endswith("\n") else Break.WORD
-    return [Word(token.text, token.after or ends_line, token.text.strip(), places=token.places)]
+    def _use(self, language: str) -> None:
+        self._language, self._identifier = language, None
+        self._breaks.use(language)
+        if self._clean and (notation := notation_of(language)):
+            self._markup.yes_and_no = notation.yes_and_no
+            if language == "german":
+                self._stages.insert(0, GermanItems().feed)
+            self._stages.append(Notation(notation).feed)
+
+    def _as_written(self, token: Token) -> Word:
+        text = token.text.translate(_PHONEME_BRACKETS) if self._takes_phonemes else token.text
+        ends_line = Break.CLAUSE if text.endswith("\n") else Break.WORD
+        return Word(text, token.after or ends_line, token.text.strip(), places=token.places)
+
+
+def preload(offered: Sequence[str] = LANGUAGES) -> None:
+    """Load all that reading is slow to load at its first use, for a model that offers these languages."""
+    if len(offered) > 1:
+        load_classifier(tuple(offered))
+    for language in offered:
+        reader = Reader(language=language)
+        reader.add("1 kg, 2 CAD, 3.")
+        reader.add(Break.END)
+        while reader.pop():
+            pass

@@ -41,6 +41,10 @@ class SegmentText(NamedTuple):
         return "".join(word.written + (" " if word.text[-1:].isspace() else "") for word in self.words).strip()
 
     @property
+    def opens_paragraph(self) -> bool:
+        return next((word.opens_paragraph for word in self.words if word.written.strip()), False)
+
+    @property
     def is_flushed(self) -> bool:
         return any(word.after == Break.FLUSH for word in self.words)
 
@@ -174,6 +178,8 @@ class Segmenter:
             size = _size(word)
             if self._size and self._size + size > rules.max_bytes:
                 return self._stop_before_limit()
+            if word.opens_paragraph and self._has_speech and rules.cuts_freely and self._size >= rules.min_bytes:
+                return self._seen  # so that a pause can go between the two
             self._seen += 1
             self._size += size
             self._has_speech = self._has_speech or has_speech(word.text)

@@ -21,7 +21,7 @@ from talkwire.turn.inbox import Inbox
 from talkwire.turn.outbox import SAMPLE_BYTES, Outbox, TimedAudio
 from talkwire.turn.pacing import SILENT_START_SECONDS, Pacing
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import Frontend, TextEncoder, TurnPlan
+from talkwire_engine.interface import Frontend, ModelInfo, TextEncoder, TurnPlan
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
 
 logger = logging.getLogger("talkwire")
@@ -29,6 +29,7 @@ logger = logging.getLogger("talkwire")
 Reason = Literal["complete", "cancelled", "length"]
 
 MAX_TRIMMED_SECONDS = 0.5
+PARAGRAPH_SECONDS = 0.4  # of silence, on top of that between sentences
 ALLOW_STEP_SECONDS = 2.0  # the engine hears of the reader's progress in steps of this
 SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds share no segment
 
@@ -90,10 +91,8 @@ class Turn:
         self._number, self._send, self._began_at = number, send, now
         self._settings, self._plan, self._options = settings, plan, options
         self._frontend, self._info = frontend, frontend.info
-        self._rules = _segment_rules(settings, plan, options)
-        dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, options.dictionary)
-        cleans = settings.clean_text and not settings.verbatim
-        self._segmenter = Segmenter(self._rules, Reader(cleans, plan.language, dictionary, self._info.sounds))
+        self._rules = segment_rules(settings, plan, options)
+        self._segmenter = Segmenter(self._rules, make_reader(settings, plan, self._info, options))
         self._inbox = Inbox(self._segmenter)
         self._outbox = Outbox(self._info.sample_rate, settings.speed)
         self._pacing = Pacing(self._info.frame_seconds / settings.speed)
@@ -103,6 +102,7 @@ class Turn:
         self._inherited: list[Any] = []  # frames that hold the voice
         self._duration_scale = 1.0  # how long speech has taken, against its estimate
         self._gap = 0.0  # of silence, owed before the next segment
+        self._paragraph_gap = 0.0  # owed as well, if that segment opens a paragraph
         self._active_at = now
         self._unencoded: SegmentText | None = None
         self._whole_text: list[str] = []  # for a turn of one part
@@ -288,7 +288,7 @@ class Turn:
             self._send(Feed(self._number, tokens, piece.closes))
         elif tokens:
             self._begin_part(piece)
-            self._add_silence(self._gap, now)
+            self._add_silence(self._gap + (self._paragraph_gap if piece.opens_paragraph else 0.0), now)
             self._open(segment)
         elif piece.closes:  # nothing that this model can pronounce
             self._close(segment, now)
@@ -390,6 +390,7 @@ class Turn:
         text_tokens, clip_frames, frames = self.usage
         self.usage = Usage(text_tokens + len(segment.tokens), clip_frames, frames + segment.frames)
         self._outbox.release()
+        self._paragraph_gap = max(PARAGRAPH_SECONDS - segment.pause, 0.0) if segment.tokens else 0.0
         if self._options.parts and self._runaways_before_part is None:
             self._gap += segment.pause  # between parts there is no file to put it in
         else:
@@ -436,7 +437,15 @@ class Turn:
         self.outcome = outcome
 
 
-def _segment_rules(settings: Settings, plan: TurnPlan, options: TurnOptions) -> Rules:
+def make_reader(settings: Settings, plan: TurnPlan, info: ModelInfo, options: TurnOptions) -> Reader:
+    """Return the reader of a turn's text."""
+    dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, options.dictionary)
+    cleans = settings.clean_text and not settings.verbatim
+    return Reader(cleans, plan.language, dictionary, info.sounds, info.languages)
+
+
+def segment_rules(settings: Settings, plan: TurnPlan, options: TurnOptions) -> Rules:
+    """Return how a turn's text may be cut."""
     # A model that invents a voice for each generation keeps its text in one, whatever parts were asked for.
     splits = options.parts in (Break.CLAUSE, Break.SENTENCE)
     return Rules(

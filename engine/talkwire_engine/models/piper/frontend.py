@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from piper import PiperVoice
+from piper import PhonemeType, PiperVoice
 
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.languages import english_names
 from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import PiperDeploy, Prompt
-from talkwire_engine.models.piper.phonemes import Phonemes
+from talkwire_engine.models.piper.phonemes import IPA_TEMPLATE, Phonemes
 from talkwire_engine.models.piper.voice import read_voice_config
 
 # The prior cannot be interrupted, and its cost grows with the square of the ids. Segments that the server cuts itself
@@ -43,6 +43,7 @@ class PiperFrontend:
             instructions=False,
             growing_text=False,
             exact_word_times=not Phonemes(self._voice).is_slow,
+            sounds={"phonemes": IPA_TEMPLATE} if config.phoneme_type == PhonemeType.ESPEAK else {},
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:

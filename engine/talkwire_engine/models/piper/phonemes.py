@@ -1,6 +1,7 @@
 """One segment's text as phoneme ids, and where its words lie among them."""
 
 import re
+import unicodedata
 from bisect import bisect_right
 from difflib import SequenceMatcher
 from itertools import accumulate, groupby, pairwise
@@ -11,6 +12,10 @@ from talkwire_engine.interface import TextEncoder
 
 # Piper reads [[...]] as raw phonemes, and espeak takes control characters as commands.
 _NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")
+# The server puts the IPA of a <phoneme> tag between these, and lets none through from a client's text.
+IPA_TEMPLATE = "⟦{}⟧"
+_IPA = re.compile("⟦([^⟦⟧]*)⟧")
+_TO_ESPEAK_IPA = str.maketrans("g':", "ɡˈː", "./[]\u0361")
 _NOT_SOUNDS = frozenset(" ˈˌ.,;:!?")
 
 
@@ -75,7 +80,14 @@ class Phonemes(TextEncoder):
         return [sound_at(edge) for edge in accumulate(map(len, alone), initial=0)]
 
     def _phonemise(self, text: str) -> list[str]:
-        # espeak also ends a sentence at "Mr.", but where to cut has been decided already.
-        sentences = self._voice.phonemize(_NOT_TEXT.sub(" ", text))
-        phonemes = [phoneme for sentence in sentences for phoneme in (*sentence, " ")][:-1]
-        return [phoneme for phoneme in phonemes if phoneme in self._voice.config.phoneme_id_map]
+        phonemes: list[str] = []
+        for index, part in enumerate(_IPA.split(text)):
+            if index % 2:
+                phonemes += [*unicodedata.normalize("NFD", part.translate(_TO_ESPEAK_IPA)), " "]
+            elif phonemes and not any(map(str.isalnum, part)):  # espeak gives nothing for punctuation alone
+                phonemes[-1:] = [*part.strip(), " "]
+            elif part:
+                # espeak also ends a sentence at "Mr.", but where to cut has been decided already.
+                sentences = self._voice.phonemize(_NOT_TEXT.sub(" ", part))
+                phonemes += [phoneme for sentence in sentences for phoneme in (*sentence, " ")]
+        return [phoneme for phoneme in phonemes[:-1] if phoneme in self._voice.config.phoneme_id_map]

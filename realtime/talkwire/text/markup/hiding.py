@@ -8,8 +8,33 @@ import re
 from talkwire.text.markup.scanner import Token
 from talkwire.text.words import Break
 
-_NAMES = "think|thinking|thought|reasoning|reflection|scratchpad|tool_call|tool_response"
-_OPENS = re.compile(rf"<({_NAMES})(?: [^>]*[^/>])?>|\[(think)\]|<\|(channel)\|>", re.IGNORECASE)
+_NAMES = (
+    "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|inner_monologue|seed:think|seed:tool_call"
+    "|tool_calls?|tool_response|tool_results?|tool_use|tool_code|tool_outputs?|function_calls?|function_results?"
+    "|function_response|minimax:tool_call|code_interpreter"
+)
+_ELEMENT = re.compile(rf"<({_NAMES})(?: [^>]*[^/>])?>|<(function)=.*>", re.IGNORECASE)
+_DETAILS = re.compile(r"<details [^>]*type=.?(?:reasoning|tool_calls|code_interpreter).*", re.IGNORECASE)
+_REASONING_TITLE = re.compile(r"(?:Thinking|Thoughts?|Reasoning)[.…]*")
+# Other marks that open a stretch, and those that close it.
+_CLOSERS = {
+    "[think]": ("[/think]",),
+    "◁think▷": ("◁/think▷",),
+    "<|channel|>": ("final<|message|>",),
+    "<|begin_of_thought|>": ("<|end_of_thought|>",),
+    "<|start_thinking|>": ("<|end_thinking|>",),
+    "<|start_action|>": ("<|end_action|>",),
+    "<|python_tag|>": ("<|eom_id|>", "<|eot_id|>"),
+    "<|tool_call|>": ("<|/tool_call|>", "<|end|>"),
+    "<|tool_call_start|>": ("<|tool_call_end|>",),
+    "<|tool_calls_section_begin|>": ("<|tool_calls_section_end|>",),
+    "<｜tool▁calls▁begin｜>": ("<｜tool▁calls▁end｜>",),
+    "<｜tool▁outputs▁begin｜>": ("<｜tool▁outputs▁end｜>",),
+    "[tool_calls]": ("[/tool_calls]", "</s>"),
+    "[tool_results]": ("[/tool_results]",),
+    "[tool_request]": ("[end_tool_request]",),
+    "[tool_result]": ("[end_tool_result]", "[/tool_result]"),
+}
 _FENCE = re.compile(r"(.*[:.])?(```+|~~~+)[\w+#.-]*")
 _ROLE_STARTS = ("<|im_start|>", "<|start|>", "<|start_header_id|>", "<start_of_turn>")
 
@@ -18,7 +43,7 @@ class Hider:
     """Drops the tokens inside code fences and reasoning blocks."""
 
     def __init__(self) -> None:
-        self._tag: str | None = None  # the name of the one that is open
+        self._closers: tuple[str, ...] = ()  # of the stretch that is open
         self._fence: str | None = None
         self._fence_began_on_this_line = False
         self._in_backticks = False
@@ -30,10 +55,11 @@ class Hider:
         raw, ends_line = token.text.strip(), token.text.endswith(("\n", "\r"))
         if self._fence:
             kept = self._in_fence(token, raw, self._fence)
-        elif self._tag:
-            ends_channel = self._tag == "channel" and (self._previous, raw) == ("final", "<|message|>")
-            if ends_channel or raw.lower().replace(" ", "") in (f"</{self._tag}>", f"[/{self._tag}]"):
-                self._tag = None
+        elif self._closers:
+            if token.is_tag and (
+                raw.lower().replace(" ", "") in self._closers or self._previous + raw in self._closers
+            ):
+                self._closers = ()
             kept = Token("", after=token.after)
         else:
             kept = self._in_the_open(token, raw, ends_line)
@@ -46,10 +72,13 @@ class Hider:
     def _in_the_open(self, token: Token, raw: str, ends_line: bool) -> Token:
         if token.is_tag:
             if self._in_backticks or self._previous in ("a", "an", "the", "The"):
-                return token._replace(is_quoted=self._in_backticks or bool(_OPENS.fullmatch(raw)))
-            if opening := _OPENS.fullmatch(raw):
-                self._tag = opening[opening.lastindex or 0].lower()
+                return token._replace(is_quoted=self._in_backticks or bool(_closers_of(raw)))
+            if closers := _closers_of(raw):
+                self._closers = closers
                 return Token(" ")
+        elif self._previous == "<summary>" and _REASONING_TITLE.fullmatch(token.text):
+            self._closers = ("</details>",)
+            return Token(" ", after=token.after)
         elif self._previous in _ROLE_STARTS and raw in ("assistant", "model", "user", "system"):
             return Token(" ", after=token.after)
         elif "`" in raw or "~~~" in raw:
@@ -68,3 +97,10 @@ class Hider:
         if self._fence_began_on_this_line and fence in raw:
             self._fence = None
         return Token("", after=token.after)
+
+
+def _closers_of(tag: str) -> tuple[str, ...]:
+    """Return the tags that close the stretch which this one opens. Most tags open none."""
+    if element := _ELEMENT.fullmatch(tag):
+        return (f"</{(element[1] or element[2]).lower()}>",)
+    return ("</details>",) if _DETAILS.fullmatch(tag) else _CLOSERS.get(tag.lower(), ())

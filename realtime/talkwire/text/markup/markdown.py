@@ -2,66 +2,58 @@
 
 import html
 import re
-import unicodedata
 from collections.abc import Mapping
 
 import regex
 
+from talkwire.text.markup.characters import visible
+from talkwire.text.markup.hints import Hints
 from talkwire.text.markup.latex import Latex
 from talkwire.text.markup.scanner import Token
 from talkwire.text.markup.tags import Action, Tag, parse_tag
-from talkwire.text.words import CLOSERS, Break, Word, has_speech, mark_break
+from talkwire.text.words import CLOSERS, THIN_SPACE, Break, Word, has_speech, mark_break
 
 _PLAIN = re.compile(r"[A-Za-z0-9'’]+[,.!?;:]?")
-# The joiners stay between letters, where Persian and Indic scripts spell with them.
-_INVISIBLE = regex.compile(
-    r"(?!(?<=[\p{L}\p{M}--\p{Latin}])[\u200c\u200d]\p{L})[\p{Cf}\p{Cc}\p{Co}\p{Variation_Selector}\u20e3\ufffd]",
-    regex.V1,
-)
-_PICTURES = regex.compile(
-    r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf]+", regex.V1
-)
 _EMOTICON = re.compile(r"[:;]-?[()DP]|<3|:[a-z][a-z_+]{2,}:")
 _ENTITY = re.compile(r"&#?\w{2,8};")
 _DECORATION = re.compile(
     r"""
       \\(?=[^\w\s]|_) (?:[()\[\]])?     # an escape's backslash, and LaTeX's brackets
     | 【[^】]*†[^】]*】 | (?<!\w)<(?=[A-Za-z]{2}) | (?<=[A-Za-z/]{2})>(?!\w)   # a source, and brackets around words
-    | `+ | ~~ | !(?=\[) | ^\#+(?=[^\W\d])
-    | (?<![A-Za-z0-9)*])\*+ | \*+(?![A-Za-z0-9(*]) | (?<![0-9])\*{2,}   # but not 6*7, a*b or 2**8
+    | `+ | ~~ | •{2,} | !(?=\[) | ^\#+(?=[^\W\d])
+    | (?<![A-Za-z0-9)*按])\*+ | (?<!按)\*+(?![A-Za-z0-9(*]) | (?<![0-9])\*{2,}   # but not 6*7, a*b, 2**8 or 按*
     | (?<!\w)_+ | _+(?!\w)              # but not snake_case
     """,
     re.VERBOSE,
 )
-_STYLED_LETTERS = re.compile("[\U0001d400-\U0001d7ff]+")
 _TICKS, _CROSSES = frozenset("✅✔✓☑"), frozenset("❌✖✗✘❎")
 _BULLETS = frozenset("•◦▪●‣⁃")
 _LINE_MARKER = re.compile(r"#{1,6}|[-*+–]|>+")
 _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
+# A telephone's star key, perhaps in bold or in quotes: *, *67, **\***.
+_STAR_KEY = re.compile(r"(?:\*\*|[`\"“'(])?\\?(\*(?:\d[\d*]*#|\d*))(?:\*\*|[`\"”')])?([.,;:!?]?)")
+_BEFORE_KEYS = frozenset("press pressing dial dialing hit tap push enter then or by sie sur pulse prema tecle".split())
+_GROUPING_SPACES = "\u00a0\u2007\u2009\u202f"
 _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
-
-
-def visible(text: str) -> str:
-    if text.isascii() and text.isprintable():
-        return text
-    text = _STYLED_LETTERS.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), text)
-    return _PICTURES.sub(" ", _INVISIBLE.sub("", text))
 
 
 class Markup:
     """Turns tokens into words, without their markdown and tags."""
 
-    def __init__(self, sounds: Mapping[str, str], yes: str = "", no: str = "") -> None:
-        """`sounds` are the model's tags by name. `yes` and `no` are said for a table's ticks and crosses."""
+    def __init__(self, sounds: Mapping[str, str]) -> None:
+        """`sounds` are the model's tags by name."""
         self._sounds = sounds
-        self._cell_marks = dict.fromkeys(_TICKS, yes) | dict.fromkeys(_CROSSES, no)
+        self.yes_and_no = ("", "")  # said for a table's ticks and crosses
         self._line_is_new = True  # nothing but markers on it so far
         self._line_is_blank = True
         self._line_stands_alone = False  # a heading or a list item, which ends like a sentence
         self._in_row = False
         self._cell_end: Word | None = None  # a table's word, held to see whether its cell ends
         self._latex = Latex()
-        self._spelling = False
+        self._hints = Hints(sounds.get("phonemes"))
+        self._previous = ""
+        self._in_heading = False
+        self._paragraph_has_ended = False
         self._spaced = True  # whether the output ends in white space
 
     def feed(self, token: Token) -> list[Word]:
@@ -73,31 +65,38 @@ class Markup:
             words = self._word(token, raw, ends_line)
         if token.after is not None:
             words += self._break(token.after)
+        if self._hints.is_replacing:
+            words = self._hints.replaced(words, must_end=ends_line or token.after is not None)
+        self._previous = raw or self._previous
         if ends_line:
+            self._paragraph_has_ended |= self._in_heading
+            self._in_heading = False
             self._line_is_new = self._line_is_blank = True
             self._line_stands_alone = self._in_row = self._latex.in_formula = False
         return words
 
     def _obey(self, tag: Tag, space_before: bool) -> list[Word]:
-        if tag.action == Action.SPELL:
-            self._spelling = not tag.closes
-        elif tag.action == Action.PART:
+        if tag.action in (Action.SAY_AS, Action.ALIAS, Action.PHONEMES):
+            self._hints.obey(tag)
+            return self._space() if space_before or (self._hints.is_spelling and not tag.closes) else []
+        if tag.action == Action.PART:
+            self._paragraph_has_ended |= tag.value == "paragraph"
             return self._space("\n") + self._break(Break.SENTENCE)
-        elif tag.action == Action.PAUSE and tag.seconds:
+        if tag.action == Action.PAUSE and tag.seconds:
             return self._space() + self._break(Break.FLUSH, tag.seconds)
-        elif sound := self._sounds.get(tag.sound):
+        if sound := self._sounds.get(tag.sound):
             words = [*self._space(), *self._release(), Word(sound, Break.WORD, settled=True)]
             self._spaced = False
             return words
-        parts_words = tag.action not in (Action.DROP, Action.SPELL) or (tag.action == Action.SPELL and not tag.closes)
-        return self._space() if space_before or parts_words else []
+        return self._space() if space_before or tag.action != Action.DROP else []
 
     def _word(self, token: Token, raw: str, ends_line: bool) -> list[Word]:
         was_blank, self._line_is_blank = self._line_is_blank, self._line_is_blank and not raw
         text = raw
         if not _PLAIN.fullmatch(raw):
             text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), raw)
-            text = self._cell_marks.get(text.rstrip("\ufe0f"), text) if self._in_row else text
+            if self._in_row and (mark := text.rstrip("\ufe0f")) in _TICKS | _CROSSES:
+                text = self.yes_and_no[mark in _CROSSES]
             text = "-" if text in _BULLETS else visible(text).strip()
             if (structure := self._structure(text, ends_line)) is not None:
                 return structure
@@ -106,12 +105,13 @@ class Markup:
         before = self._begin_item() if is_item_number else []
         if is_item_number:
             text = text[:-1] + ","
-        elif self._spelling and has_speech(text):
-            text = ", ".join(filter(str.isalnum, text.upper())) + "," * (token.text[-1].isspace())
+        elif self._hints.say_as and has_speech(text):
+            text = self._hints.rewritten(text, token.text[-1].isspace())
         after = Break.WORD
         if ends_line:
             stands_alone = self._line_stands_alone or self._in_row or raw.endswith("**") or (was_blank and not raw)
             after = Break.SENTENCE if stands_alone else Break.CLAUSE
+            self._paragraph_has_ended |= was_blank and not raw
             text = _ending_in(".", text) if stands_alone else text
         if not text:
             is_spaced = token.text != raw or token.text != visible(token.text)
@@ -120,7 +120,10 @@ class Markup:
         self._line_is_new = False
         lead = " " if not self._spaced and (token.text[0].isspace() or token.is_tag) else ""
         self._spaced = token.text[-1].isspace()
-        word = Word(lead + text + " " * self._spaced, after, raw, settled=bool(is_item_number), places=token.places)
+        text = lead + text + _space_after(text, token.text[-1])
+        say_as = "item" if is_item_number else self._hints.say_as
+        word = Word(text, after, raw, 0.0, bool(is_item_number), token.places, say_as, self._paragraph_has_ended)
+        self._paragraph_has_ended = False
         words = before + self._release()
         if self._in_row and not ends_line:
             self._cell_end = word
@@ -134,7 +137,9 @@ class Markup:
             self._in_row = True
         if _RULE.fullmatch(text) and (self._line_is_new or self._in_row):
             return self._break(Break.SENTENCE)
-        if self._line_is_new and _LINE_MARKER.fullmatch(text) and not (self._spelling or self._in_row):
+        if self._line_is_new and _LINE_MARKER.fullmatch(text) and not (self._hints.say_as or self._in_row):
+            if text.startswith("#"):
+                self._in_heading = self._paragraph_has_ended = True
             return self._space() if text.startswith(">") else self._begin_item()
         self._line_stands_alone |= text == "|"  # a table may have no outer bars
         if self._in_row and text == "|":
@@ -148,6 +153,8 @@ class Markup:
             return ""
         if text in ("*", "**"):
             return text  # on its own, it is arithmetic
+        if (key := _STAR_KEY.fullmatch(text)) and (self._previous.lower() in _BEFORE_KEYS or text[0] in '"“`'):
+            return key[1] + key[2]
         if self._in_row:
             text = text.strip("|").replace("|", ", ") + "," * text.endswith("|")
         text = _DECORATION.sub("", self._latex.plain(text.replace("$$", "")))
@@ -173,6 +180,12 @@ class Markup:
         if word and mark:
             word = word._replace(text=_ending_in(mark, word.text.rstrip()) + " ")
         return [word] if word else []
+
+
+def _space_after(text: str, written: str) -> str:
+    if written in _GROUPING_SPACES and text[-1].isdecimal():
+        return THIN_SPACE
+    return " " if written.isspace() else ""
 
 
 def _ending_in(mark: str, text: str) -> str:

@@ -9,9 +9,10 @@ from talkwire.text.words import WIDE_MARKS, Break
 
 MAX_WORD_CHARACTERS = 200  # a longer run is cut by force
 
+_TAG_STARTS = "<[]\x1b◁"
 _SPACES = re.compile(r"[ \t]*")
 _PART = re.compile(r"\S+")
-_RUN = re.compile(rf"[^\s{WIDE_MARKS}<\[\]]*")
+_RUN = re.compile(rf"[^\s{WIDE_MARKS}{re.escape(_TAG_STARTS)}]*")
 
 
 class Token(NamedTuple):
@@ -84,7 +85,7 @@ class Scanner:
                 return Token(text[start:at], start=place)
             if text[at : at + 2] in ("", "\r"):
                 return None
-            if text[at] not in "<[]":
+            if text[at] not in _TAG_STARTS:
                 return Token(text[start : at + 1 + text.startswith("\r\n", at)], start=place)
             if tag := self._find_tags and TAG.match(text, at, partial=not final):
                 self._in_tag = tag.partial

@@ -1,75 +1,152 @@
-"""Gathers words that are read together, such as "March 3, 2026" or "5 kg", and has their language read them."""
+"""Finds each span of notation by its shape, and has one form say it. No form ever reads another's output."""
 
 import re
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
-from talkwire.text.words import Break, Word, joined
+from talkwire.text.notation.context import Context, Undecided
+from talkwire.text.words import THIN_SPACE, Break, Word, joined
 
-MAX_SPAN_CHARACTERS = 100
+MAX_HELD_WORDS = 10
+REMEMBERED_WORDS = 16
 
-# Web and mail addresses. A bare domain must have a usual ending, or every "end.Start" would be one.
-_LABEL = r"[A-Za-z0-9-]+"
-_ENDINGS = "com|org|net|edu|gov|io|ai|dev|app|co|info|me|uk|de|fr|cn|jp|ca|au|eu|tv"
-ADDRESS = (
-    rf"(?<![A-Za-z0-9.+_-])(?:[A-Za-z0-9.+_-]+@{_LABEL}(?:\.{_LABEL})+"
-    rf"|(?:(?:https?://|www\.){_LABEL}(?:\.{_LABEL})*|{_LABEL}(?:\.{_LABEL})*\.(?:{_ENDINGS})(?![A-Za-z0-9]))"
-    r"(?::\d+)?(?:[/?#][!-~]*[A-Za-z0-9/]|/)?)"
-)
+Match = re.Match[str]
+Say = Callable[[Match, Context], str | None]
+
+DIGIT, LETTER, MARK = "digit", "letter", "mark"
+# A span may begin wherever one of these does.
+_ATOM = re.compile(r"(?P<digit>\d+)|(?P<letter>[A-Za-zÀ-ÖØ-öø-ÿ]+)|(?P<mark>\S)")
+_LOOSE_THIN_SPACE = re.compile(rf"{THIN_SPACE}(?!\d{{3}}(?!\d))")
+_NO_SPACE_AFTER = frozenset(" \n([{\"'“‘«¿¡-—–")
 
 
-class Language(NamedTuple):
-    """One language's rules for notation."""
+class Form(NamedTuple):
+    """One class of notation: its shape, and how it is said. `say` returns None if the context rules it out."""
 
-    read: Callable[[str, str], str]  # a span, given the word before it
-    # Pairs of patterns: a span that ends like the first takes in a word that begins like the second.
-    joins: list[tuple[re.Pattern[str], re.Pattern[str]]]
-    yes_and_no: tuple[str, str]
+    starts: tuple[str, ...]  # the kinds of character that it can begin with
+    shape: re.Pattern[str]
+    say: Say
+
+
+def form(shape: str, *starts: str) -> Callable[[Say], Form]:
+    """Make a `Form` of the function that says it."""
+    return lambda say: Form(starts, re.compile(shape), say)
+
+
+def one_of(texts: Iterable[str]) -> str:
+    """Return a pattern for any of these texts, which prefers the longest."""
+    return f"(?:{'|'.join(map(re.escape, sorted(texts, key=lambda text: (-len(text), text))))})"
+
+
+class Language:
+    """One language's notation.
+
+    Args:
+        forms: Tried in order. The first that has a reading says the span.
+        unfinished: Matches the end of a text whose last span may take in the next word.
+        is_plain: Whether a word, less its closing punctuation, can begin no span.
+        yes_and_no: What is said for a table's ticks and crosses.
+        adjoins: Whether readings touch the text around them, as in scripts without spaces.
+    """
+
+    def __init__(
+        self,
+        forms: Sequence[Form],
+        unfinished: str,
+        is_plain: Callable[[str], bool],
+        yes_and_no: tuple[str, str],
+        adjoins: bool = False,
+    ) -> None:
+        self.forms = {kind: [each for each in forms if kind in each.starts] for kind in (DIGIT, LETTER, MARK)}
+        self.unfinished = re.compile(rf"(?:{unfinished}) \Z")
+        self.is_plain, self.yes_and_no, self.adjoins = is_plain, yes_and_no, adjoins
 
 
 class Notation:
-    """Gathers the words of a number, date or address, and replaces them with how they are said."""
+    """Replaces a stream's spans with their readings. A word is held only while a later one could change its reading."""
 
     def __init__(self, language: Language) -> None:
         self._language = language
-        self._span: Word | None = None
-        self._wanted: list[re.Pattern[str]] = []
-        self._previous = ""
+        self._held: list[Word] = []
+        self._earlier: deque[str] = deque(maxlen=REMEMBERED_WORDS)  # of this sentence, as they were written
 
     def feed(self, word: Word) -> list[Word]:
-        done = []
-        if span := self._span:
-            if any(pattern.match(word.text) for pattern in self._wanted):
-                word = joined([span, word])
-            else:
-                done.append(self._read(span))
-        text = word.text.rstrip()
-        runs_on = word.after == Break.WORD or (word.after == Break.CLAUSE and text.endswith(","))
-        may_grow = runs_on and not word.settled and len(text) < MAX_SPAN_CHARACTERS
-        self._wanted = [right for left, right in self._language.joins if left.search(text)] if may_grow else []
-        self._span = word if self._wanted else None
-        return done if self._span else [*done, self._read(word)]
+        if word.settled and not word.say_as:
+            return [*self._read_held(is_closed=True), word]
+        if not self._held and self._language.is_plain(word.text.strip(" \n,.!?;:")):
+            self._remember(word)
+            return [word]
+        self._held.append(word)
+        ends_clause = word.after == Break.CLAUSE and not word.text.rstrip().endswith(",")
+        return self._read_held(is_closed=ends_clause or word.after >= Break.SENTENCE or word.settled)
 
-    def _read(self, word: Word) -> Word:
-        if word.settled and not word.written:  # a model's own tag
-            return word
-        previous, self._previous = self._previous, word.text.strip() or self._previous
-        return word._replace(text=self._language.read(word.text, previous))
+    def _read_held(self, is_closed: bool) -> list[Word]:
+        done: list[Word] = []
+        while self._held:
+            try:
+                count, spoken = self._read_first(is_closed or len(self._held) >= MAX_HELD_WORDS)
+            except Undecided:
+                break
+            unit = joined(self._held[:count])
+            del self._held[:count]
+            self._remember(unit)
+            if done and spoken.startswith(", ") and done[-1].text.endswith(" "):
+                done[-1] = done[-1]._replace(text=done[-1].text.rstrip())
+            done.append(unit._replace(text=spoken))
+        return done
 
+    def _read_first(self, is_closed: bool) -> tuple[int, str]:
+        """Read the first held word, with any that its spans reach into. Return how many that is, and their reading."""
+        first = self._held[0].text
+        if self._language.is_plain(first.strip(" \n,.!?;:")):
+            return 1, first
+        text = "".join([word.text for word in self._held])
+        if THIN_SPACE in text:
+            text = _LOOSE_THIN_SPACE.sub(" ", text)
+        if not is_closed and self._may_go_on(text):
+            raise Undecided
+        ends = list(accumulate([len(word.text) for word in self._held]))
+        context = Context(self._earlier, text, is_closed, self._held[0].say_as)
+        spoken, at, last = "", 0, 0
+        while atom := _ATOM.search(text, at, ends[last]):
+            spoken += text[at : atom.start()]
+            at, reading = self._say(atom, context)
+            spoken = spoken + atom[0] if reading is None else self._spaced(spoken, reading, text[at : at + 1])
+            while at > ends[last]:
+                last += 1
+        return last + 1, (spoken + text[at : ends[last]]).replace(THIN_SPACE, " ")
 
-@lru_cache(maxsize=4096)
-def normalise(span: str, language: Literal["en", "zh"]) -> str:
-    """For short spans of notation only: wetext holds the GIL, and damages ordinary text."""
-    from wetext import Normalizer
+    def _may_go_on(self, text: str) -> bool:
+        if not text[-1:].isspace():  # a tag has cut the word
+            return not self._language.adjoins
+        return bool(self._language.unfinished.search(text, max(len(text) - 24, 0)))
 
-    try:
-        return str(Normalizer(lang=language, operator="tn").normalize(span))
-    except Exception:  # it asserts on what it cannot parse
-        return span
+    def _say(self, atom: Match, context: Context) -> tuple[int, str | None]:
+        """Return where the span that begins here ends, and its reading. With no span, pass over the atom."""
+        text, start = context.text, atom.start()
+        for _, shape, say in self._language.forms[atom.lastgroup or MARK]:
+            if match := shape.match(text, start):
+                context.move_to(start, match.end())
+                if (reading := say(match, context)) is not None:
+                    return match.end(), reading
+        return atom.end(), None
 
+    def _spaced(self, spoken: str, reading: str, following: str) -> str:
+        """Add a reading, and keep it apart from letters that its notation touched: MP3, 4K, x=5."""
+        if self._language.adjoins:
+            return spoken + reading
+        previous = spoken[-1:] or (self._earlier[-1][-1:] if self._earlier else "")
+        if reading.startswith(","):
+            spoken = spoken.rstrip(" ")
+        elif reading and previous and previous not in _NO_SPACE_AFTER:
+            spoken += " "
+        return spoken + reading + (" " if following.isalnum() else "")
 
-def read_address(address: str, names: dict[str, str]) -> str:
-    """The part of an address that a person would read out, with its marks replaced by `names`."""
-    address = re.sub(r"^(?:https?://)?(?:www\.)?|[?#].*|/$", "", address).removesuffix("/")
-    return " ".join(re.sub(r"[^A-Za-z0-9]", lambda mark: f" {names.get(mark[0], '')} ", address).split())
+    def _remember(self, word: Word) -> None:
+        if word.after >= Break.SENTENCE and word.text.rstrip().endswith((".", "!", "?", "。")):
+            self._earlier.clear()
+        elif word.text:
+            # A line's end parts a number from the one before, but a label still names it.
+            self._earlier.append(word.text + "\n" if word.after and word.text[-2:-1].isalnum() else word.text)

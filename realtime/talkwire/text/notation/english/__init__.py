@@ -1,0 +1,93 @@
+"""English notation: its forms, in the order in which they are tried."""
+
+from talkwire.text.notation.english import counts, dates, identifiers, measures, money, names, signs
+from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
+from talkwire.text.notation.spans import Language, one_of
+
+FORMS = [
+    identifiers.web_address,
+    money.money_range,
+    money.money,
+    dates.day_after_month,
+    dates.year_first_date,
+    dates.numeric_date,
+    identifiers.toll_free_number,
+    identifiers.phone_number,
+    dates.day_before_month,
+    dates.twelve_hour_time,
+    dates.time_with_seconds,
+    dates.time,
+    dates.ratio,
+    dates.short_date,
+    dates.decade,
+    money.money_with_sign_last,
+    identifiers.hyphenated_digits,
+    identifiers.spaced_digits,
+    identifiers.dotted_numbers,
+    identifiers.retirement_plan,
+    counts.set_phrase,
+    counts.scientific_number,
+    measures.dosing_interval,
+    identifiers.mixed_code,
+    measures.hours_and_minutes,
+    measures.measure,
+    measures.scaled_number,
+    measures.bare_temperature,
+    measures.height,
+    measures.feet_or_inches,
+    counts.fraction,
+    counts.ordinal,
+    counts.bare_number,
+    counts.superscript,
+    counts.subscript,
+    signs.symbol,
+    signs.minus_sign,
+    signs.dash,
+    signs.per_unit,
+    signs.slash,
+    signs.times,
+    signs.keypad_keys,
+    signs.number_sign,
+    signs.star,
+    signs.comparison,
+    signs.bracket,
+    dates.named_range,
+    dates.short_month,
+    dates.short_weekday,
+    names.abbreviation,
+    names.abbreviation_before_number,
+    names.street,
+    names.title,
+    names.direction,
+    names.roman_numeral,
+    names.world_war,
+    names.lost_space,
+    names.dot_in_name,
+]
+
+_SHORT = [name.rstrip(".") for name in (*names.ABBREVIATIONS, *names.BEFORE_NUMBERS)]
+# The words of letters alone that may begin a span.
+_SPAN_WORDS = frozenset(
+    [
+        *_SHORT, *map(str.title, _SHORT), *names.STREETS, *names.DIRECTIONS, *names.TITLES, *names.ROMAN,
+        *dates.SHORT_MONTHS, *dates.SHORT_WEEKDAYS, *money.CODES, "Rs", "x", "WWI", "WWII", "APT", "EXT",
+    ]
+)  # fmt: skip
+_UNFINISHED = "|".join(
+    [
+        rf"[\d{FRACTION_CHARACTERS}$€£₹¥°/]|\d(?:st|nd|rd|th|[kKMBh'’])|\(\d+\)",
+        rf"\d {DASH}|[$€£₹¥] ?[\d.,]+ (?:to|and|or|[a-z]+illion)",
+        r"\d ?(?:sq|fl|cu|mm)\.?",
+        rf"\d(?:st|nd|rd|th)? {dates.MONTH},?",
+        rf"\b(?:{one_of(money.CODES)}|Rs\.?|{one_of(dates.SHORT_WEEKDAYS)}(?: {DASH})?)",
+    ]
+)
+
+
+def _is_plain(word: str) -> bool:
+    if word.isalpha():
+        return word not in _SPAN_WORDS and word[-1] != "π"
+    return not word or word.replace("'", "").replace("’", "").isalpha() and "I" not in word[1:]
+
+
+ENGLISH = Language(FORMS, _UNFINISHED, _is_plain, ("yes", "no"))

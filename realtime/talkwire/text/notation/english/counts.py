@@ -1,0 +1,116 @@
+"""Numbers with no unit: fractions, ordinals, powers, and the bare number whose class only its context gives."""
+
+import re
+
+from talkwire.text.notation.context import Context
+from talkwire.text.notation.english import cues, numerals
+from talkwire.text.notation.english.dates import follows_date
+from talkwire.text.notation.english.identifiers import in_groups, is_named
+from talkwire.text.notation.english.measures import UNIT
+from talkwire.text.notation.english.names import is_house_number
+from talkwire.text.notation.english.numerals import END, FRACTION, NUMBER, cardinal, in_pairs, number, value, year
+from talkwire.text.notation.numbers import DASH, FROM_SUPERSCRIPT, MAX_DIGITS, SUPERSCRIPTS
+from talkwire.text.notation.spans import DIGIT, MARK, Match, form
+
+_USUAL_DENOMINATORS = (2, 3, 4, 6, 8, 16, 32, 64)
+_SIZES = frozenset("of inch inches cup cups mile miles teaspoon tablespoon tablet pound acre".split())
+
+
+@form(FRACTION, DIGIT, MARK)
+def fraction(match: Match, context: Context) -> str | None:
+    """2-1/2, ⅛, 3/4. Other numbers with a slash may be a date or a score."""
+    whole, top, bottom = numerals.fraction_parts(match[0])
+    if "/" in match[0] and context.say_as != "fraction":
+        if not 0 < top < bottom or re.search(r"(?<!\d)0", match[0]):
+            return None
+        is_usual = bottom in _USUAL_DENOMINATORS or (top <= 2 and bottom in (5, 10, 100))
+        if not is_usual and not (bottom <= 10 and whole) and context.next_word not in _SIZES:
+            return None
+    return numerals.fraction(match[0])
+
+
+@form(rf"(24/7|50/50|20/20)(?![\d/]| ?{UNIT})", DIGIT)
+def set_phrase(match: Match, context: Context) -> str:
+    """24/7"""
+    return " ".join(map(number, match[0].split("/")))
+
+
+@form(rf"({NUMBER})(?:st|nd|rd|th|ST|ND|RD|TH|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ)(s?){END}", DIGIT)
+def ordinal(match: Match, context: Context) -> str | None:
+    """22nd, 1,000th"""
+    if "." in match[1] or len(match[1]) > MAX_DIGITS:
+        return None
+    return numerals.ordinal(int(value(match[1]))) + match[2]
+
+
+@form(rf"(\d+(?:\.\d+)?)[eE]([-−+]?)(\d\d?){END}", DIGIT)
+def scientific_number(match: Match, context: Context) -> str:
+    """1.5e-3"""
+    sign = "minus " if match[2] in ("-", "−") else ""
+    return f"{number(match[1])} times ten to the power of {sign}{cardinal(int(match[3]))}"
+
+
+@form(f"[{SUPERSCRIPTS}]+", MARK)
+def superscript(match: Match, context: Context) -> str:
+    """x², 2⁶, 10⁻²"""
+    power = match[0].translate(FROM_SUPERSCRIPT)
+    signs = {"-": "minus", "+": "plus"}
+    words = " ".join(signs.get(part) or number(part) for part in re.findall(r"\d+|\D", power))
+    base = re.search(r"(?:[\d)]|(?<![A-Za-z])[A-Za-zπ]{1,3})\Z", context.before)
+    if not base or not power[-1].isdecimal():  # a footnote's number, or an ion's charge
+        return words
+    return {"2": "squared", "3": "cubed"}.get(power, f"to the power of {words}")
+
+
+@form(r"[₀-₉]+", MARK)
+def subscript(match: Match, context: Context) -> str:
+    """CO₂"""
+    return number("".join(str(ord(digit) - ord("₀")) for digit in match[0]))
+
+
+@form(NUMBER, DIGIT, MARK)
+def bare_number(match: Match, context: Context) -> str:
+    """Any number that no other form has taken."""
+    words = _whole_number(match[0], context) if match[0].isdecimal() else number(match[0])
+    # Without a pause, "20 5 mg tablets" would be heard as twenty five.
+    return words + "," if not context.attached and context.after(1)[1:2].isdecimal() else words
+
+
+def _whole_number(written: str, context: Context) -> str:
+    if len(written) > MAX_DIGITS:
+        return in_groups(written)
+    if context.say_as in ("cardinal", "number", "ordinal"):
+        return numerals.ordinal(int(written)) if context.say_as == "ordinal" else cardinal(int(written))
+    if len(written) > 1 and written.startswith("0"):
+        return in_groups(written)
+    if len(written) <= 2:
+        return cardinal(int(written))
+    if context.has(cues.ROOM) and not cues.counts_something(context):
+        return in_pairs(written)
+    if len(written) == 4 and follows_date(context) and not cues.counts_something(context):
+        return year(int(written))
+    if len(written) <= 5 and is_house_number(context):
+        return in_pairs(written)
+    if re.search(r"(?:[#*•]|[Xx]{2}|\.\.\.|…|[A-Z]-?|[a-z]:)\Z", context.before) and not _is_year(written, context):
+        return in_groups(written)
+    if is_named(written, context):
+        return in_groups(written)
+    if _is_year(written, context):
+        return year(int(written))
+    is_long = len(written) >= 6 and not written.endswith("000")
+    if is_long and not context.has(cues.QUANTITY) and not cues.counts_something(context):
+        return in_groups(written)
+    return cardinal(int(written))
+
+
+def _is_year(written: str, context: Context) -> bool:
+    if len(written) != 4 or not 1000 < int(written) < 2100 or context.before.endswith("#"):
+        return False
+    if context.say_as.startswith("date") or context.has(cues.ERA):
+        return True
+    if int(written) >= 1900:
+        return context.has(cues.YEAR) or not cues.counts_something(context)
+    in_range = re.match(rf"{DASH}(?:1\d|20)\d[1-9]", context.attached) or re.search(
+        rf"\b1\d\d[1-9]{DASH}\Z", context.before
+    )
+    return bool(in_range or context.has(cues.YEAR)) and not cues.counts_something(context)

@@ -1,0 +1,107 @@
+"""The words that tell one class of English notation from another. Each has a test in which it must not fire."""
+
+from talkwire.text.notation.context import Context, cue
+
+# Identifiers
+CODE = cue(
+    "code codes pin pins otp passcode password cvv cvc zip zipcode postcode id ids ref reference confirmation tracking "
+    "serial sku isbn iban routing ssn digits number numbers pnr imei vin mrn rx",
+    before=7,
+)
+NUMBERED_THING = cue(
+    "order orders ticket account acct case claim invoice policy card visa mastercard amex booking reservation member "
+    "flight train transaction receipt prescription request item model port localhost error status http checking savings "
+    "check phone mobile cell fax tel call dial text issue pr cheque plate license passport",
+    before=4,
+)
+ENDING = cue("ending ends end", before=2)
+PERIOD = cue("year quarter period season term lease contract decade", before=4)
+ROOM = cue("room rm suite ste ext extension apt apartment unit route highway hwy interstate box", before=1)
+QUANTITY = cue(
+    "about around approximately roughly nearly over under than total population balance equals = sum result answer "
+    "average limit reached",
+    before=3,
+)
+LABEL = cue("unit size sizes seat seats apt apartment gate row room suite flat exit platform terminal section", 1)
+
+# Dates and times
+YEAR = cue("in since year until from around circa by of before after", before=1)
+ERA = cue("bc bce ad ce", after=1)
+DATE = cue(
+    "on due until dated date monday tuesday wednesday thursday friday saturday sunday mon tue tues wed thu thurs fri "
+    "sat sun",
+    before=1,
+)
+VERSION = cue("version v release firmware ip build update", before=1)
+AT_TIME = cue("at until till", before=1)
+ELAPSED = cue("left remaining pace lap split", before=2, after=1)
+RATIO = cue("ratio ratios scale dilute diluted dilution mix odds aspect titer titre", before=4, after=2)
+DECADE = cue(
+    "my your his her our their early mid late low lows high highs upper lower temperatures temps aged music songs "
+    "hits rock pop style fashion movies movie era nostalgia",
+    before=3,
+    after=1,
+)
+DURATION = cue(
+    "wait for after every within takes took take timeout delay hold rest lasts lasted ago left remaining interval "
+    "cooldown retry",
+    before=1,
+    after=1,
+)
+
+# Measures
+WAIT = cue("wait eta arrives arriving arrive ready takes took ago late delay delayed timeout expires ttl", 3, 1)
+LENGTH = cue(
+    "long tall wide deep high length height width depth distance altitude elevation above below cable sprint dash "
+    "race relay hurdles freestyle backstroke breaststroke butterfly medley pool walk swim swam jump jumped threw turn "
+    "radius rope",
+    before=3,
+    after=2,
+)
+RACE = cue("run race ran running runner marathon finish pace", before=3, after=1)
+HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
+PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
+
+# Signs
+SCORE = cue(
+    "won win wins winning lead leads led leading ended beat beats lost lose loss score scored final defeated defeat "
+    "victory tied draw drew trail trails trailing trailed finished edged vote voted",
+    before=6,
+    after=1,
+)
+SUM = cue("= + × ÷ equals calculate compute subtract solve evaluate", before=4, after=2)
+HOURS = cue("open hours from", before=2)
+HEADING = cue("step option day week part chapter section level phase tip", before=2)
+KEYPAD = cue("press pressing dial dialing hit tap push enter followed key button", before=4, after=1)
+
+# Names
+SERIES = cue(
+    "chapter part volume vol book act scene section article title phase stage type class grade level tier war bowl "
+    "episode appendix schedule division mark category factor round",
+    before=1,
+)
+RULER = cue(
+    "charles henry elizabeth george edward william james richard louis philip felipe john paul pius leo benedict "
+    "gregory napoleon frederick peter catherine alexander nicholas ivan mary ramses ramesses wilhelm constantine",
+    before=1,
+)
+
+_IRREGULAR_PLURALS = frozenset("people children men women staff feet fish sheep personnel".split())
+_NOT_PLURALS = frozenset(
+    "is was has as does its this his us plus less unless across thanks always yes expires ends ships arrives leaves "
+    "departs works shows remains needs means includes contains appears belongs matches starts begins covers says "
+    "stays gets goes takes lands boards runs looks seems indicates requires fails returns applies unlocks closes "
+    "opens costs sounds comes gives fixes adds renews sometimes".split()
+)
+
+
+def counts_something(context: Context) -> bool:
+    """Whether a plural noun follows the span, which makes it a quantity."""
+    word = context.next_word
+    is_plural = word.islower() and word.endswith("s") and not word.endswith("ss") and word not in _NOT_PLURALS
+    return is_plural or word in _IRREGULAR_PLURALS
+
+
+def is_before_noun(context: Context) -> bool:
+    """Whether the span describes the noun after it, as in "a 5 kg bag", where its unit has no plural."""
+    return context.previous in ("a", "an", "A", "An") and bool(context.next_word)

@@ -1,0 +1,160 @@
+"""Amounts with a unit, and the letters after a number that may or may not be one."""
+
+import re
+
+from talkwire.text.notation.context import Context
+from talkwire.text.notation.english import cues
+from talkwire.text.notation.english.dates import full_stop
+from talkwire.text.notation.english.numerals import END, FRACTION, NUMBER, fraction, fraction_parts, number
+from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form, one_of
+from talkwire.text.notation.units import METRIC, by_symbol, unit_name
+
+_IN_LOCALE_DATA = METRIC | by_symbol({
+    "length-mile": "mi", "length-yard": "yd yds", "length-foot": "ft", "length-inch": "in",
+    "area-square-foot": "ft² sqft", "area-square-inch": "in²", "area-square-mile": "mi²", "volume-cubic-foot": "ft³",
+    "mass-pound": "lb lbs", "mass-ounce": "oz", "mass-microgram": "ug",
+    "volume-gallon": "gal", "volume-quart": "qt", "volume-tablespoon": "tbsp Tbsp tbs", "volume-teaspoon": "tsp",
+    "duration-year": "yr yrs", "duration-month": "mo mos", "duration-week": "wk wks", "duration-day": "d",
+    "duration-hour": "hr hrs", "duration-minute": "mins", "duration-second": "sec secs",
+    "speed-mile-per-hour": "MPH", "speed-knot": "kt kts", "consumption-mile-per-gallon": "mpg",
+    "digital-petabyte": "PB", "digital-gigabyte": "gb", "power-horsepower": "hp", "graphics-pixel": "px",
+    "graphics-megapixel": "MP", "energy-calorie": "cal", "mass-milligram": "MG", "volume-milliliter": "ML",
+    "mass-kilogram": "KG",
+})  # fmt: skip
+# What that data lacks. A star marks the plural's ending.
+_OTHERS = {
+    "mAh": "milliamp hour*", "Wh": "watt hour*", "MWh": "megawatt hour*", "IU": "international unit*",
+    "mEq": "milliequivalent*", "mmol": "millimole*", "µmol": "micromole*", "μmol": "micromole*", "ng": "nanogram*",
+    "mIU": "milli international unit*", "µL": "microliter*", "μL": "microliter*", "mcL": "microliter*",
+    "cc": "C C*", "bpm": "beat* per minute", "BPM": "beat* per minute", "rpm": "revolution* per minute",
+    "fps": "frame* per second", "psi": "pound* per square inch", "ppm": "part* per million", "dB": "decibel*",
+    "Kbps": "kilobit* per second", "kbps": "kilobit* per second", "Mbps": "megabit* per second",
+    "Gbps": "gigabit* per second", "Mb": "megabit*", "Gb": "gigabit*", "KiB": "kibibyte*", "MiB": "mebibyte*",
+    "GiB": "gibibyte*", "TiB": "tebibyte*", "¢": "cent*", "pts": "point*", "pcs": "piece*", "tabs": "tab*",
+    "fl oz": "fluid ounce*", "fl. oz": "fluid ounce*", "sq mi": "square mile*", "sq m": "square meter*",
+    "sq km": "square kilometer*", "mm Hg": "millimeter* of mercury", "y/o": "year* old",
+}  # fmt: skip
+_IN_LOCALE_DATA |= {
+    "sq ft": "area-square-foot", "sq. ft": "area-square-foot", "sq in": "area-square-inch", "cu ft": "volume-cubic-foot",
+    "cu. ft": "volume-cubic-foot", "° C": "temperature-celsius", "° F": "temperature-fahrenheit",
+}  # fmt: skip
+UNITS = frozenset([*_IN_LOCALE_DATA, *_OTHERS])
+UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰])|(?![A-Za-z\d²³&]|['’][a-z]))"
+_DOTTED = frozenset("in ft oz lb lbs min hr hrs sec tsp tbsp mi yd gal qt mo yr".split())
+_SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion", "mn": "million"}
+
+
+def name_of(symbol: str, is_plural: bool) -> str:
+    if symbol in _OTHERS:
+        return _OTHERS[symbol].replace("*", "s" if is_plural else "")
+    return unit_name(_IN_LOCALE_DATA[symbol], "en", is_plural).replace("-", " ")
+
+
+@form(
+    rf"(?:(?P<fraction>{FRACTION})|(?P<number>{NUMBER}))(?P<gap>[ -]?)(?P<unit>{UNIT})"
+    r"(?P<stop>\.(?= |$))?",
+    DIGIT, MARK,
+)  # fmt: skip
+def measure(match: Match, context: Context) -> str | None:
+    """75 mcg, 12.5%, 1/2 tsp, a 5 kg bag"""
+    symbol = _meant_unit(match, context)
+    if match["fraction"]:
+        whole, top, bottom = fraction_parts(match["fraction"])
+        if not 0 < top < bottom <= 64:
+            return None
+        amount, is_plural = fraction(match["fraction"]), bool(whole)
+    else:
+        amount, is_plural = number(match["number"]), match["number"] != "1"
+    if not symbol:
+        return None
+    name = name_of(symbol, is_plural and match["gap"] != "-" and not cues.is_before_noun(context))
+    stop = match["stop"] or ""
+    return f"{amount} {name}{full_stop(stop, context) if symbol.split()[-1] in _DOTTED else stop}"
+
+
+def _meant_unit(match: Match, context: Context) -> str | None:
+    """Return the symbol of the unit that the letters stand for, or None if they are not one here."""
+    symbol, is_attached = match["unit"], not match["gap"]
+    if symbol == "in":  # more often a preposition
+        is_size = re.search(r"(?:\dx|\d x|ft\.?|by) ?\Z", context.before) and context.next_word != "the"
+        if is_attached or is_size or match["stop"] or re.match(r"[,)]| [x×] ", context.after(1)):
+            return symbol if match["gap"] != "-" else None
+        return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
+    if len(symbol) > 1 or not symbol.isalpha():
+        return symbol
+    if context.has(cues.LABEL) or re.match(r"-[A-Za-z]|=", context.attached):  # 2 V-neck shirts
+        return None
+    if symbol == "m":
+        return _meant_by_m(is_attached, context)
+    if symbol in "sd" and re.match("[a-z][A-Z]", context.previous):  # iPhone 6s
+        return None
+    if symbol == "W" and not is_attached and (match["stop"] or context.next_word.istitle()):  # 20 W Main St
+        return None
+    return symbol
+
+
+def _meant_by_m(is_attached: bool, context: Context) -> str | None:
+    if re.search(r"\d ?(?:h|hr) ?\Z", context.before) or re.match(r" \d+s\b", context.after(1)):
+        return "min"
+    is_size = re.search(r"\d ?m? ?[x×] ?\Z", context.before) or re.match(r" ?[x×] ?", context.after(1))
+    if is_size or context.has(cues.LENGTH):
+        return "m"
+    if is_attached and cues.counts_something(context):
+        return None
+    if context.has(cues.WAIT):
+        return "min"
+    return None if is_attached else "m"
+
+
+@form(rf"(\d+)h ?([0-5]?\d)(?:m|min){END}", DIGIT)
+def hours_and_minutes(match: Match, context: Context) -> str:
+    """1h30m"""
+    hours, minutes = match[1], str(int(match[2]))
+    return f"{number(hours)} {name_of('h', hours != '1')} {number(minutes)} {name_of('min', minutes != '1')}"
+
+
+@form(rf"({NUMBER})(bn|mn|[kKMBm]){END}", DIGIT)
+def scaled_number(match: Match, context: Context) -> str | None:
+    """50k, 4.2m users. A 5K run, a 4K screen and seat 12B keep their letters."""
+    amount, letter = match.groups()
+    if context.has(cues.LABEL) or (letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context)):
+        return None
+    if letter in "KBm":
+        is_large = letter != "m" and ("." in amount or (letter == "K" and len(amount) > 1))
+        if match[0] in ("4K", "8K", "14K", "18K", "24K") or not (is_large or cues.counts_something(context)):
+            return None
+    return f"{number(amount)} {_SCALES.get(letter, 'million')}"
+
+
+@form(rf"({NUMBER}) ?([FC]){END}", DIGIT)
+def bare_temperature(match: Match, context: Context) -> str | None:
+    """Bake at 350F."""
+    if context.has(cues.LABEL) or not context.has(cues.HEAT):
+        return None
+    return f"{number(match[1])} {name_of('°' + match[2], is_plural=True)}"
+
+
+@form(rf"(\d)['’′] ?(1[01]|\d)(\.\d+)?(?:[\"”″]|''|’’|(?<!['’′] \d)(?![\d'’′]))", DIGIT)
+def height(match: Match, context: Context) -> str:
+    """5'11\""""
+    return f"{number(match[1])} foot {number(match[2] + (match[3] or ''))}"
+
+
+@form(rf"(?:({FRACTION})|({NUMBER}))(''|[\"”″'’′])(?![A-WYZa-wyz\d])", DIGIT, MARK)
+def feet_or_inches(match: Match, context: Context) -> str | None:
+    """8' x 10', 30” wide. A mark that closes a quotation is neither."""
+    is_feet = match[3] in ("'", "’", "′")
+    opens, closes = ("'‘", "'’") if is_feet else ('"“', '"”')
+    if re.search(rf"(?<![\w.,!?])[{opens}](?:[^{closes}]|(?<=\w)[{closes}](?=\w))*\Z", context.before):
+        return None
+    if "°" in context.previous and not context.before.endswith(", "):  # 40°26'46"
+        return f"{number(match[2] or '0')} {'minutes' if is_feet else 'seconds'}" if match[2] else None
+    is_plural = match[2] != "1" and not cues.is_before_noun(context)
+    amount = fraction(match[1]) if match[1] else number(match[2])
+    return f"{amount} {name_of('ft' if is_feet else 'in', is_plural)}"
+
+
+@form(rf"[qQ](\d\d?)(?:[-–](\d\d?))? ?[hH](?:rs?)?{END}", LETTER)
+def dosing_interval(match: Match, context: Context) -> str:
+    """q6h, q4-6h"""
+    return f"every {' to '.join(number(hours) for hours in match.groups() if hours)} hours"

@@ -1,0 +1,240 @@
+"""The marks between and around numbers. Each is a span of its own, which is said from what stands on either side."""
+
+import re
+
+from talkwire.text.notation.context import Context
+from talkwire.text.notation.english import cues
+from talkwire.text.notation.english.dates import MERIDIEM, MONTH
+from talkwire.text.notation.english.identifiers import in_groups
+from talkwire.text.notation.english.measures import UNIT, UNITS, name_of
+from talkwire.text.notation.english.money import SIGN
+from talkwire.text.notation.english.numerals import NUMBER, value
+from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
+from talkwire.text.notation.spans import LETTER, MARK, Match, form, one_of
+
+SYMBOLS = {
+    "!==": "is not", "===": "equals", "<=": "is at most", ">=": "is at least", "≤": "is at most", "≥": "is at least",
+    "!=": "is not", "≠": "is not", "==": "equals", "->": "to", "=>": "to", "→": "to", "=": "equals", "+": "plus",
+    "&": "and", "&&": "and", "||": "or", "±": "plus or minus", "+/-": "plus or minus", "÷": "divided by", "@": "at",
+    "%": "percent", "√": "the square root of", "π": "pi", "∞": "infinity", "§": "section", "№": "number",
+    "°": "degrees", "°C": "degrees Celsius", "°F": "degrees Fahrenheit",
+}  # fmt: skip
+PERIODS = frozenset("second minute hour day night week month quarter year annum".split())
+
+_AMOUNT_STARTS = rf"(?:{SIGN})?(?:\.?\d|[{FRACTION_CHARACTERS}])"
+# The amount that the text so far ends in, and the one that the rest begins with.
+_LEFT = re.compile(
+    rf"(?P<sign>{SIGN})?(?P<number>\d+(?:[.,:/]\d+)*|[{FRACTION_CHARACTERS}])"
+    rf"(?P<unit>st|nd|rd|th|[kKMB'\"’”]| ?{MERIDIEM}| ?{UNIT}| ?[€£])? ?\Z"
+)
+_RIGHT = re.compile(rf" ?\(?{DASH}?(?P<sign>{SIGN})?(?P<number>{NUMBER}|[{FRACTION_CHARACTERS}])")
+_VARIABLE_BEFORE = re.compile(r"(?:(?<![A-Za-z'’])[b-z]|[)²³]) ?\Z")
+_DOSE_BASES = re.compile(r" ?[\d.]+ ?(?:mL|ml|dL|L|h|hrs?|hours|days|km|kg)\b| ?100 ?g\b")
+
+
+def _left(context: Context) -> Match | None:
+    return _LEFT.search(context.before[-32:])
+
+
+@form(rf"{DASH}(?={_AMOUNT_STARTS})", MARK)
+def minus_sign(match: Match, context: Context) -> str | None:
+    """–8 degrees, -$3, UTC-5: a dash that touches a number and follows none."""
+    before = context.before
+    if re.search(r"\b(?:UTC|GMT) ?\Z", before):
+        return "minus"
+    if re.search(r"[\w)%°'\"’”.!?-]\Z", before) and not re.search(r"(?:^|[\s(])[\"']\Z", before):
+        return None
+    left = _left(context)
+    if left and not left["unit"] and not left["sign"] and context.terms_before[1:2] == []:
+        return None
+    return None if left and _rises(left, context) and not context.has(cues.SUM) else "minus"
+
+
+@form(rf"{DASH}|[~～]", MARK)
+def dash(match: Match, context: Context) -> str | None:
+    """A range, a score or a subtraction. With no cue, numbers that do not rise get only a pause."""
+    left = _left(context)
+    if not left:
+        return _dash_after_word(match[0], context)
+    after = context.after(0 if context.attached else 1)
+    right = _RIGHT.match(after)
+    is_spaced = context.before.endswith(" ")
+    if not right:
+        if re.match(rf" ?(?:{MONTH}|noon|midnight|present)", after):
+            return "to"
+        return "minus" if match[0] == "−" or re.match(r" [b-z]\b(?!['’.])", after) else None
+    if match[0] == "−" and is_spaced:
+        return "minus"
+    if is_spaced and context.terms_before[1:2] and context.terms_before[1] in cues.HEADING.words:
+        return ","
+    is_asked = re.search(r"(?i)\bwhat(?: is|['’]s) \S+ ?\Z", context.before) and not _rises(left, context)
+    if is_asked or (match[0] not in "~～" and _is_in_sum(is_spaced, context)):
+        return "minus"
+    if is_spaced and (match[0] == "—" or (right["sign"] and not left["sign"])):
+        return ","
+    if left["unit"] or not left["number"].replace(".", "").replace(",", "").isdecimal() or _rises(left, context):
+        return "to"
+    is_hours = re.match(rf" ?\d\d?(?::\d\d| ?{MERIDIEM})", context.after(2 if is_spaced else 1))
+    is_years = re.fullmatch(r"(?:19|20)\d\d", left["number"]) and len(right["number"]) == 2
+    return "to" if is_hours or is_years or context.has(cues.HOURS) or _is_score(context) else ","
+
+
+def _dash_after_word(mark: str, context: Context) -> str | None:
+    if mark in "~～":
+        return "about" if re.match(rf" ?{_AMOUNT_STARTS}", context.after(0 if context.attached else 1)) else None
+    if mark == "−":
+        return "minus"
+    if not _VARIABLE_BEFORE.search(context.before) or re.search(r"\w\w\w\) \Z", context.before):
+        return None
+    return "minus" if context.before.endswith(" ") or context.attached[:1].isdecimal() else None
+
+
+def _rises(left: Match, context: Context) -> bool:
+    right = _RIGHT.match(context.after(0))
+    if not right:
+        return False
+    if not re.fullmatch(NUMBER, left["number"]) or not re.fullmatch(NUMBER, right["number"]):
+        return True
+    is_negative = re.search(rf"(?<!\w){DASH}[\d.]+ ?\Z", context.before)
+    return bool(is_negative) or value(left["number"]) < value(right["number"])
+
+
+def _is_in_sum(is_spaced: bool, context: Context) -> bool:
+    if re.match(rf" ?\(?{SIGN}?[\d.,-]+\)? ?[=×÷]| ?[\d.]+ ?\+ ?\d", context.after(2 if is_spaced else 1)):
+        return True
+    is_range = re.search(r"[a-z]{2} = \S+\Z", context.before)  # dose = 5-10 mg
+    return not is_range and not cues.SUM.words.isdisjoint(context.terms_before[1:3])
+
+
+def _is_score(context: Context) -> bool:
+    return context.has(cues.SCORE._replace(after=cues.SCORE.after + 1))  # the second number comes first
+
+
+@form(rf"/ ?({UNIT})", MARK)
+def per_unit(match: Match, context: Context) -> str | None:
+    """£95/wk, 5 mg/kg, requests/sec"""
+    has_amount = any(term[0].isdecimal() for term in context.terms_before[:3])
+    is_rate = len(match[1]) > 1 and match[1] != "in" and re.search(r"(?<![/\w])\w+\Z", context.before)
+    if re.match(r"[./]\w", context.attached) and not has_amount:
+        return None
+    return f"per {name_of(match[1], is_plural=False)}" if has_amount or (is_rate and "°" not in match[1]) else None
+
+
+@form("/", MARK)
+def slash(match: Match, context: Context) -> str:
+    """Per, over, out of or divided by. With no cue it is said as it is, and it is never dropped."""
+    before, left = context.before, _left(context)
+    after = context.after(0 if context.attached else 1)
+    if re.search(r"\band\Z", before) and after.startswith("or"):
+        return ""
+    if word := re.match(r" ?([a-z]+)", after):
+        previous = context.terms_before[0] if context.terms_before else ""
+        is_period = word[1] in PERIODS and previous not in PERIODS and "/" not in context.previous.strip("/")[:1]
+        is_priced = left and len(word[1]) > 2 and (left["sign"] or left["unit"])
+        if (is_period and previous) or is_priced or (previous in UNITS and word[1] == "dose"):
+            return "per"
+    if left and (right := _RIGHT.match(after)):
+        return _slash_between_numbers(left, right, context)
+    if before.endswith(" ") and after.startswith(" "):
+        return "divided by" if _VARIABLE_BEFORE.search(before) else "or"
+    return "divided by" if before.endswith(")") else "slash"
+
+
+def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
+    is_spaced = context.before.endswith(" ")
+    after = context.after(2 if is_spaced else 1)
+    if left["unit"] or left["sign"]:
+        base = _DOSE_BASES.match(after)
+        is_other_unit = base and not base[0].endswith((left["unit"] or "$").strip())
+        return "per" if is_other_unit and (left["unit"] or "").strip() not in ("mi", "lb", "lbs", "oz") else "slash"
+    top, bottom = left["number"], right["number"]
+    if not re.fullmatch(NUMBER, top) or not re.fullmatch(NUMBER, bottom) or re.match(r"[\d.]+/\d", after):
+        return "slash"
+    if value(top) > value(bottom) >= 30 and (context.has(cues.PRESSURE) or re.match(r" ?\d+ ?mm ?Hg", after)):
+        return "over"
+    if _is_in_sum(is_spaced, context) or re.search(r"(?i)\bwhat(?: is|['’]s) \S+ ?\Z", context.before):
+        return "divided by"
+    is_rating = bottom in ("5", "10", "100") and value(top) <= value(bottom) and not re.match(r"0\d", top)
+    if is_rating and not re.match(rf" ?\d+ ?(?!in\b){UNIT}", after):
+        return "out of"
+    return "divided by" if is_spaced else "slash"
+
+
+@form(rf"×|(?<![A-Za-z])[xX](?![A-Za-z])|(?<=\d[cm]m)x(?=\d)", MARK, LETTER)
+def times(match: Match, context: Context) -> str | None:
+    """8' x 10' is by, and 6 × 7 = 42 and 2x faster are times. In 2x + 1 it is a letter."""
+    left = _left(context)
+    if not left:
+        return "times" if match[0] == "×" else None
+    is_attached = not context.before.endswith(" ")
+    after = context.after(0 if context.attached else 1)
+    if not _RIGHT.match(after) or re.match(f" ?{DASH}", after):
+        is_multiple = re.match(r"/| [a-z]{2}| a\b", after) and is_attached and not context.has(cues.SUM)
+        return "times" if match[0] == "×" or is_multiple else None
+    if is_attached and left[0] == "0":  # 0x1F
+        return None
+    after = context.after(1 if context.attached else 2)
+    if _is_in_sum(not is_attached, context) or re.match(rf" ?(?:10[⁰-⁹¹²³⁻^]|{SIGN}|[\d.]+ ?(?:mg|mcg|mL|ml))", after):
+        return "times"
+    is_size = left["unit"] or re.match(rf" ?{NUMBER} ?(?:{UNIT}|['\"’”x×]|inch|feet|foot|pixel)", after)
+    return "by" if is_size or (is_attached and match[0] != "×") or len(left["number"]) >= 3 else "times"
+
+
+@form(r"[*#](?:[\d*#]*[*#]|\d+(?![.,]\d))?", MARK)
+def keypad_keys(match: Match, context: Context) -> str | None:
+    """Press *, dial *67, then #."""
+    if context.before[-1:].isalpha() or (_left(context) and not context.has(cues.KEYPAD._replace(after=0))):
+        return None
+    is_numbering = re.fullmatch(r"#\d+", match[0]) and context.previous.lower() != "dial"
+    if is_numbering or not context.has(cues.KEYPAD):
+        return None
+    keys = {"*": "star", "#": "pound"}
+    return " ".join(keys.get(part) or in_groups(part) for part in re.findall(r"\d+|.", match[0]))
+
+
+@form("#", MARK)
+def number_sign(match: Match, context: Context) -> str | None:
+    """#1, order #, C#"""
+    if re.search(r"\b[A-G]\Z", context.before):
+        return "sharp"
+    previous = context.terms_before[0] if context.terms_before else ""
+    if context.attached[:1].isdecimal() or previous in cues.NUMBERED_THING.words | cues.CODE.words:
+        return "" if previous == "number" else "number"
+    return None
+
+
+@form(r"\*\*|[*^]", MARK)
+def star(match: Match, context: Context) -> str | None:
+    """6 * 7, 2**8, x^2, SELECT *"""
+    previous = context.previous
+    if match[0] == "*" and len(previous) > 1 and previous.isalpha() and context.before.endswith(" "):
+        return "times" if previous.islower() and context.after(1)[:1] == " " and context.after(1).strip() else "star"
+    if not re.search(r"[\w)%]\Z", previous):
+        return "star" if match[0] == "*" else None
+    return "times" if match[0] == "*" else "to the power of"
+
+
+@form(rf"(?:{one_of(SYMBOLS)})(?!(?<=°[CF])[a-z])", MARK)
+def symbol(match: Match, context: Context) -> str:
+    """The marks that have one reading."""
+    return SYMBOLS[match[0]]
+
+
+@form("[<>≈]", MARK)
+def comparison(match: Match, context: Context) -> str | None:
+    """a < b, <5%, and Settings > General."""
+    previous, attached = context.previous, context.attached
+    words = {"<": "less than", ">": "greater than", "≈": "about"}[match[0]]
+    if attached:
+        return words if re.match(rf"\w|{SIGN}|{DASH}\d", attached) else None
+    if not context.before.endswith(" ") and previous:
+        return None
+    if match[0] == ">" and previous[:1].isupper() and len(previous) > 1 and not _RIGHT.match(context.after(1)):
+        return ","
+    return words if previous in ("", "is", "are", "of", "be", "was", "at") or previous[-1] in ":," else f"is {words}"
+
+
+@form(r"[\[\]]|(?<!\S)\|(?!\S)", MARK)
+def bracket(match: Match, context: Context) -> str:
+    """Brackets are not said, and a bar is a pause."""
+    return "," if match[0] == "|" else ""
