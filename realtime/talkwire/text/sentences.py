@@ -12,6 +12,8 @@ ENGLISH_OPENERS = frozenset(
 )
 GERMAN_MONTHS = "Januar Februar März April Mai Juni Juli August September Oktober November Dezember Jänner".split()
 _THAI_OR_LAO_SENTENCE = re.compile(r"[\u0e00-\u0eff]{20}\s$")  # they have no mark, and spaces only between phrases
+# After a number these end a sentence only if a capital follows.
+DOTTED_UNITS = frozenset("in ft oz lb lbs min mins hr hrs sec tsp tbsp mi yd gal qt mo yr yrs".split())
 _DOTTED_NUMBER = re.compile(r"(?:\d\d?\.[-–]?)?\d{1,3}\.")
 
 
@@ -32,7 +34,7 @@ _PUNCTUATION = {
     "english": _punctuation(
         "",
         "ext apt ste rm fl bldg hwy rte ln ct pl pkwy sq cu acct appt qty tel ref exp ch rs mon tue tues thu thur "
-        "thurs fri oz lb lbs ft tsp tbsp",
+        "thurs fri incl excl est",
         " ".join(ENGLISH_OPENERS),
     ),
     "german": _punctuation(
@@ -105,7 +107,8 @@ class Breaks:
             rules, name = self._rules, stem(text).lower()
             is_number_sign = name == "no" and self._last.after == Break.WORD and self._last.text  # ranked No. 5
             is_ordinal = rules.dotted_ordinals and _DOTTED_NUMBER.fullmatch(text)
-            if is_number_sign or is_ordinal or name in rules.titles or name in rules.abbreviations:
+            is_unit = name in DOTTED_UNITS and (name != "in" or self._last.text.rstrip()[-1:].isnumeric())
+            if is_number_sign or is_ordinal or is_unit or name in rules.titles or name in rules.abbreviations:
                 return Break.WORD
         return mark_break(text)
 
@@ -116,7 +119,7 @@ class Breaks:
         is_street = name == "dr" and self._last_follows_name
         if (name in TITLES or name in self._rules.titles) and not is_street:
             return False
-        if name == "no" and not following[0].isdecimal():
+        if name == "no" or (name in DOTTED_UNITS and self._rules.openers == ENGLISH_OPENERS):
             return following[0].isupper()
         return following.startswith(("¿", "¡")) or re.split(r"['’,]", following)[0] in self._rules.openers
 

@@ -11,7 +11,7 @@ _INVISIBLE = regex.compile(
     regex.V1,
 )
 _PICTURES = regex.compile(
-    r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf]+", regex.V1
+    r"(?!(?<=\d)★(?!★))[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf]+", regex.V1
 )
 _STYLED_LETTERS = re.compile("[\U0001d400-\U0001d7ff]+")
 # Full-width punctuation stays, since Chinese and Japanese are written with it.

@@ -22,6 +22,7 @@ class Latex:
 
     def plain(self, text: str) -> str:
         if "\\" in text:
+            text = re.sub(r"(?<=[\dn])!(?=\\\))", " factorial", text)
             text, fractions = _FRACTION.subn(lambda found: _fraction(*found.groups()), text)
             text, commands = _COMMAND.subn(lambda found: f" {_SYMBOLS.get(found[1], found[1])}", text)
             if fractions or commands:

@@ -19,7 +19,7 @@ _ENTITY = re.compile(r"&#?\w{2,8};")
 _DECORATION = re.compile(
     r"""
       \\(?=[^\w\s]|_) (?:[()\[\]])?     # an escape's backslash, and LaTeX's brackets
-    | 【[^】]*†[^】]*】 | (?<!\w)<(?=[A-Za-z]{2}) | (?<=[A-Za-z/]{2})>(?!\w)   # a source, and brackets around words
+    | 【[^】]*†[^】]*】 | (?<!\w)<(?=[A-Za-z]{2}) | (?<=[A-Za-z/]{2})>(?![\w=$])   # a source, and brackets around words
     | `+ | ~~ | •{2,} | !(?=\[) | ^\#+(?=[^\W\d])
     | (?<![A-Za-z0-9)*按])\*+ | (?<!按)\*+(?![A-Za-z0-9(*]) | (?<![0-9])\*{2,}   # but not 6*7, a*b, 2**8 or 按*
     | (?<!\w)_+ | _+(?!\w)              # but not snake_case
@@ -33,6 +33,8 @@ _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
 # A telephone's star key, perhaps in bold or in quotes: *, *67, **\***.
 _STAR_KEY = re.compile(r"(?:\*\*|[`\"“'(])?\\?(\*(?:\d[\d*]*#|\d*))(?:\*\*|[`\"”')])?([.,;:!?]?)")
 _BEFORE_KEYS = frozenset("press pressing dial dialing hit tap push enter then or by sie sur pulse prema tecle".split())
+# Inline code that is a regular expression, in which every mark has meaning.
+_PATTERN = re.compile(r"`([^`]*(?:\[\^?\w-\w|\\[^\w`]|\\[dws]\b|\{\d+,?\d*\})[^`]*)`([.,;:]?)")
 _GROUPING_SPACES = "\u00a0\u2007\u2009\u202f"
 _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
 
@@ -52,7 +54,7 @@ class Markup:
         self._latex = Latex()
         self._hints = Hints(sounds.get("phonemes"))
         self._previous = ""
-        self._in_heading = False
+        self._in_heading = self._in_code = False
         self._paragraph_has_ended = False
         self._spaced = True  # whether the output ends in white space
 
@@ -70,7 +72,7 @@ class Markup:
         self._previous = raw or self._previous
         if ends_line:
             self._paragraph_has_ended |= self._in_heading
-            self._in_heading = False
+            self._in_heading = self._in_code = False
             self._line_is_new = self._line_is_blank = True
             self._line_stands_alone = self._in_row = self._latex.in_formula = False
         return words
@@ -92,8 +94,13 @@ class Markup:
 
     def _word(self, token: Token, raw: str, ends_line: bool) -> list[Word]:
         was_blank, self._line_is_blank = self._line_is_blank, self._line_is_blank and not raw
-        text = raw
-        if not _PLAIN.fullmatch(raw):
+        text, say_as = raw, self._hints.say_as or ("code" if self._in_code else "")
+        if "`" in raw:
+            say_as = say_as or "code"
+            self._in_code ^= raw.count("`") % 2 == 1
+        if say_as == "code" and (pattern := _PATTERN.fullmatch(raw)):
+            text, say_as = visible(pattern[1]) + pattern[2], "pattern"
+        elif not _PLAIN.fullmatch(raw):
             text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), raw)
             if self._in_row and (mark := text.rstrip("\ufe0f")) in _TICKS | _CROSSES:
                 text = self.yes_and_no[mark in _CROSSES]
@@ -121,7 +128,7 @@ class Markup:
         lead = " " if not self._spaced and (token.text[0].isspace() or token.is_tag) else ""
         self._spaced = token.text[-1].isspace()
         text = lead + text + _space_after(text, token.text[-1])
-        say_as = "item" if is_item_number else self._hints.say_as
+        say_as = "item" if is_item_number else say_as
         word = Word(text, after, raw, 0.0, bool(is_item_number), token.places, say_as, self._paragraph_has_ended)
         self._paragraph_has_ended = False
         words = before + self._release()

@@ -29,7 +29,8 @@ TAG = regex.compile(
     | <[|｜][^\s<>]{{1,60}}[|｜]>                       # a chat model's control string
     | <</?SYS>> | <<[^\s<>|]{{1,12}}(?:\|[^\s<>|]{{1,12}}){{1,60}}>>   # phonemes
     | <!--[^\n]{{0,300}}?-->
-    | \[(?:/?INST|/?THINK|/?TOOL_(?:CALLS|RESULTS|REQUEST|RESULT)|END_TOOL_(?:REQUEST|RESULT)|{_CUES.replace(" ", "[ ]")}|\^\w{{1,20}})\]
+    | \[(?:/|END_)?TOOL_(?:CALLS|RESULTS?|REQUEST)\]
+    | \[(?:/?INST|/?THINK|{_CUES.replace(" ", "[ ]")}|\^\w{{1,20}})\]
     | \[[ x]\](?=\ )                                   # a tick box
     | (?<=[.,\]])\[\d{{1,3}}\](?=[^(])                  # a citation
     | \]\( (?=[\w+-]{{0,100}}[/.:\#])                   # a link's target

@@ -35,7 +35,7 @@ class Context:
     def __init__(self, earlier: Iterable[str], text: str, is_closed: bool, say_as: str = "") -> None:
         self._earlier, self._is_closed = earlier, is_closed
         self.text = text
-        self.say_as = say_as  # the class that a tag has asked for
+        self.say_as = say_as  # the class that markup has given it
         self._start = self._end = 0
         self._terms: list[str] | None = None
 

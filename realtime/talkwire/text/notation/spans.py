@@ -79,7 +79,7 @@ class Notation:
             self._remember(word)
             return [word]
         self._held.append(word)
-        ends_clause = word.after == Break.CLAUSE and not word.text.rstrip().endswith(",")
+        ends_clause = word.after == Break.CLAUSE and not word.text.rstrip().endswith((",", "–", "—"))
         return self._read_held(is_closed=ends_clause or word.after >= Break.SENTENCE or word.settled)
 
     def _read_held(self, is_closed: bool) -> list[Word]:
@@ -113,7 +113,10 @@ class Notation:
         while atom := _ATOM.search(text, at, ends[last]):
             spoken += text[at : atom.start()]
             at, reading = self._say(atom, context)
-            spoken = spoken + atom[0] if reading is None else self._spaced(spoken, reading, text[at : at + 1])
+            if reading is None or reading == text[atom.start() : at]:
+                spoken += text[atom.start() : at]
+            else:
+                spoken = self._spaced(spoken, reading, text[at : at + 1])
             while at > ends[last]:
                 last += 1
         return last + 1, (spoken + text[at : ends[last]]).replace(THIN_SPACE, " ")
@@ -138,11 +141,11 @@ class Notation:
         if self._language.adjoins:
             return spoken + reading
         previous = spoken[-1:] or (self._earlier[-1][-1:] if self._earlier else "")
-        if reading.startswith(","):
+        if reading.startswith((",", ".", "!", "?")):
             spoken = spoken.rstrip(" ")
         elif reading and previous and previous not in _NO_SPACE_AFTER:
             spoken += " "
-        return spoken + reading + (" " if following.isalnum() else "")
+        return spoken + reading + (" " if following.isalnum() and not reading.endswith(" ") else "")
 
     def _remember(self, word: Word) -> None:
         if word.after >= Break.SENTENCE and word.text.rstrip().endswith((".", "!", "?", "。")):

@@ -5,12 +5,14 @@ from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
 from talkwire.text.notation.spans import Language, one_of
 
 FORMS = [
+    identifiers.pattern,
     identifiers.web_address,
     money.money_range,
     money.money,
     dates.day_after_month,
     dates.year_first_date,
     dates.numeric_date,
+    identifiers.iban,
     identifiers.toll_free_number,
     identifiers.phone_number,
     dates.day_before_month,
@@ -37,6 +39,7 @@ FORMS = [
     measures.feet_or_inches,
     counts.fraction,
     counts.ordinal,
+    counts.niners,
     counts.bare_number,
     counts.superscript,
     counts.subscript,
@@ -60,6 +63,7 @@ FORMS = [
     names.title,
     names.direction,
     names.roman_numeral,
+    names.option,
     names.world_war,
     names.lost_space,
     names.dot_in_name,
@@ -77,6 +81,7 @@ _UNFINISHED = "|".join(
     [
         rf"[\d{FRACTION_CHARACTERS}$€£₹¥°/]|\d(?:st|nd|rd|th|[kKMBh'’])|\(\d+\)",
         rf"\d {DASH}|[$€£₹¥] ?[\d.,]+ (?:to|and|or|[a-z]+illion)",
+        r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4})+",
         r"\d ?(?:sq|fl|cu|mm)\.?",
         rf"\d(?:st|nd|rd|th)? {dates.MONTH},?",
         rf"\b(?:{one_of(money.CODES)}|Rs\.?|{one_of(dates.SHORT_WEEKDAYS)}(?: {DASH})?)",
@@ -87,7 +92,8 @@ _UNFINISHED = "|".join(
 def _is_plain(word: str) -> bool:
     if word.isalpha():
         return word not in _SPAN_WORDS and word[-1] != "π"
-    return not word or word.replace("'", "").replace("’", "").isalpha() and "I" not in word[1:]
+    is_contraction = word.replace("'", "").replace("’", "").isalpha() and "I" not in word[1:]  # not "Henry VIII's"
+    return not word or is_contraction
 
 
 ENGLISH = Language(FORMS, _UNFINISHED, _is_plain, ("yes", "no"))

@@ -43,6 +43,12 @@ def ordinal(match: Match, context: Context) -> str | None:
     return numerals.ordinal(int(value(match[1]))) + match[2]
 
 
+@form(r"(49|76)ers\b", DIGIT)
+def niners(match: Match, context: Context) -> str:
+    """49ers"""
+    return cardinal(int(match[1])).removesuffix("e") + "ers"
+
+
 @form(rf"(\d+(?:\.\d+)?)[eE]([-−+]?)(\d\d?){END}", DIGIT)
 def scientific_number(match: Match, context: Context) -> str:
     """1.5e-3"""
@@ -71,7 +77,12 @@ def subscript(match: Match, context: Context) -> str:
 @form(NUMBER, DIGIT, MARK)
 def bare_number(match: Match, context: Context) -> str:
     """Any number that no other form has taken."""
-    words = _whole_number(match[0], context) if match[0].isdecimal() else number(match[0])
+    if match[0].isdecimal():
+        words = _whole_number(match[0], context)
+    elif re.fullmatch(r"\d+\.[1-9]\d", match[0]) and context.has(cues.VERSION):
+        words = " point ".join(map(number, match[0].split(".")))
+    else:
+        words = number(match[0])
     # Without a pause, "20 5 mg tablets" would be heard as twenty five.
     return words + "," if not context.attached and context.after(1)[1:2].isdecimal() else words
 

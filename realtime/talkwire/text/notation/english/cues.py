@@ -10,13 +10,13 @@ CODE = cue(
 )
 NUMBERED_THING = cue(
     "order orders ticket account acct case claim invoice policy card visa mastercard amex booking reservation member "
-    "flight train transaction receipt prescription request item model port localhost error status http checking savings "
-    "check phone mobile cell fax tel call dial text issue pr cheque plate license passport",
+    "flight train transaction receipt prescription request item model port localhost error status http checking "
+    "savings check phone mobile cell fax tel call dial text issue pr cheque plate license passport boeing",
     before=4,
 )
 ENDING = cue("ending ends end", before=2)
 PERIOD = cue("year quarter period season term lease contract decade", before=4)
-ROOM = cue("room rm suite ste ext extension apt apartment unit route highway hwy interstate box", before=1)
+ROOM = cue("room rm suite ste ext extension apt apartment unit route highway hwy interstate box form", before=1)
 QUANTITY = cue(
     "about around approximately roughly nearly over under than total population balance equals = sum result answer "
     "average limit reached",
@@ -32,7 +32,7 @@ DATE = cue(
     "sat sun",
     before=1,
 )
-VERSION = cue("version v release firmware ip build update", before=1)
+VERSION = cue("version v release firmware ip build update python java node ios android ubuntu", before=1)
 AT_TIME = cue("at until till", before=1)
 ELAPSED = cue("left remaining pace lap split", before=2, after=1)
 RATIO = cue("ratio ratios scale dilute diluted dilution mix odds aspect titer titre", before=4, after=2)
@@ -54,13 +54,14 @@ WAIT = cue("wait eta arrives arriving arrive ready takes took ago late delay del
 LENGTH = cue(
     "long tall wide deep high length height width depth distance altitude elevation above below cable sprint dash "
     "race relay hurdles freestyle backstroke breaststroke butterfly medley pool walk swim swam jump jumped threw turn "
-    "radius rope",
+    "radius rope ran",
     before=3,
     after=2,
 )
 RACE = cue("run race ran running runner marathon finish pace", before=3, after=1)
 HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
 PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
+MATCH_CLOCK = cue("minute goal scored penalty", before=4, after=1)
 
 # Signs
 SCORE = cue(
@@ -86,6 +87,7 @@ RULER = cue(
     before=1,
 )
 
+_MEASURED_THINGS = frozenset("tablet capsule pill dose bottle bag TV screen bill voucher".split())
 _IRREGULAR_PLURALS = frozenset("people children men women staff feet fish sheep personnel".split())
 _NOT_PLURALS = frozenset(
     "is was has as does its this his us plus less unless across thanks always yes expires ends ships arrives leaves "
@@ -104,4 +106,7 @@ def counts_something(context: Context) -> bool:
 
 def is_before_noun(context: Context) -> bool:
     """Whether the span describes the noun after it, as in "a 5 kg bag", where its unit has no plural."""
-    return context.previous in ("a", "an", "A", "An") and bool(context.next_word)
+    word = context.next_word
+    if word.removesuffix("s") in _MEASURED_THINGS:
+        return True
+    return context.previous in ("a", "an", "A", "An") and bool(word)

@@ -51,7 +51,7 @@ def year_first_date(match: Match, context: Context) -> str | None:
 def numeric_date(match: Match, context: Context) -> str | None:
     """03/04/2026 is month first, and 18-03-2027 can only be day first."""
     first, second, written_year = int(match[1]), int(match[3]), match[4]
-    if len(written_year) == 2 and match[2] != "/" and not (context.has(cues.DATE) or context.say_as):
+    if len(written_year) == 2 and match[2] != "/" and not (context.has(cues.DATE) or context.say_as.startswith("date")):
         return None
     if context.say_as == "date ymd" and len(written_year) == 2:
         first, second, written_year = second, int(written_year), match[1].zfill(2)
@@ -166,7 +166,7 @@ def time_with_seconds(match: Match, context: Context) -> str:
 @form(r"(\d\d?):([0-5]\d)(\.\d+)?(?!\d|:\d|,\d{3})(Z\b)?", DIGIT)
 def time(match: Match, context: Context) -> str | None:
     """10:00, 14:35, 9:30EST, and a lap of 1:23.45."""
-    if not context.say_as and not context.has(cues.AT_TIME) and context.has(cues.RATIO):
+    if context.say_as != "time" and not context.has(cues.AT_TIME) and context.has(cues.RATIO):
         return None
     if match[3] or (match[2] == "00" and not context.has(cues.AT_TIME) and context.has(cues.ELAPSED)):
         return _elapsed(minute=match[1], second=match[2] + (match[3] or ""))

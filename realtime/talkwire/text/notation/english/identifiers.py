@@ -10,6 +10,11 @@ from talkwire.text.notation.numbers import spell_in_groups
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form
 
 ADDRESS_MARKS = {".": "dot", "/": "slash", "@": "at", "_": "underscore", "-": "dash", "+": "plus", ":": "port"}
+_PATTERN_MARKS = ADDRESS_MARKS | {
+    ":": "colon", "^": "caret", "$": "dollar", "*": "star", "?": "question mark", "|": "bar", "\\": "backslash",
+    "%": "percent", ",": "comma", "(": "open paren", ")": "close paren", "[": "open bracket", "]": "close bracket",
+    "{": "open brace", "}": "close brace",
+}  # fmt: skip
 STATE_CODES = frozenset(
     "AL AK AZ AR CA CO CT DE DC FL GA HI ID IL IN IA KS KY LA ME MD MA MI MN MS MO MT NE NV NH NJ NM NY NC ND OH OK OR "
     "PA PR RI SC SD TN TX UT VT VA WA WV WI WY".split()
@@ -22,6 +27,7 @@ _STATES = STATE_CODES | frozenset(
 )
 # These may stand between a name and its digits: "the order is now 1234", "call us at 5550188".
 _LINKS = frozenset("is are was be will now no us me at on reads".split())
+_CODE_NAMES = cues.CODE.words | {"reservation", "booking", "order", "ticket", "locator", "plate"}
 _HYPHEN = "[-‐‑‒–]"
 
 
@@ -32,7 +38,9 @@ def is_named(written: str, context: Context) -> bool:
         return not context.has(cues.PERIOD) and not cues.counts_something(context)
     if len(written) >= 5 and context.previous.rstrip(",") in _STATES:
         return not cues.counts_something(context)
-    name = next((term for term in terms[:4] if term not in _LINKS), "")
+    if re.fullmatch("[A-Z]{2}", context.previous) and terms[1:2] == ["flight"]:
+        return True
+    name = _name(context)
     if name in cues.CODE.words:
         return not cues.counts_something(context) or (name == terms[0] and not written.endswith("00"))
     is_round = len(written) < 5 and written.endswith("00")
@@ -52,11 +60,25 @@ def in_groups(written: str) -> str:
     return ", ".join([spell_in_groups(group, "en") for group in re.findall(r"\d+", written)])
 
 
+@form(r"\S+(?<![.,;:])|\S+", DIGIT, LETTER, MARK)
+def pattern(match: Match, context: Context) -> str | None:
+    """`^[a-z]+\\d$`, which is said a character at a time."""
+    if context.say_as != "pattern" or context.before[-1:].strip():
+        return None
+    return " ".join(_PATTERN_MARKS.get(part) or digits(part) or part for part in re.findall(r"[A-Za-z]+|.", match[0]))
+
+
 @form(ADDRESS, DIGIT, LETTER)
 def web_address(match: Match, context: Context) -> str:
     """ann.lee@example.org, https://example.org/a"""
     words = read_address(match[0], ADDRESS_MARKS)
     return " ".join(re.sub(r"\d+", lambda run: f" {_short_number(run[0])} ", words).split())
+
+
+@form(rf"[A-Z]{{2}}\d\d(?: [A-Z\d]{{4}}){{2,7}}(?: [A-Z\d]{{1,3}})?{END}", LETTER)
+def iban(match: Match, context: Context) -> str:
+    """GB29 NWBK 6016 1331 9268 19"""
+    return ", ".join(" ".join(digits(each) or each for each in group) for group in match[0].split())
 
 
 @form(rf"1{_HYPHEN}(8\d\d){_HYPHEN}([A-Z\d]+(?:{_HYPHEN}[A-Z\d]+)*){END}", DIGIT)
@@ -132,17 +154,25 @@ def retirement_plan(match: Match, context: Context) -> str:
 def mixed_code(match: Match, context: Context) -> str | None:
     """XK7P9Q, ORD-20417, XXX-XX-6789, a3f9c2e. A name such as MP3, COVID-19 or 12B is left to be read in parts."""
     runs = re.findall(r"\d+|[A-Za-z]+", match[0])
-    is_name = len(runs) == 2 and (max(len(run) for run in runs if run.isdecimal()) <= 2 or runs[0].isdecimal())
-    is_range = re.fullmatch(r"\d+[A-Z]{0,2}-\d+[A-Z]{1,3}", match[0])
-    if is_name or is_range:
+    if not re.search("[A-Za-z]", match[0]) or not any(map(str.isdecimal, runs)):
         return None
-    parts = [spell_in_groups(run, "en") if run.isdecimal() else _letters(run) for run in runs]
+    is_name = len(runs) == 2 and (runs[0].isdecimal() or len(runs[1]) <= 2)
+    is_range = re.fullmatch(r"\d+[A-Z]{0,2}-\d+[A-Z]{1,3}", match[0])
+    is_code = len(match[0]) >= 5 and "-" not in match[0] and (len(runs) > 2 or _name(context) in _CODE_NAMES)
+    if is_range or (is_name and not is_code):
+        return None
+    parts = [spell_in_groups(run, "en") if run.isdecimal() else _letters(run, is_code) for run in runs]
     return (" " if len(match[0]) <= 4 else ", ").join(parts)
 
 
-def _letters(run: str) -> str:
+def _name(context: Context) -> str:
+    """Return the word that may be the span's name."""
+    return next((term for term in context.terms_before[:4] if term not in _LINKS), "")
+
+
+def _letters(run: str, is_code: bool) -> str:
     is_word = len(run) > 3 and run.isupper() and re.search("[AEIOU]", run) and not re.search("[^AEIOUY]{3}", run)
-    return run if is_word else " ".join(run.upper())
+    return run if is_word and not is_code else " ".join(run.upper())
 
 
 def _short_number(run: str) -> str:

@@ -8,6 +8,7 @@ from talkwire.text.notation.english.dates import full_stop
 from talkwire.text.notation.english.numerals import END, FRACTION, NUMBER, fraction, fraction_parts, number
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form, one_of
 from talkwire.text.notation.units import METRIC, by_symbol, unit_name
+from talkwire.text.sentences import DOTTED_UNITS
 
 _IN_LOCALE_DATA = METRIC | by_symbol({
     "length-mile": "mi", "length-yard": "yd yds", "length-foot": "ft", "length-inch": "in",
@@ -33,14 +34,15 @@ _OTHERS = {
     "GiB": "gibibyte*", "TiB": "tebibyte*", "¢": "cent*", "pts": "point*", "pcs": "piece*", "tabs": "tab*",
     "fl oz": "fluid ounce*", "fl. oz": "fluid ounce*", "sq mi": "square mile*", "sq m": "square meter*",
     "sq km": "square kilometer*", "mm Hg": "millimeter* of mercury", "y/o": "year* old",
+    "★": "star*",
 }  # fmt: skip
 _IN_LOCALE_DATA |= {
-    "sq ft": "area-square-foot", "sq. ft": "area-square-foot", "sq in": "area-square-inch", "cu ft": "volume-cubic-foot",
-    "cu. ft": "volume-cubic-foot", "° C": "temperature-celsius", "° F": "temperature-fahrenheit",
+    "sq ft": "area-square-foot", "sq. ft": "area-square-foot", "sq in": "area-square-inch",
+    "cu ft": "volume-cubic-foot", "cu. ft": "volume-cubic-foot",
+    "° C": "temperature-celsius", "° F": "temperature-fahrenheit",
 }  # fmt: skip
 UNITS = frozenset([*_IN_LOCALE_DATA, *_OTHERS])
-UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰])|(?![A-Za-z\d²³&]|['’][a-z]))"
-_DOTTED = frozenset("in ft oz lb lbs min hr hrs sec tsp tbsp mi yd gal qt mo yr".split())
+UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰★])|(?![A-Za-z\d²³&]|['’][a-z]))"
 _SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion", "mn": "million"}
 
 
@@ -52,7 +54,7 @@ def name_of(symbol: str, is_plural: bool) -> str:
 
 @form(
     rf"(?:(?P<fraction>{FRACTION})|(?P<number>{NUMBER}))(?P<gap>[ -]?)(?P<unit>{UNIT})"
-    r"(?P<stop>\.(?= |$))?",
+    r"(?P<stop>\.(?=[ ,;:)]|$))?",
     DIGIT, MARK,
 )  # fmt: skip
 def measure(match: Match, context: Context) -> str | None:
@@ -69,7 +71,7 @@ def measure(match: Match, context: Context) -> str | None:
         return None
     name = name_of(symbol, is_plural and match["gap"] != "-" and not cues.is_before_noun(context))
     stop = match["stop"] or ""
-    return f"{amount} {name}{full_stop(stop, context) if symbol.split()[-1] in _DOTTED else stop}"
+    return f"{amount} {name}{full_stop(stop, context) if symbol.split()[-1] in DOTTED_UNITS else stop}"
 
 
 def _meant_unit(match: Match, context: Context) -> str | None:
@@ -120,7 +122,7 @@ def scaled_number(match: Match, context: Context) -> str | None:
     if context.has(cues.LABEL) or (letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context)):
         return None
     if letter in "KBm":
-        is_large = letter != "m" and ("." in amount or (letter == "K" and len(amount) > 1))
+        is_large = letter != "m" and "." in amount
         if match[0] in ("4K", "8K", "14K", "18K", "24K") or not (is_large or cues.counts_something(context)):
             return None
     return f"{number(amount)} {_SCALES.get(letter, 'million')}"
@@ -134,7 +136,7 @@ def bare_temperature(match: Match, context: Context) -> str | None:
     return f"{number(match[1])} {name_of('°' + match[2], is_plural=True)}"
 
 
-@form(rf"(\d)['’′] ?(1[01]|\d)(\.\d+)?(?:[\"”″]|''|’’|(?<!['’′] \d)(?![\d'’′]))", DIGIT)
+@form(r"(\d)['’′] ?(1[01]|\d)(\.\d+)?(?:[\"”″]|''|’’|(?<!['’′] \d)(?![\d'’′]))", DIGIT)
 def height(match: Match, context: Context) -> str:
     """5'11\""""
     return f"{number(match[1])} foot {number(match[2] + (match[3] or ''))}"
@@ -146,6 +148,8 @@ def feet_or_inches(match: Match, context: Context) -> str | None:
     is_feet = match[3] in ("'", "’", "′")
     opens, closes = ("'‘", "'’") if is_feet else ('"“', '"”')
     if re.search(rf"(?<![\w.,!?])[{opens}](?:[^{closes}]|(?<=\w)[{closes}](?=\w))*\Z", context.before):
+        return None
+    if is_feet and context.has(cues.MATCH_CLOCK):
         return None
     if "°" in context.previous and not context.before.endswith(", "):  # 40°26'46"
         return f"{number(match[2] or '0')} {'minutes' if is_feet else 'seconds'}" if match[2] else None

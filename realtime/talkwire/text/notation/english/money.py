@@ -11,6 +11,7 @@ from talkwire.text.notation.english import cues
 from talkwire.text.notation.english.numerals import END, NUMBER, number, value
 from talkwire.text.notation.numbers import DASH
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form, one_of
+from talkwire.text.words import THIN_SPACE
 
 
 class Currency(NamedTuple):
@@ -48,7 +49,10 @@ _SCALE_WORDS = r"(?i:thousand|million|billion|trillion|lakhs?|crores?)"
 _SCALE = rf"(?:[ -]?{_SCALE_WORDS}| ?(?:mil|mn|bn|MM|[cC]r|[kKMB])|{one_of(SCALES)}){END}"
 SIGN, _CODE = one_of(SIGNS), one_of(CODES)
 # Also as continental Europe writes it: 1.234,56.
-_AMOUNT = rf"(?:(?:\d{{1,3}}(?:\.\d{{3}})+|\d+),\d\d(?!\d|,\d)|\d{{1,3}}(?:\.\d{{3}}){{2,}}(?!\d)|\d{{1,3}}(?: \d{{3}})+\.\d\d|{NUMBER})"
+_AMOUNT = (
+    rf"(?:(?:\d{{1,3}}(?:[. {THIN_SPACE}]\d{{3}})+|\d+),\d\d(?!\d|,\d)|\d{{1,3}}(?:\.\d{{3}}){{2,}}(?!\d)"
+    rf"|\d{{1,3}}(?: \d{{3}})+(?:\.\d\d)?(?![\d%-]|,\d)|{NUMBER})"
+)
 
 
 @form(
@@ -70,7 +74,8 @@ def money_range(match: Match, context: Context) -> str | None:
 
 
 @form(
-    rf"(?P<sign>{SIGN}|{_CODE}(?: ?\$)?) ?(?P<minus>{DASH})?(?P<amount>{_AMOUNT})(?P<scale>{_SCALE})?"
+    rf"(?P<sign>{SIGN}|{_CODE}(?: ?\$)?) ?(?P<minus>{DASH}|(?P<paren>\())?(?P<amount>{_AMOUNT})"
+    rf"(?(paren)\))(?P<scale>{_SCALE})?(?:/-(?!\d))?"
     rf"(?: (?P<code>{_CODE}|dollars?|euros?|rupees|pesos){END})?",
     MARK, LETTER,
 )  # fmt: skip

@@ -12,7 +12,8 @@ from talkwire.text.sentences import ENGLISH_OPENERS
 ABBREVIATIONS = {
     "e.g.": "for example", "i.e.": "that is", "approx.": "approximately", "vs.": "versus", "vs": "versus",
     "w/o": "without", "w/": "with", "n/a": "N A", "acct.": "account", "acct": "account", "appt.": "appointment",
-    "dept.": "department", "qty": "quantity", "qty.": "quantity",
+    "dept.": "department", "qty": "quantity", "qty.": "quantity", "incl.": "including",
+    "excl.": "excluding", "m-f": "Monday to Friday",
 }  # fmt: skip
 BEFORE_NUMBERS = {
     "no": "number", "ext": "extension", "apt": "apartment", "ste": "suite", "rm": "room", "fl": "floor",
@@ -118,6 +119,14 @@ def roman_numeral(match: Match, context: Context) -> str | None:
     return cardinal(ROMAN[written]) if is_plainly_roman else None
 
 
+@form(r"(?<!\S)--?(?=[A-Za-z])", MARK)
+def option(match: Match, context: Context) -> str | None:
+    """--force, ls -la. In a sum the dash is a sign."""
+    if match[0] == "-" and context.previous in ("=", "+", "×", "*", "/"):
+        return "minus"
+    return "dash " * len(match[0]) if context.before.strip() or match[0] == "--" else None
+
+
 @form(r"WW(II|I)\b", LETTER)
 def world_war(match: Match, context: Context) -> str:
     """WWII"""
@@ -127,7 +136,7 @@ def world_war(match: Match, context: Context) -> str:
 @form(rf"(?<=[a-z\d%])[.!?,](?={one_of(ENGLISH_OPENERS)}\b(?![.(]))", MARK)
 def lost_space(match: Match, context: Context) -> str:
     """It has shipped.The rest follows."""
-    return match[0]
+    return match[0] + " "
 
 
 @form(r"(?<=[A-Za-z\d])\.(?=[a-z]+\b)", MARK)

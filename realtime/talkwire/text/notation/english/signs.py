@@ -14,7 +14,8 @@ from talkwire.text.notation.spans import LETTER, MARK, Match, form, one_of
 
 SYMBOLS = {
     "!==": "is not", "===": "equals", "<=": "is at most", ">=": "is at least", "≤": "is at most", "≥": "is at least",
-    "!=": "is not", "≠": "is not", "==": "equals", "->": "to", "=>": "to", "→": "to", "=": "equals", "+": "plus",
+    "!=": "is not", "≠": "is not", "==": "equals", "->": "to", "<-": "gets",
+    "=>": "to", "→": "to", "=": "equals", "+": "plus",
     "&": "and", "&&": "and", "||": "or", "±": "plus or minus", "+/-": "plus or minus", "÷": "divided by", "@": "at",
     "%": "percent", "√": "the square root of", "π": "pi", "∞": "infinity", "§": "section", "№": "number",
     "°": "degrees", "°C": "degrees Celsius", "°F": "degrees Fahrenheit",
@@ -62,8 +63,9 @@ def dash(match: Match, context: Context) -> str | None:
     if not right:
         if re.match(rf" ?(?:{MONTH}|noon|midnight|present)", after):
             return "to"
-        return "minus" if match[0] == "−" or re.match(r" [b-z]\b(?!['’.])", after) else None
-    if match[0] == "−" and is_spaced:
+        is_variable = re.match(r" [b-z]\b(?!['’.])", after) or (is_spaced and context.say_as == "code")
+        return "minus" if match[0] == "−" or is_variable else None
+    if is_spaced and (match[0] == "−" or context.say_as == "code"):
         return "minus"
     if is_spaced and context.terms_before[1:2] and context.terms_before[1] in cues.HEADING.words:
         return ","
@@ -81,12 +83,25 @@ def dash(match: Match, context: Context) -> str | None:
 
 def _dash_after_word(mark: str, context: Context) -> str | None:
     if mark in "~～":
+        if context.before[-1:].isalpha() or context.attached.startswith("/"):
+            return "tilde"
         return "about" if re.match(rf" ?{_AMOUNT_STARTS}", context.after(0 if context.attached else 1)) else None
     if mark == "−":
         return "minus"
-    if not _VARIABLE_BEFORE.search(context.before) or re.search(r"\w\w\w\) \Z", context.before):
+    before = context.before
+    if not before.endswith(" "):
+        return "minus" if _VARIABLE_BEFORE.search(before) and context.attached[:1].isdecimal() else None
+    if context.attached or mark == "—":
         return None
-    return "minus" if context.before.endswith(" ") or context.attached[:1].isdecimal() else None
+    if context.say_as == "code":
+        return "minus"
+    if _VARIABLE_BEFORE.search(before) and not re.search(r"[A-Za-z]{3}[^(]*\) \Z", before):
+        return "minus" if re.match(rf" (?:{_AMOUNT_STARTS}|\(|[a-z](?![A-Za-z'’]))", context.after(1)) else None
+    # Amounts with their nouns: 5 apples - 2 apples = 3.
+    has_amount = any(term[0].isdecimal() for term in context.terms_before[:3])
+    if has_amount and _RIGHT.match(context.after(1)) and "=" in context.after(3).split()[:3]:
+        return "minus"
+    return None
 
 
 def _rises(left: Match, context: Context) -> bool:
@@ -101,6 +116,8 @@ def _rises(left: Match, context: Context) -> bool:
 
 def _is_in_sum(is_spaced: bool, context: Context) -> bool:
     if re.match(rf" ?\(?{SIGN}?[\d.,-]+\)? ?[=×÷]| ?[\d.]+ ?\+ ?\d", context.after(2 if is_spaced else 1)):
+        return True
+    if re.search(r"\^\d+ ?\Z", context.before):
         return True
     is_range = re.search(r"[a-z]{2} = \S+\Z", context.before)  # dose = 5-10 mg
     return not is_range and not cues.SUM.words.isdisjoint(context.terms_before[1:3])
@@ -133,6 +150,8 @@ def slash(match: Match, context: Context) -> str:
         is_priced = left and len(word[1]) > 2 and (left["sign"] or left["unit"])
         if (is_period and previous) or is_priced or (previous in UNITS and word[1] == "dose"):
             return "per"
+    if not left and re.search(r"\d [a-z]+\Z", before) and _DOSE_BASES.match(context.after(1)):
+        return "per"  # 5 doses/24 hrs
     if left and (right := _RIGHT.match(after)):
         return _slash_between_numbers(left, right, context)
     if before.endswith(" ") and after.startswith(" "):
@@ -160,7 +179,7 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
     return "divided by" if is_spaced else "slash"
 
 
-@form(rf"×|(?<![A-Za-z])[xX](?![A-Za-z])|(?<=\d[cm]m)x(?=\d)", MARK, LETTER)
+@form(r"×|(?<![A-Za-z])[xX](?![A-Za-z])|(?<=\d[cm]m)x(?=\d)", MARK, LETTER)
 def times(match: Match, context: Context) -> str | None:
     """8' x 10' is by, and 6 × 7 = 42 and 2x faster are times. In 2x + 1 it is a letter."""
     left = _left(context)
@@ -174,6 +193,8 @@ def times(match: Match, context: Context) -> str | None:
     if is_attached and left[0] == "0":  # 0x1F
         return None
     after = context.after(1 if context.attached else 2)
+    if re.match(r" ?\d+ (?:days?|weeks?)\b", after) and not is_attached:
+        return "times"
     if _is_in_sum(not is_attached, context) or re.match(rf" ?(?:10[⁰-⁹¹²³⁻^]|{SIGN}|[\d.]+ ?(?:mg|mcg|mL|ml))", after):
         return "times"
     is_size = left["unit"] or re.match(rf" ?{NUMBER} ?(?:{UNIT}|['\"’”x×]|inch|feet|foot|pixel)", after)
@@ -198,7 +219,9 @@ def number_sign(match: Match, context: Context) -> str | None:
     if re.search(r"\b[A-G]\Z", context.before):
         return "sharp"
     previous = context.terms_before[0] if context.terms_before else ""
-    if context.attached[:1].isdecimal() or previous in cues.NUMBERED_THING.words | cues.CODE.words:
+    if re.match(r"(?=\d*[A-Fa-f])[\dA-Fa-f]{6}\b", context.attached) and previous not in cues.NUMBERED_THING.words:
+        return "hash"  # a colour
+    if re.match(r"[A-Z-]*\d", context.attached) or previous in cues.NUMBERED_THING.words | cues.CODE.words:
         return "" if previous == "number" else "number"
     return None
 

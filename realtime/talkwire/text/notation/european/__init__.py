@@ -20,7 +20,7 @@ def build(table: Table) -> Language:
     signs = frozenset(amounts.currency_signs)
     unfinished = "|".join(
         [
-            rf"\d\.?|\der|\dº|\d {DASH}|\d ?h|\d de|{one_of(signs)}",
+            rf"\d(?:\.|,[-–]+|\))?|\der|\dº|\d {DASH}|\d ?h|\d de|{one_of(signs)}",
             rf"\d ?{one_of(table.scales)}",
             rf"\d(?:\.|er|º)? (?:de )?{one_of(dates.month_names)}\.?(?: de)?",
         ]

@@ -11,7 +11,8 @@ from talkwire.text.words import THIN_SPACE
 
 END = r"(?![^\W_])"
 NUMBER = (
-    rf"(?:[1-9]\d{{0,2}}(?:(?:[.'’ {THIN_SPACE}]\d{{3}})+(?:,\d+|\.\d\d(?!\d))?|(?:,\d{{3}})+\.\d+|(?:,\d{{3}}){{2,}})(?!\d)"
+    rf"(?:[1-9]\d{{0,2}}(?:(?:[.'’ {THIN_SPACE}]\d{{3}})+(?:,\d+|\.\d\d(?!\d))?"
+    rf"|(?:,\d{{3}})+\.\d+|(?:,\d{{3}}){{2,}})(?!\d)"
     r"|\d+(?:[.,]\d+)?)"
 )
 SIGNS = {"€": "EUR", "$": "USD", "US$": "USD", "£": "GBP", "R$": "BRL", "¥": "JPY"}
@@ -42,7 +43,7 @@ class Amounts:
     def forms(self) -> list[Form]:
         sign, currency, unit = one_of(self.currency_signs), one_of(self._currencies), one_of(self._units)
         amount = rf"(?:(?P<low>{NUMBER}) ?{DASH} ?)?(?P<amount>{NUMBER})(?:,[-–]+)?"
-        scale = rf"(?: ?(?P<scale>{one_of(self._table.scales)})(?![a-zé]))?"
+        scale = rf"(?: ?(?P<scale>{one_of(self._table.scales)})(?![^\W\d_]))?"
         sign_first = rf"(?P<sign>{sign}) ?(?P<minus>{DASH})?{amount}{scale}(?: (?P<name>{currency}){END})?"
         sign_last = rf"{amount}{scale} ?(?P<name>{currency}){END}"
         measure = rf"{amount} ?(?P<unit>{unit})(?![^\W_]|['’-]\w)(?:/(?P<per>{unit}){END})?"
@@ -50,6 +51,7 @@ class Amounts:
             form(sign_first, MARK, LETTER)(self._money),
             form(sign_last, DIGIT)(self._money),
             form(measure, DIGIT)(self._measure),
+            form(rf"(?<=[a-z])/(?=[\d,]+ ?(?:ml|mL|g|l|L|km|h){END})", MARK)(lambda match, context: self._table.per),
             form(rf"(?<![.,]){NUMBER}(?![.,]?\d)", DIGIT)(self._bare_number),
         ]
 

@@ -1,5 +1,7 @@
 """Dates, times and ordinals, in a language that a table describes."""
 
+import re
+
 from babel.dates import get_month_names
 
 from talkwire.text.notation.context import Context
@@ -85,6 +87,7 @@ class Dates:
         """14:35 Uhr, 21h15. With no word for hours and no cue, 1:20 may be a ratio or a score."""
         table, hour, minutes = self._table, int(match["hour"]), int(match["minutes"] or 0)
         is_cued = not set(table.time_cues.split()).isdisjoint(context.terms_before[:1])
+        is_cued = is_cued or bool(re.match(rf"{DASH}\d\d?:", context.attached))
         if not (match["word"] or is_cued or (len(match["hour"]) == 2 and table.code != "de") or hour > 12):
             return None
         rules = "cardinal-masculine" if table.code == "de" else "cardinal-feminine"

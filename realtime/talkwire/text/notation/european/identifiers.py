@@ -9,6 +9,9 @@ from talkwire.text.notation.european.tables import Table
 from talkwire.text.notation.numbers import DASH, spell, spell_digits, spell_in_groups
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Form, Match, form
 
+# 482913, 030 1234567, (11) 91234-5678, 01.42.68.53.00
+_DIGIT_GROUPS = rf"(?:\(\d{{2,4}}\) ?|\+)?\d+(?:(?:[ /-]|\.(?=\d\d\.)|(?<=\.\d\d)\.)\d+)*{END}(?![.,:]\d)"
+
 
 class Identifiers:
     """The forms for digits that count nothing, and for the marks around numbers."""
@@ -23,7 +26,9 @@ class Identifiers:
 
     def forms(self) -> list[Form]:
         return [
-            form(rf"\+?\d+(?:(?:[ /-]|\.(?=\d\d\.)|(?<=\.\d\d)\.)\d+)*{END}(?![.,:]\d)", DIGIT, MARK)(self._digits),
+            form(
+                rf"(?:\(\d{{2,4}}\) ?|\+)?\d+(?:(?:[ /-]|\.(?=\d\d\.)|(?<=\.\d\d)\.)\d+)*{END}(?![.,:]\d)", DIGIT, MARK
+            )(self._digits),
             form(rf"(?<![\w%°)]){DASH}(?=(?:R?\$|€|£)? ?\d)(?! )", MARK)(self._minus),
             form(r"[*#](?!\w)", MARK)(self._key),
         ]
@@ -32,7 +37,7 @@ class Identifiers:
         """A number that a cue names, or that has a phone number's shape."""
         table, groups = self._table, re.findall(r"\d+", match[0])
         length = sum(map(len, groups))
-        is_phone = length >= 7 and (match[0].startswith(("+", "0")) or match[0].count("-") >= 2)
+        is_phone = length >= 7 and (match[0].startswith(("+", "0", "(")) or match[0].count("-") >= 2)
         is_padded = len(groups[0]) >= 4 and match[0].startswith("0")
         if not (is_phone or is_padded or (length >= 3 and self._is_named(match[0], context))):
             return None

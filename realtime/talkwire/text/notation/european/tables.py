@@ -55,7 +55,7 @@ GERMAN = Table(
     per="pro",
     keys={"*": "Stern", "#": "Raute"},
     key_verbs="drücken drücke drück wählen wähle taste",
-    code_cues="code nummer nr pin tan plz postleitzahl iban kennwort passwort endung endziffern bestellung ticket konto",
+    code_cues="code nummer nr pin tan plz postleitzahl iban passwort endung endziffern bestellung ticket konto karte",
     links="ist lautet war sind lauten endet auf mit",
     address_marks="Punkt,Schrägstrich,at,Unterstrich,Bindestrich,plus,Port",
     currencies={
@@ -134,7 +134,9 @@ SPANISH = Table(
     },
     cents={"EUR": Noun("céntimo", "céntimos"), **dict.fromkeys(["USD", "MXN", "pesos"], Noun("centavo", "centavos"))},
     with_cents="{whole} con {cents}",
-    scales=_scales(("k", Noun("mil", "mil")), ("M", Noun("millón", "millones")), ("", Noun("mil millones", "mil millones"))),
+    scales=_scales(
+        ("k", Noun("mil", "mil")), ("M", Noun("millón", "millones")), ("", Noun("mil millones", "mil millones"))
+    ),
     of="de",
     feminine_units="hour calorie mile hectare",
     date="{day} de {month}",
