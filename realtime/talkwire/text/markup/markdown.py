@@ -34,7 +34,8 @@ _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
 _STAR_KEY = re.compile(r"(?:\*\*|[`\"“'(])?\\?(\*(?:\d[\d*]*#|\d*))(?:\*\*|[`\"”')])?([.,;:!?]?)")
 _BEFORE_KEYS = frozenset("press pressing dial dialing hit tap push enter then or by sie sur pulse prema tecle".split())
 # Inline code that is a regular expression, in which every mark has meaning.
-_PATTERN = re.compile(r"`([^`]*(?:\[\^?\w-\w|\\[^\w`]|\\[dws]\b|\{\d+,?\d*\})[^`]*)`([.,;:]?)")
+_PATTERN = re.compile(r"`?([^`]*(?:\[\^?\w-\w|\\[^\w`]|\\[dws]\b|\{\d+,?\d*\})[^`]*)`?([.,;:]?)")
+_POWER_IN_CODE = re.compile(r"(?<=[a-z)])\*\*(?=[\w(])")
 _GROUPING_SPACES = "\u00a0\u2007\u2009\u202f"
 _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
 
@@ -98,16 +99,19 @@ class Markup:
         if "`" in raw:
             say_as = say_as or "code"
             self._in_code ^= raw.count("`") % 2 == 1
-        if say_as == "code" and (pattern := _PATTERN.fullmatch(raw)):
+        if raw.startswith(("`", "^")) and (pattern := _PATTERN.fullmatch(raw)):
             text, say_as = visible(pattern[1]) + pattern[2], "pattern"
         elif not _PLAIN.fullmatch(raw):
-            text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), raw)
+            text = _POWER_IN_CODE.sub("^", raw) if say_as == "code" else raw
+            text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
             if self._in_row and (mark := text.rstrip("\ufe0f")) in _TICKS | _CROSSES:
                 text = self.yes_and_no[mark in _CROSSES]
             text = "-" if text in _BULLETS else visible(text).strip()
             if (structure := self._structure(text, ends_line)) is not None:
                 return structure
+            self._latex.was_formula = False
             text = self._undecorated(text, token.is_tag)
+            say_as = say_as or ("formula" if self._latex.was_formula else "")
         is_item_number = self._line_is_new and _LIST_NUMBER.fullmatch(text) and not ends_line and token.after is None
         before = self._begin_item() if is_item_number else []
         if is_item_number:

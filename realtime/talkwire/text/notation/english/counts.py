@@ -13,6 +13,7 @@ from talkwire.text.notation.numbers import DASH, FROM_SUPERSCRIPT, MAX_DIGITS, S
 from talkwire.text.notation.spans import DIGIT, MARK, Match, form
 
 _USUAL_DENOMINATORS = (2, 3, 4, 6, 8, 16, 32, 64)
+_YEARS = re.compile(rf"\b(1\d{{3}}){DASH}((?:1\d|20)\d\d)\b")
 _SIZES = frozenset("of inch inches cup cups mile miles teaspoon tablespoon tablet pound acre".split())
 
 
@@ -96,6 +97,8 @@ def _whole_number(written: str, context: Context) -> str:
         return in_groups(written)
     if len(written) <= 2:
         return cardinal(int(written))
+    if context.attached.rstrip(".,:;)") == "p" and written in ("360", "480", "720", "1080", "1440", "2160"):
+        return in_pairs(written)
     if context.has(cues.ROOM) and not cues.counts_something(context):
         return in_pairs(written)
     if len(written) == 4 and follows_date(context) and not cues.counts_something(context):
@@ -121,7 +124,7 @@ def _is_year(written: str, context: Context) -> bool:
         return True
     if int(written) >= 1900:
         return context.has(cues.YEAR) or not cues.counts_something(context)
-    in_range = re.match(rf"{DASH}(?:1\d|20)\d[1-9]", context.attached) or re.search(
-        rf"\b1\d\d[1-9]{DASH}\Z", context.before
-    )
-    return bool(in_range or context.has(cues.YEAR)) and not cues.counts_something(context)
+    years = _YEARS.search(context.before[-5:] + written + context.attached)
+    if years and not (years[1].endswith("0") and years[2].endswith("0")):
+        return True
+    return context.has(cues.YEAR) and not cues.counts_something(context)

@@ -5,7 +5,7 @@ from talkwire.text.notation.context import Context, cue
 # Identifiers
 CODE = cue(
     "code codes pin pins otp passcode password cvv cvc zip zipcode postcode id ids ref reference confirmation tracking "
-    "serial sku isbn iban routing ssn digits number numbers pnr imei vin mrn rx",
+    "serial sku isbn iban routing ssn digits number pnr imei vin mrn rx",
     before=7,
 )
 NUMBERED_THING = cue(
@@ -50,6 +50,13 @@ DURATION = cue(
 )
 
 # Measures
+TIMED = cue(
+    "wait for after every within takes took take timeout delay hold rest lasts lasted ago left remaining interval "
+    "cooldown retry in a under about time timer duration latency ttl plank sprint work microwave expires per faster "
+    "slower long clip video ad",
+    before=4,
+    after=2,
+)
 WAIT = cue("wait eta arrives arriving arrive ready takes took ago late delay delayed timeout expires ttl", 3, 1)
 LENGTH = cue(
     "long tall wide deep high length height width depth distance altitude elevation above below cable sprint dash "

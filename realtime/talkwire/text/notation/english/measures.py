@@ -34,7 +34,7 @@ _OTHERS = {
     "GiB": "gibibyte*", "TiB": "tebibyte*", "¢": "cent*", "pts": "point*", "pcs": "piece*", "tabs": "tab*",
     "fl oz": "fluid ounce*", "fl. oz": "fluid ounce*", "sq mi": "square mile*", "sq m": "square meter*",
     "sq km": "square kilometer*", "mm Hg": "millimeter* of mercury", "y/o": "year* old",
-    "★": "star*",
+    "★": "star*", "m/s²": "meter* per second squared",
 }  # fmt: skip
 _IN_LOCALE_DATA |= {
     "sq ft": "area-square-foot", "sq. ft": "area-square-foot", "sq in": "area-square-inch",
@@ -90,6 +90,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return _meant_by_m(is_attached, context)
     if symbol in "sd" and re.match("[a-z][A-Z]", context.previous):  # iPhone 6s
         return None
+    if re.fullmatch(r"[2-9]0s\.?", match[0]) and not context.has(cues.TIMED):  # it may be a decade
+        return None
     if symbol == "W" and not is_attached and (match["stop"] or context.next_word.istitle()):  # 20 W Main St
         return None
     return symbol
@@ -103,7 +105,7 @@ def _meant_by_m(is_attached: bool, context: Context) -> str | None:
         return "m"
     if is_attached and cues.counts_something(context):
         return None
-    if context.has(cues.WAIT):
+    if context.has(cues.WAIT) or (is_attached and context.previous == "every"):
         return "min"
     return None if is_attached else "m"
 

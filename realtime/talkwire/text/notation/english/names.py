@@ -142,4 +142,4 @@ def lost_space(match: Match, context: Context) -> str:
 @form(r"(?<=[A-Za-z\d])\.(?=[a-z]+\b)", MARK)
 def dot_in_name(match: Match, context: Context) -> str | None:
     """main.py, os.path, but not a.m."""
-    return "dot" if re.search(r"\w\w\Z", context.before) else None
+    return "dot" if re.search(r"\w\w\Z|\d\Z", context.before) else None

@@ -6,6 +6,7 @@ import unicodedata
 from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS, MAX_DIGITS, spell, spell_digits
 from talkwire.text.words import THIN_SPACE
 
+MAX_GROUPED_DIGITS = 18
 END = r"(?![A-Za-z\d])"
 _GROUPED = (
     rf"[1-9]\d{{0,2}}(?:[,'’{THIN_SPACE}]\d{{3}})+(?!\d)"
@@ -58,7 +59,11 @@ def number(written: str) -> str:
     """Say a `NUMBER`. One with a leading zero, or too long to have a name, is said digit by digit."""
     grouped, _, decimals = written.partition(".")
     whole = grouped if grouped.isdecimal() else re.sub(r"\D", "", grouped)
-    if not whole or len(whole) > MAX_DIGITS or (len(whole) > 1 and whole.startswith("0")):
+    if (
+        not whole
+        or len(whole) > (MAX_DIGITS if whole == grouped else MAX_GROUPED_DIGITS)
+        or (len(whole) > 1 and whole.startswith("0"))
+    ):
         words = digits(whole)
     elif "," in grouped and _INDIAN.fullmatch(grouped):
         words = _in_lakhs(int(whole))

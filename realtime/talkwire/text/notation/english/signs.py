@@ -30,6 +30,7 @@ _LEFT = re.compile(
 )
 _RIGHT = re.compile(rf" ?\(?{DASH}?(?P<sign>{SIGN})?(?P<number>{NUMBER}|[{FRACTION_CHARACTERS}])")
 _VARIABLE_BEFORE = re.compile(r"(?:(?<![A-Za-z'’])[b-z]|[)²³]) ?\Z")
+_LENGTHS = frozenset("m cm mm km in ft yd mi px ' \" ’ ”".split())
 _DOSE_BASES = re.compile(r" ?[\d.]+ ?(?:mL|ml|dL|L|h|hrs?|hours|days|km|kg)\b| ?100 ?g\b")
 
 
@@ -54,6 +55,8 @@ def minus_sign(match: Match, context: Context) -> str | None:
 @form(rf"{DASH}|[~～]", MARK)
 def dash(match: Match, context: Context) -> str | None:
     """A range, a score or a subtraction. With no cue, numbers that do not rise get only a pause."""
+    if context.say_as == "formula" and match[0] == "-":
+        return "minus"
     left = _left(context)
     if not left:
         return _dash_after_word(match[0], context)
@@ -61,9 +64,11 @@ def dash(match: Match, context: Context) -> str | None:
     right = _RIGHT.match(after)
     is_spaced = context.before.endswith(" ")
     if not right:
-        if re.match(rf" ?(?:{MONTH}|noon|midnight|present)", after):
+        if re.match(rf" ?(?:{MONTH}|noon|midnight|[Pp]resent)", after):
             return "to"
-        is_variable = re.match(r" [b-z]\b(?!['’.])", after) or (is_spaced and context.say_as == "code")
+        is_variable = re.match(r" [b-z]\b(?!['’.])|[a-z][)^]| \([a-z]\b", after) or (
+            is_spaced and context.say_as == "code"
+        )
         return "minus" if match[0] == "−" or is_variable else None
     if is_spaced and (match[0] == "−" or context.say_as == "code"):
         return "minus"
@@ -96,7 +101,7 @@ def _dash_after_word(mark: str, context: Context) -> str | None:
     if context.say_as == "code":
         return "minus"
     if _VARIABLE_BEFORE.search(before) and not re.search(r"[A-Za-z]{3}[^(]*\) \Z", before):
-        return "minus" if re.match(rf" (?:{_AMOUNT_STARTS}|\(|[a-z](?![A-Za-z'’]))", context.after(1)) else None
+        return "minus" if re.match(rf" (?:{_AMOUNT_STARTS}|\(|[b-z](?![A-Za-z'’]))", context.after(1)) else None
     # Amounts with their nouns: 5 apples - 2 apples = 3.
     has_amount = any(term[0].isdecimal() for term in context.terms_before[:3])
     if has_amount and _RIGHT.match(context.after(1)) and "=" in context.after(3).split()[:3]:
@@ -117,7 +122,8 @@ def _rises(left: Match, context: Context) -> bool:
 def _is_in_sum(is_spaced: bool, context: Context) -> bool:
     if re.match(rf" ?\(?{SIGN}?[\d.,-]+\)? ?[=×÷]| ?[\d.]+ ?\+ ?\d", context.after(2 if is_spaced else 1)):
         return True
-    if re.search(r"\^\d+ ?\Z", context.before):
+    is_bracketed = is_spaced and re.match(rf" \({SIGN}?[\d.,]+(?:% of| [-+*×/])", context.after(2))
+    if is_bracketed or re.search(r"\^\d+ ?\Z", context.before):
         return True
     is_range = re.search(r"[a-z]{2} = \S+\Z", context.before)  # dose = 5-10 mg
     return not is_range and not cues.SUM.words.isdisjoint(context.terms_before[1:3])
@@ -155,7 +161,11 @@ def slash(match: Match, context: Context) -> str:
     if left and (right := _RIGHT.match(after)):
         return _slash_between_numbers(left, right, context)
     if before.endswith(" ") and after.startswith(" "):
-        return "divided by" if _VARIABLE_BEFORE.search(before) else "or"
+        if _VARIABLE_BEFORE.search(before) or "=" in context.terms_before[:3]:
+            return "divided by"
+        if _RIGHT.match(after) and "=" in context.after(3).split()[:3]:
+            return "divided by"
+        return "slash" if left or _RIGHT.match(after) else "or"
     return "divided by" if before.endswith(")") else "slash"
 
 
@@ -188,7 +198,7 @@ def times(match: Match, context: Context) -> str | None:
     is_attached = not context.before.endswith(" ")
     after = context.after(0 if context.attached else 1)
     if not _RIGHT.match(after) or re.match(f" ?{DASH}", after):
-        is_multiple = re.match(r"/| [a-z]{2}| a\b", after) and is_attached and not context.has(cues.SUM)
+        is_multiple = re.match(r"/| [A-Za-z]{2}| a\b", after) and is_attached and not context.has(cues.SUM)
         return "times" if match[0] == "×" or is_multiple else None
     if is_attached and left[0] == "0":  # 0x1F
         return None
@@ -196,6 +206,9 @@ def times(match: Match, context: Context) -> str | None:
     if re.match(r" ?\d+ (?:days?|weeks?)\b", after) and not is_attached:
         return "times"
     if _is_in_sum(not is_attached, context) or re.match(rf" ?(?:10[⁰-⁹¹²³⁻^]|{SIGN}|[\d.]+ ?(?:mg|mcg|mL|ml))", after):
+        return "times"
+    is_length = (left["unit"] or "m").strip(" .") in _LENGTHS
+    if left["sign"] or not is_length or after.startswith(" ("):
         return "times"
     is_size = left["unit"] or re.match(rf" ?{NUMBER} ?(?:{UNIT}|['\"’”x×]|inch|feet|foot|pixel)", after)
     return "by" if is_size or (is_attached and match[0] != "×") or len(left["number"]) >= 3 else "times"
@@ -233,7 +246,7 @@ def star(match: Match, context: Context) -> str | None:
     if match[0] == "*" and len(previous) > 1 and previous.isalpha() and context.before.endswith(" "):
         return "times" if previous.islower() and context.after(1)[:1] == " " and context.after(1).strip() else "star"
     if not re.search(r"[\w)%]\Z", previous):
-        return "star" if match[0] == "*" else None
+        return {"*": "star", "**": ""}.get(match[0])
     return "times" if match[0] == "*" else "to the power of"
 
 

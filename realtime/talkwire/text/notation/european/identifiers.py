@@ -26,9 +26,7 @@ class Identifiers:
 
     def forms(self) -> list[Form]:
         return [
-            form(
-                rf"(?:\(\d{{2,4}}\) ?|\+)?\d+(?:(?:[ /-]|\.(?=\d\d\.)|(?<=\.\d\d)\.)\d+)*{END}(?![.,:]\d)", DIGIT, MARK
-            )(self._digits),
+            form(_DIGIT_GROUPS, DIGIT, MARK)(self._digits),
             form(rf"(?<![\w%°)]){DASH}(?=(?:R?\$|€|£)? ?\d)(?! )", MARK)(self._minus),
             form(r"[*#](?!\w)", MARK)(self._key),
         ]
