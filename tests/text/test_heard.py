@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 import pytest
+from readings import said
 
 import talkwire
 from harness import samples, words_heard
 from servers import serve_command
 from talkwire.check.hearing import plain_words, transcribe, word_errors
-from talkwire.text.notation.english import read
 
 SYMBOL_NAMES = set(
     "asterisk asterisks star hash hashtag underscore backtick tilde bracket pipe https emoji popper".split()
@@ -34,7 +34,7 @@ PITFALLS = {
     "Good morning. Come in.": "Good morning. Come in.",
 }
 REPLIES = {
-    "## Quick summary\n\nThe **main** problem is _memory_.": "Quick summary. The main problem is memory.",
+    "## Quick summary\n\nThe **main** problem is _memory_.": "Quick summary.\n\nThe main problem is memory.",
     "You will need:\n- fresh bread\n- butter\n- a sharp knife\n": "You will need: fresh bread. butter. a sharp knife.",
     "1. **Open** the door\n2. **Close** the window\n": "one, Open the door. two, Close the window.",
     "| City | Weather |\n|---|---|\n| Paris | sunny |\n| London | cloudy |\n": "City, Weather. Paris, sunny. London, cloudy.",
@@ -51,7 +51,7 @@ REPLIES = {
     "Write to help@example.com today.": "Write to help at example dot com today.",
     "Use the `print` function, ~~not~~ always.": "Use the print function, not always.",
     "She came 2nd in the race — well done!": "She came second in the race — well done!",
-    "### Step one\n---\n* [x] Wash the car\n* [ ] Walk the dog\n": "Step one. Wash the car. Walk the dog.",
+    "### Step one\n---\n* [x] Wash the car\n* [ ] Walk the dog\n": "Step one.\n\nWash the car. Walk the dog.",
     '<emotion value="happy"/>Welcome back! [laughs] We missed you.<|eot_id|>': "Welcome back! We missed you.",
     "Add 1/2 cup of sugar &amp; wait 5-10 minutes.": "Add one half cup of sugar and wait five to ten minutes.",
 }
@@ -73,7 +73,7 @@ async def test_it_is_heard_as_a_person_would_say_it(piper_url, text, plainly):
     transcript = transcribe(pcm)
     assert not SYMBOL_NAMES & set(plain_words(transcript))
     # Whisper writes numbers its own way and splits words differently, so letters are compared, with digits read out.
-    in_words = squashed(" ".join(read(word, "") for word in transcript.split()))
+    in_words = squashed(said(transcript))
     if not re.search(r"\d", transcript):
         assert word_errors(list(squashed(plainly)), list(in_words)) <= 0.2 * len(squashed(plainly)), transcript
     else:
@@ -143,3 +143,29 @@ async def test_the_servers_dictionary_and_spelling(tmp_path):
         pcm, words = await speak(server.url, "I ate a Xqz. The code is <spell>KW7</spell>.")
     assert [word.text for word in words][3:] == ["Xqz.", "The", "code", "is", "KW7"]
     assert re.search("sandwich.*codeiskw(7|seven)", squashed(transcribe(pcm)))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Your code is 482913.", "codeis(482913|foureighttwonineonethree)"),
+        ("Take 1-1/2 tablets of 250 mg each.", "(oneandahalf|15|112)tabletsof250(mg|milligrams)"),
+        ("Send it to 1204 N. Main St., Apt. 4B.", "1204northmainstreetapartment4b"),
+    ],
+)
+async def test_a_code_a_dose_and_an_address_are_heard_over_the_phone(piper_url, text, expected):
+    async with talkwire.connect(piper_url) as client:
+        pcm = b"".join([chunk.data async for chunk in client.speak(text, seed=1, sample_rate=8000)])
+    assert re.search(expected, squashed(transcribe(pcm, 8000)))
+
+
+async def test_piper_says_the_phonemes_that_it_is_given(piper_url):
+    pcm, words = await speak(piper_url, 'I ate a <phoneme alphabet="ipa" ph="bənˈænə">xqz</phoneme>, and then left.')
+    assert words_heard(pcm) == "i ate a banana and then left".split()
+    assert words[3].text == "xqz" and words[3].end - words[3].start > 0.2
+
+
+async def test_a_paragraph_gets_a_longer_pause_than_a_sentence(piper_url):
+    _, words = await speak(piper_url, "# Title\nOne came. Two came.\n\nThree came.")
+    after_heading, after_sentence, after_paragraph = (words[at + 1].start - words[at].end for at in (0, 2, 4))
+    assert min(after_heading, after_paragraph) > after_sentence + 0.25

@@ -6,6 +6,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from readings import pop_all, read, said, table
 
 from talkwire.text.dictionary import Dictionary, read_dictionary
 from talkwire.text.reader import Reader
@@ -14,30 +15,6 @@ from talkwire.text.words import Break
 from talkwire_engine.errors import SetupError
 
 ENTRIES = {"SQL": "sequel", "nginx": "engine x", "new york": "the Big Apple", "C++": "see plus plus", "重庆": "虫庆"}
-
-
-def pop_all(reader):
-    return list(iter(reader.pop, None))
-
-
-def read(pieces, language="english", entries=None):
-    reader, words = Reader(True, language, Dictionary(entries or {})), []
-    for piece in [*pieces, Break.END]:
-        reader.add(piece)
-        words += pop_all(reader)
-    return words
-
-
-def said(text, language="english", entries=None):
-    words = read([text], language, entries)
-    assert read(list(text), language, entries) == words
-    for word in words:
-        assert all(map(text.startswith, word.written.split(), word.places))
-    return " ".join("".join(word.text + f"[{word.pause}]" * bool(word.pause) for word in words).split())
-
-
-def table(text):
-    return [tuple(part.strip().replace("⏎", "\n") for part in line.split(" ⇒")) for line in text.strip().splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +41,11 @@ def table(text):
         It returns [3] or <your name>【4:0†source】. ⇒ It returns [3] or your name.
         **Step one**⏎Cut 𝐁𝐨𝐥𝐝 onions ⇒ Step one. Cut Bold onions
         The `<think>` tag hides text. ⇒ The think tag hides text.
+        <details type="tool_calls" arguments="{&quot;a&quot;: 1}">⏎<summary>Tool</summary>⏎</details>⏎Done. ⇒ Done.
+        <details><summary>Thinking</summary>Hm.</details> Yes. <details><summary>Thinking of you</summary>Hi</details> ⇒ Yes. Thinking of you Hi
+        <function_calls><invoke name="a">1</invoke></function_calls>One. ◁think▷Hm◁/think▷Two. <function=f>{}</function>Three. ⇒ One. Two. Three.
+        <|begin_of_thought|>Hm<|end_of_thought|>One. <｜tool▁calls▁begin｜>f<｜tool▁calls▁end｜>Two. [TOOL_CALLS] [{"a": 1}] ⇒ One. Two.
+        The <sub alias="World Health Organization">W H O</sub>'s <phoneme ph="dˈeɪtə">data</phoneme>, H<sub>2</sub>O, 10<sup>3</sup> ⇒ The World Health Organization's data, H2O, 10³
         Red <|im_end|> blue<tts_pad>[/INST]<｜end▁of▁sentence｜></s> ⇒ Red blue
         A <b>bold</b>, plain<br>line &amp; more<!-- note --> ⇒ A bold, plain line & more
         <emotion value="happy"/>Hi [laughs] <prosody rate=slow>there</prosody> <<ˈh|aɪ>> ⇒ Hi there
@@ -80,6 +62,22 @@ def table(text):
 @pytest.mark.parametrize("language", [None, "russian"])
 def test_markup_goes_and_with_no_normaliser_notation_stays(text, expected, language):
     assert said(text, language) == expected
+
+
+def test_terminal_codes_are_silent():
+    assert said("\x1b[1;32mAll \x1b]8;;http://a.b\x1b\\tests\x1b]8;;\x07 pa\x1b[0mssed.\x1b[2K") == "All tests passed."
+
+
+def test_phonemes_reach_only_a_model_that_takes_them():
+    text, sounds = 'Say <phoneme alphabet="ipa" ph="təmˈɑːtəʊ">tomato</phoneme>, not ⟦this⟧.', {"phonemes": "⟦{}⟧"}
+    assert said(text, sounds=sounds) == "Say ⟦təmˈɑːtəʊ⟧, not this."
+    assert said(text.replace("ipa", "x-sampa"), sounds=sounds) == said(text) == "Say tomato, not this."
+
+
+def test_a_dictionary_matches_untidy_text():
+    assert said("O’Neil's cafe\u0301, ＳＱＬ", entries={"O'Neil": "oh neel", "café": "caffay", "SQL": "sequel"}) == (
+        "oh neel's caffay, sequel"
+    )
 
 
 def test_invisible_characters():
@@ -201,6 +199,13 @@ def test_a_bad_dictionary_file_is_named(tmp_path, content, message):
         ("If a < b ", "If a is less than b "),
         ("If a <b then c", "If a less than b then "),
         ("Go <break time=", "Go "),
+        ("Sure, ", "Sure, "),
+        ("I ", "I "),
+        ("May ", "May "),
+        ("Ask Dr. ", "Ask Dr "),
+        ("It is $42.50, ", "It is forty two dollars and fifty cents, "),
+        ("On March 3rd. ", "On March third. "),
+        ("At 350 5th ", "At "),
         ("In new ", "In "),
         ("In new cars ", "In new cars "),
     ],
@@ -213,9 +218,44 @@ def test_only_what_is_in_doubt_is_held(so_far, given_out):
 
 MARKUP = [*"*_`#|->[]()<>!\\&.,:;$%/\"'\n\r\t=+", "**", "```", "](http://a.b)", "<b>", "<|x|>", "🎉", "\u200b", "。"]
 NOTATION = ["1", "20", "1999", "4.5", "March", "pm", "kg", "th", "@", "a.com", "年", "第", "€", "°", "½", "٣", "²"]
-HIDING = ["<think>", "</think>", "<spell>", "</spell>", '<break time="1s"/>', "<thi", "new york", "x" * 150]
+NOTATION += [
+    "0",
+    "05",
+    "-",
+    "–",
+    "I",
+    "IV",
+    "Dr.",
+    "St",
+    "Mon",
+    "x",
+    "m",
+    "s",
+    "in",
+    "h",
+    "USD",
+    "code",
+    "'",
+    "⁻",
+    "\u202f",
+]
+HIDING = [
+    '<sub alias="a 1">',
+    "</sub>",
+    '<say-as interpret-as="date">',
+    "<sup>",
+    "\x1b[0m",
+    "<think>",
+    "</think>",
+    "<spell>",
+    "</spell>",
+    '<break time="1s"/>',
+    "<thi",
+    "new york",
+    "x" * 150,
+]
 anything = st.sampled_from([*MARKUP, *NOTATION, *HIDING, " ", " ", " ", "word"]) | st.characters(codec="utf-8")
-languages = st.sampled_from([None, "english", "chinese"])
+languages = st.sampled_from([None, "english", "english", "chinese", "german", "french", "spanish"])
 
 
 @settings(max_examples=500)

@@ -161,3 +161,19 @@ def test_long_text_with_nothing_to_say_is_read_a_part_at_a_time():
     segmenter.add("<think>" + "plan " * 500 + "</think>" + "\n" * 500 + "Hi. ", 0.0)
     assert (segmenter.take(0.0, is_due=True), segmenter.is_busy) == (None, True)
     assert drain(segmenter).strip() == "Hi. |"
+
+
+def test_a_paragraph_ends_a_segment_that_could_have_grown():
+    assert segments(["One. Two.\n\nThree.\nFour.\n# Five\nSix."], GROWING) == [
+        "One. Two.",
+        "Three. Four.",
+        "Five.",
+        "Six.",
+    ]
+
+
+def test_words_that_are_held_after_a_sentence_end_are_spoken_when_the_text_goes_quiet():
+    segmenter = Segmenter(SENTENCES, Reader(language="english"))
+    segmenter.add("We left the U.S. I ", 0.0)
+    segmenter.add("paid 5 ", 0.0)
+    assert drain(segmenter, 0.0) + drain(segmenter, 9.0) == "We left the U.S. |I paid five |"

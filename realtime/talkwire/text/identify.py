@@ -19,6 +19,7 @@ MAX_WAITED_WORDS = 4
 MAX_EVIDENCE_WORDS = 60  # the latest, so that a long turn costs no more for each span
 
 _SPAN = re.compile(r"[\d¼-¾⅐-⅞²³⁰-⁹$€£₹¥%°&@*#+=<>×÷±≤≥]|\w\.[a-z]{2}|^/$")
+_ORDINARY = re.compile(r" ?[A-Za-z']{1,40}[,.!?]? ")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 _DIGITS = re.compile(r"\d+")
 
@@ -37,6 +38,12 @@ class Identifier:
 
     def feed(self, words: list[Word], must_release: bool) -> list[Word]:
         """Return the words that need wait no longer. They are in `language` if it has been found by then."""
+        if (
+            len(words) == 1 and not self._held and _ORDINARY.fullmatch(text := words[0].text)
+        ):  # the usual case, in short
+            if ENGLISH.is_plain(text.strip(" ,.!?")) or text == "I ":
+                self._evidence.append(text.strip())
+                return words
         done = []
         for word in words:
             done += [word] if self.language else self._feed(word)

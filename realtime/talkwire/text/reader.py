@@ -10,7 +10,7 @@ from talkwire.text.markup.hiding import Hider
 from talkwire.text.markup.markdown import Markup
 from talkwire.text.markup.scanner import Scanner, Token
 from talkwire.text.notation import LANGUAGES, notation_of
-from talkwire.text.notation.spans import Notation
+from talkwire.text.notation.spans import REMEMBERED_WORDS, Notation
 from talkwire.text.sentences import Breaks, GermanItems
 from talkwire.text.words import Break, Word
 
@@ -38,6 +38,7 @@ class Reader:
         if dictionary:
             self._stages.append(Pronouncer(dictionary).feed)
         self._identifier = Identifier(tuple(offered)) if clean and not language and len(offered) > 1 else None
+        self._unidentified: deque[Word] = deque(maxlen=REMEMBERED_WORDS)
         self._language: str | None = None
         if language:
             self._use(language)
@@ -83,11 +84,13 @@ class Reader:
         if token.text.endswith("\n"):
             self._last_written = "\n"
         if identifier := self._identifier:
-            words = identifier.feed(words, must_release=token.after is not None or any(word.pause for word in words))
+            words = identifier.feed(words, must_release=token.after is not None or (token.is_tag and _pauses(words)))
             if identifier.language:
                 self._use(identifier.language)
         for stage in self._stages:
-            words = [result for word in words for result in stage(word)]
+            words = stage(words[0]) if len(words) == 1 else [result for word in words for result in stage(word)]
+        if self._identifier:
+            self._unidentified.extend(words)
         for word in words:
             if word.places and word.places[-1] == self._last_place:
                 self._last_place = -1
@@ -103,12 +106,16 @@ class Reader:
             self._markup.yes_and_no = notation.yes_and_no
             if language == "german":
                 self._stages.insert(0, GermanItems().feed)
-            self._stages.append(Notation(notation).feed)
+            self._stages.append(Notation(notation, self._unidentified).feed)
 
     def _as_written(self, token: Token) -> Word:
         text = token.text.translate(_PHONEME_BRACKETS) if self._takes_phonemes else token.text
         ends_line = Break.CLAUSE if text.endswith("\n") else Break.WORD
         return Word(text, token.after or ends_line, token.text.strip(), places=token.places)
+
+
+def _pauses(words: list[Word]) -> bool:
+    return any(word.pause for word in words)
 
 
 def preload(offered: Sequence[str] = LANGUAGES) -> None:

@@ -14,6 +14,7 @@ GERMAN_MONTHS = "Januar Februar März April Mai Juni Juli August September Oktob
 _THAI_OR_LAO_SENTENCE = re.compile(r"[\u0e00-\u0eff]{20}\s$")  # they have no mark, and spaces only between phrases
 # After a number these end a sentence only if a capital follows.
 DOTTED_UNITS = frozenset("in ft oz lb lbs min mins hr hrs sec tsp tbsp mi yd gal qt mo yr yrs".split())
+_CURRENCY_SIGNS = tuple("$€£¥₹")
 _DOTTED_NUMBER = re.compile(r"(?:\d\d?\.[-–]?)?\d{1,3}\.")
 
 
@@ -27,7 +28,8 @@ class Punctuation(NamedTuple):
 
 
 def _punctuation(titles: str, abbreviations: str, openers: str, dotted_ordinals: bool = False) -> Punctuation:
-    return Punctuation(*(frozenset(words.split()) for words in (titles, abbreviations, openers)), dotted_ordinals)
+    never, maybe, first = (frozenset(words.split()) for words in (titles, abbreviations, openers))
+    return Punctuation(never, maybe, first, dotted_ordinals)
 
 
 _PUNCTUATION = {
@@ -91,13 +93,13 @@ class Breaks:
             self._last = word
             return [word]
         found = Break.WORD if word.settled else self._mark_break(text)
-        if not has_speech(text):
+        if not has_speech(text) and not text.endswith(_CURRENCY_SIGNS):
             # A stray mark or space after a good place to stop is as good a place.
             self._last = last._replace(after=min(max(found, word.after, last.after), Break.SENTENCE))
             return [word._replace(after=max(self._last.after, word.after))]
         has_ended = last.after < Break.SENTENCE and self._ended_sentence(last.text, text)
         self._last_follows_name = last.after == Break.WORD and last.text.strip().istitle()
-        self._last = word = word._replace(after=max(found, word.after))
+        self._last = word = word._replace(after=found) if found > word.after else word
         return [Word("", Break.SENTENCE), word] if has_ended else [word]
 
     def _mark_break(self, text: str) -> Break:

@@ -21,7 +21,8 @@ _DECORATION = re.compile(
       \\(?=[^\w\s]|_) (?:[()\[\]])?     # an escape's backslash, and LaTeX's brackets
     | 【[^】]*†[^】]*】 | (?<!\w)<(?=[A-Za-z]{2}) | (?<=[A-Za-z/]{2})>(?![\w=$])   # a source, and brackets around words
     | `+ | ~~ | •{2,} | !(?=\[) | ^\#+(?=[^\W\d])
-    | (?<![A-Za-z0-9)*按])\*+ | (?<!按)\*+(?![A-Za-z0-9(*]) | (?<![0-9])\*{2,}   # but not 6*7, a*b, 2**8 or 按*
+    | (?! (?<=\()\*\) | (?<=[`/])\*\.\w | (?<=按)\* )   # not COUNT(*), `*.py` or 按*
+      (?: (?<![A-Za-z0-9)*%])\*+ | \*+(?![A-Za-z0-9(*]) | (?<![0-9])\*{2,} )   # nor 6*7, a*b or 2**8
     | (?<!\w)_+ | _+(?!\w)              # but not snake_case
     """,
     re.VERBOSE,
@@ -34,7 +35,7 @@ _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
 _STAR_KEY = re.compile(r"(?:\*\*|[`\"“'(])?\\?(\*(?:\d[\d*]*#|\d*))(?:\*\*|[`\"”')])?([.,;:!?]?)")
 _BEFORE_KEYS = frozenset("press pressing dial dialing hit tap push enter then or by sie sur pulse prema tecle".split())
 # Inline code that is a regular expression, in which every mark has meaning.
-_PATTERN = re.compile(r"`?([^`]*(?:\[\^?\w-\w|\\[^\w`]|\\[dws]\b|\{\d+,?\d*\})[^`]*)`?([.,;:]?)")
+_PATTERN = re.compile(r"(?:[(*]*`)?([^`]*(?:\[\^?\w-\w|\\[^\w`]|\\[dws]\b|\{\d+,?\d*\})[^`]*)(?:`[)*]*)?([.,;:]?)\**")
 _POWER_IN_CODE = re.compile(r"(?<=[a-z)])\*\*(?=[\w(])")
 _GROUPING_SPACES = "\u00a0\u2007\u2009\u202f"
 _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
@@ -75,7 +76,8 @@ class Markup:
             self._paragraph_has_ended |= self._in_heading
             self._in_heading = self._in_code = False
             self._line_is_new = self._line_is_blank = True
-            self._line_stands_alone = self._in_row = self._latex.in_formula = False
+            self._line_stands_alone = self._in_row = False
+            self._latex.end_line()
         return words
 
     def _obey(self, tag: Tag, space_before: bool) -> list[Word]:
@@ -99,7 +101,7 @@ class Markup:
         if "`" in raw:
             say_as = say_as or "code"
             self._in_code ^= raw.count("`") % 2 == 1
-        if raw.startswith(("`", "^")) and (pattern := _PATTERN.fullmatch(raw)):
+        if (say_as == "code" or raw.startswith("^")) and (pattern := _PATTERN.fullmatch(raw)):
             text, say_as = visible(pattern[1]) + pattern[2], "pattern"
         elif not _PLAIN.fullmatch(raw):
             text = _POWER_IN_CODE.sub("^", raw) if say_as == "code" else raw
@@ -162,8 +164,8 @@ class Markup:
             return text.strip("<>[]/|`")
         if _EMOTICON.fullmatch(text):
             return ""
-        if text in ("*", "**"):
-            return text  # on its own, it is arithmetic
+        if text in ("*", "**", "\\*"):
+            return text.removeprefix("\\")  # on its own, it is arithmetic
         if (key := _STAR_KEY.fullmatch(text)) and (self._previous.lower() in _BEFORE_KEYS or text[0] in '"“`'):
             return key[1] + key[2]
         if self._in_row:

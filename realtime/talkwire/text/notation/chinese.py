@@ -17,7 +17,7 @@ PHONE_DIGITS = str.maketrans("0123456789", "零幺二三四五六七八九")
 UNITS = {"km²": "平方千米", "cm²": "平方厘米", "m²": "平方米", "㎡": "平方米", "cm³": "立方厘米", "m³": "立方米"}
 KEYS = {"*": "星号", "#": "井号"}
 PHONE_CUES = "电话|手机|热线|拨打|致电|分机|传真"
-CODE_CUES = "码|单号|卡号|账号|帐号|编号|尾号|证号|工号|学号|订单|邮编"
+CODE_CUES = "码|单号|卡号|账号|帐号|编号|尾号|证号|工号|学号|订单|邮编|房间号|房号"
 
 # Digits that a cue names, unless a measure word makes them a quantity.
 _NAMED_DIGITS = re.compile(
@@ -51,6 +51,7 @@ def _read_identifiers(text: str, before: str) -> str:
         start, end = (place - len(before) for place in named.span("digits"))
         if start >= 0:
             text = text[:start] + _digits(named["digits"], PHONE_DIGITS if named["phone"] else DIGITS) + text[end:]
+    text = re.sub(r"(?<=[A-Za-z])\d{5,}", lambda code: code[0].translate(DIGITS), text)
     return _PHONE.sub(lambda phone: _digits(phone[0], PHONE_DIGITS), text)
 
 
@@ -87,6 +88,8 @@ def clause(match: re.Match[str], context: Context) -> str:
         return OPERATORS[span]
     text = re.sub(ADDRESS, lambda address: read_address(address[0], ADDRESS_MARKS), span)
     text = _read_identifiers(text, before)
+    if "血压" in before + text:  # wetext would say a fraction
+        text = re.sub(r"(?<=\d\d)/(?=\d\d)", "，", text)
     text = re.sub(r"(?<=按)[*#]号?|[*#]号?(?=键)", lambda key: KEYS[key[0][0]], text)
     text = re.sub(rf"(?<=\d) ?({one_of(UNITS)})", lambda unit: UNITS[unit[1]], text)
     text = re.sub(r"(?<![\d.:/-])0(?=[1-9] ?[月日号])", "", text)

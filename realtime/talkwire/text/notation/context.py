@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_TERM = re.compile(r"[^\W\d_]+(?:['’][a-z]+)?|\d+(?:[.,]\d+)*|[=+×÷]")
+_TERM = re.compile(r"[^\W\d_]+(?:['’][a-z]+)?|\d+(?:[.,]\d+)*|[=+×÷*]")
 _LEADING_WORD = re.compile(r" ([^\W\d_]+)")
 _CLAUSE_ENDS = (",", ";", ":", "!", "?")
 

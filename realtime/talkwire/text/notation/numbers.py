@@ -26,7 +26,7 @@ def spell_digits(text: str, language: str) -> str:
 
 def spell_in_groups(digits: str, language: str) -> str:
     """Return the name of each digit, with a comma after every three or four so that a listener can keep up."""
-    groups = []
+    groups: list[str] = []
     while len(digits) > 5 or (groups and len(digits) > 4):
         size = 4 if len(digits) % 4 == 0 else 3
         groups.append(digits[:size])

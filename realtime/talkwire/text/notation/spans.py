@@ -67,10 +67,13 @@ class Language:
 class Notation:
     """Replaces a stream's spans with their readings. A word is held only while a later one could change its reading."""
 
-    def __init__(self, language: Language) -> None:
+    def __init__(self, language: Language, earlier: Iterable[Word] = ()) -> None:
+        """`earlier` are the words that went by before the language was known, which may hold a cue."""
         self._language = language
         self._held: list[Word] = []
         self._earlier: deque[str] = deque(maxlen=REMEMBERED_WORDS)  # of this sentence, as they were written
+        for word in earlier:
+            self._remember(word)
 
     def feed(self, word: Word) -> list[Word]:
         if word.settled and not word.say_as:

@@ -4,6 +4,7 @@ from talkwire.text.notation.english import counts, dates, identifiers, measures,
 from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
 from talkwire.text.notation.spans import Language, one_of
 
+# A form with a narrow shape comes before any wider one that would also match its text.
 FORMS = [
     identifiers.pattern,
     identifiers.web_address,
@@ -15,12 +16,14 @@ FORMS = [
     identifiers.iban,
     identifiers.toll_free_number,
     identifiers.phone_number,
+    identifiers.extension,
     dates.day_before_month,
     dates.twelve_hour_time,
     dates.time_with_seconds,
     dates.time,
     dates.ratio,
     dates.short_date,
+    dates.magnitude,
     dates.decade,
     money.money_with_sign_last,
     identifiers.hyphenated_digits,
@@ -32,6 +35,7 @@ FORMS = [
     measures.dosing_interval,
     identifiers.mixed_code,
     measures.hours_and_minutes,
+    measures.decimal_comma,
     measures.measure,
     measures.scaled_number,
     measures.bare_temperature,
@@ -43,6 +47,7 @@ FORMS = [
     counts.bare_number,
     counts.superscript,
     counts.subscript,
+    signs.grade,
     signs.symbol,
     signs.minus_sign,
     signs.dash,

@@ -17,17 +17,17 @@ _YEARS = re.compile(rf"\b(1\d{{3}}){DASH}((?:1\d|20)\d\d)\b")
 _SIZES = frozenset("of inch inches cup cups mile miles teaspoon tablespoon tablet pound acre".split())
 
 
-@form(FRACTION, DIGIT, MARK)
+@form(rf"({FRACTION})(?:(?:rd|th|nd)s?\b)?", DIGIT, MARK)
 def fraction(match: Match, context: Context) -> str | None:
     """2-1/2, ⅛, 3/4. Other numbers with a slash may be a date or a score."""
-    whole, top, bottom = numerals.fraction_parts(match[0])
+    whole, top, bottom = numerals.fraction_parts(match[1])
     if "/" in match[0] and context.say_as != "fraction":
         if not 0 < top < bottom or re.search(r"(?<!\d)0", match[0]):
             return None
         is_usual = bottom in _USUAL_DENOMINATORS or (top <= 2 and bottom in (5, 10, 100))
-        if not is_usual and not (bottom <= 10 and whole) and context.next_word not in _SIZES:
+        if not is_usual and match[0] == match[1] and not (bottom <= 10 and whole) and context.next_word not in _SIZES:
             return None
-    return numerals.fraction(match[0])
+    return numerals.fraction(match[1])
 
 
 @form(rf"(24/7|50/50|20/20)(?![\d/]| ?{UNIT})", DIGIT)
@@ -124,6 +124,8 @@ def _is_year(written: str, context: Context) -> bool:
         return True
     if int(written) >= 1900:
         return context.has(cues.YEAR) or not cues.counts_something(context)
+    if context.before.endswith("(") and context.attached.startswith(")") and not written.endswith("00"):
+        return True
     years = _YEARS.search(context.before[-5:] + written + context.attached)
     if years and not (years[1].endswith("0") and years[2].endswith("0")):
         return True

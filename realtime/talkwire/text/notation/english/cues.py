@@ -6,12 +6,12 @@ from talkwire.text.notation.context import Context, cue
 CODE = cue(
     "code codes pin pins otp passcode password cvv cvc zip zipcode postcode id ids ref reference confirmation tracking "
     "serial sku isbn iban routing ssn digits number pnr imei vin mrn rx",
-    before=7,
+    before=10,
 )
 NUMBERED_THING = cue(
     "order orders ticket account acct case claim invoice policy card visa mastercard amex booking reservation member "
     "flight train transaction receipt prescription request item model port localhost error status http checking "
-    "savings check phone mobile cell fax tel call dial text issue pr cheque plate license passport boeing",
+    "savings check phone mobile cell fax tel call dial text issue pr cheque plate license passport boeing enter",
     before=4,
 )
 ENDING = cue("ending ends end", before=2)
@@ -38,7 +38,8 @@ ELAPSED = cue("left remaining pace lap split", before=2, after=1)
 RATIO = cue("ratio ratios scale dilute diluted dilution mix odds aspect titer titre", before=4, after=2)
 DECADE = cue(
     "my your his her our their early mid late low lows high highs upper lower temperatures temps aged music songs "
-    "hits rock pop style fashion movies movie era nostalgia",
+    "hits rock pop style fashion movies "
+    "movie era nostalgia kid kids band bands vibe vibes classic classics film films retro vintage",
     before=3,
     after=1,
 )
@@ -77,7 +78,7 @@ SCORE = cue(
     before=6,
     after=1,
 )
-SUM = cue("= + × ÷ equals calculate compute subtract solve evaluate", before=4, after=2)
+SUM = cue("= + × ÷ * equals calculate compute subtract solve evaluate", before=3, after=1)
 HOURS = cue("open hours from", before=2)
 HEADING = cue("step option day week part chapter section level phase tip", before=2)
 KEYPAD = cue("press pressing dial dialing hit tap push enter followed key button", before=4, after=1)

@@ -139,10 +139,19 @@ def decade(match: Match, context: Context) -> str | None:
         if context.has(cues.DURATION) and not re.search(r"\b(?:their|your|his|her|my) \Z", context.before):
             return None
         in_a_list = re.search(r"\d0['’]?s(?:,| and| or| to|-|–) ?\Z", context.before)
+        if not in_a_list and context.next_word in ("and", "or", "to"):
+            in_a_list = re.match(r" \w+ ['’]?\d0['’]?s", context.after(2))
         if not (in_a_list or context.previous.lower() == "the" or context.has(cues.DECADE)):
             return None
     words = year(int(written)) if len(written) == 4 else cardinal(int(written) or 2000)
     return re.sub("y$", "ie", words) + "s"
+
+
+@form(r"10{1,3}s\b", DIGIT)
+def magnitude(match: Match, context: Context) -> str | None:
+    """100s of them"""
+    is_vague = match[0] != "10s" and context.next_word == "of" and not context.has(cues.DURATION)
+    return cardinal(int(match[0][:-1])).removeprefix("one ") + "s" if is_vague else None
 
 
 @form(rf"(\d\d?)(?:[:.]([0-5]\d))?(?::([0-5]\d))? ?({MERIDIEM})", DIGIT)
@@ -170,6 +179,8 @@ def time(match: Match, context: Context) -> str | None:
         return None
     if match[3] or (match[2] == "00" and not context.has(cues.AT_TIME) and context.has(cues.ELAPSED)):
         return _elapsed(minute=match[1], second=match[2] + (match[3] or ""))
+    if match[0] == "0:00":
+        return "zero"
     if re.search(r"(?:UTC|GMT) ?\S\Z", context.before) and match[2] == "00":
         return cardinal(int(match[1]))
     return _clock(match[1], match[2]) + (" UTC" if match[4] else "")
@@ -202,6 +213,8 @@ def _short_year(written: str) -> str:
 
 
 def _clock(hours: str, minutes: str) -> str:
+    if minutes == "00" and int(hours) == 0:
+        return "midnight"
     if minutes == "00" and 1 <= int(hours) <= 12:
         return f"{cardinal(int(hours))} o'clock"
     return f"{cardinal(int(hours))} {last_pair(minutes)}"

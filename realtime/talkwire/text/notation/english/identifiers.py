@@ -28,6 +28,7 @@ _STATES = STATE_CODES | frozenset(
 # These may stand between a name and its digits: "the order is now 1234", "call us at 5550188".
 _LINKS = frozenset("is are was be will now no us me at on reads".split())
 _CODE_NAMES = cues.CODE.words | {"reservation", "booking", "order", "ticket", "locator", "plate"}
+_NAMED_AFTER = re.compile(r" \w+ (?:your|the) (?:[\w-]+ )?(?:code|PIN|OTP|passcode|password)\b")
 _HYPHEN = "[-‐‑‒–]"
 
 
@@ -47,6 +48,8 @@ def is_named(written: str, context: Context) -> bool:
     if name in cues.NUMBERED_THING.words:
         return not is_round and not cues.counts_something(context)
     # Further from its name, a number must look like an identifier too.
+    if len(written) >= 4 and context.next_word in ("is", "as") and _NAMED_AFTER.match(context.after(4)):
+        return True
     if len(written) < 4 or written.endswith("00") or context.has(cues.QUANTITY) or "number of" in context.before:
         return False
     if len(written) == 4 and terms[:1] != ["is"] and context.has(cues.YEAR):
@@ -96,6 +99,12 @@ def toll_free_number(match: Match, context: Context) -> str:
 def phone_number(match: Match, context: Context) -> str:
     """(555) 123-4567, +44 20 7946 0958"""
     return ("plus " if match[0].startswith("+") else "") + in_groups(match[0])
+
+
+@form(rf"x ?(\d{{2,5}}){END}", LETTER)
+def extension(match: Match, context: Context) -> str | None:
+    """555-123-4567 x204"""
+    return f"extension {digits(match[1])}" if re.search(r"\d{3}[-. ]\d{4},? ?\Z", context.before) else None
 
 
 @form(rf"\d+(?:{_HYPHEN}\d+)+(?![\d/:%⁄]|[.,]\d|[A-Za-z]|{_HYPHEN}[A-Z\d])", DIGIT)
@@ -159,6 +168,7 @@ def mixed_code(match: Match, context: Context) -> str | None:
     is_name = len(runs) == 2 and (runs[0].isdecimal() or len(runs[1]) <= 2)
     is_range = re.fullmatch(r"\d+[A-Z]{0,2}-\d+[A-Z]{1,3}", match[0])
     is_code = len(match[0]) >= 5 and "-" not in match[0] and (len(runs) > 2 or _name(context) in _CODE_NAMES)
+    is_code |= len(runs) == 2 and runs[0].isdecimal() and len(runs[1]) > 4 and not re.search("[AEIOU]", runs[1])
     if is_range or (is_name and not is_code):
         return None
     parts = [spell_in_groups(run, "en") if run.isdecimal() else _letters(run, is_code) for run in runs]

@@ -74,6 +74,12 @@ def measure(match: Match, context: Context) -> str | None:
     return f"{amount} {name}{full_stop(stop, context) if symbol.split()[-1] in DOTTED_UNITS else stop}"
 
 
+@form(rf"(?<![\d,])(\d{{1,3}}),(\d\d?) ?({UNIT})", DIGIT)
+def decimal_comma(match: Match, context: Context) -> str | None:
+    """1,5 mg"""
+    return None if match[3] in ("in", "s", "m") else f"{number(f'{match[1]}.{match[2]}')} {name_of(match[3], True)}"
+
+
 def _meant_unit(match: Match, context: Context) -> str | None:
     """Return the symbol of the unit that the letters stand for, or None if they are not one here."""
     symbol, is_attached = match["unit"], not match["gap"]
@@ -84,7 +90,9 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
     if len(symbol) > 1 or not symbol.isalpha():
         return symbol
-    if context.has(cues.LABEL) or re.match(r"-[A-Za-z]|=", context.attached):  # 2 V-neck shirts
+    if (
+        context.say_as == "formula" or context.has(cues.LABEL) or re.match(r"-[A-Za-z]|=", context.attached)
+    ):  # 2 V-neck shirts
         return None
     if symbol == "m":
         return _meant_by_m(is_attached, context)
@@ -101,10 +109,10 @@ def _meant_by_m(is_attached: bool, context: Context) -> str | None:
     if re.search(r"\d ?(?:h|hr) ?\Z", context.before) or re.match(r" \d+s\b", context.after(1)):
         return "min"
     is_size = re.search(r"\d ?m? ?[x×] ?\Z", context.before) or re.match(r" ?[x×] ?", context.after(1))
+    if is_attached and cues.counts_something(context) and context.next_word not in cues.LENGTH.words:
+        return None
     if is_size or context.has(cues.LENGTH):
         return "m"
-    if is_attached and cues.counts_something(context):
-        return None
     if context.has(cues.WAIT) or (is_attached and context.previous == "every"):
         return "min"
     return None if is_attached else "m"
@@ -121,7 +129,9 @@ def hours_and_minutes(match: Match, context: Context) -> str:
 def scaled_number(match: Match, context: Context) -> str | None:
     """50k, 4.2m users. A 5K run, a 4K screen and seat 12B keep their letters."""
     amount, letter = match.groups()
-    if context.has(cues.LABEL) or (letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context)):
+    if context.say_as == "formula" or context.has(cues.LABEL):
+        return None
+    if letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context):
         return None
     if letter in "KBm":
         is_large = letter != "m" and "." in amount
@@ -151,11 +161,12 @@ def feet_or_inches(match: Match, context: Context) -> str | None:
     opens, closes = ("'‘", "'’") if is_feet else ('"“', '"”')
     if re.search(rf"(?<![\w.,!?])[{opens}](?:[^{closes}]|(?<=\w)[{closes}](?=\w))*\Z", context.before):
         return None
-    if is_feet and context.has(cues.MATCH_CLOCK):
+    if is_feet and context.has(cues.MATCH_CLOCK) and context.next_word not in cues.LENGTH.words:
         return None
     if "°" in context.previous and not context.before.endswith(", "):  # 40°26'46"
         return f"{number(match[2] or '0')} {'minutes' if is_feet else 'seconds'}" if match[2] else None
-    is_plural = match[2] != "1" and not cues.is_before_noun(context)
+    is_several = fraction_parts(match[1])[0] if match[1] else match[2] != "1"
+    is_plural = bool(is_several) and not cues.is_before_noun(context)
     amount = fraction(match[1]) if match[1] else number(match[2])
     return f"{amount} {name_of('ft' if is_feet else 'in', is_plural)}"
 

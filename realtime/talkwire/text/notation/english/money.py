@@ -56,7 +56,8 @@ _AMOUNT = (
 
 
 @form(
-    rf"(?P<sign>{SIGN}|{_CODE}) ?(?P<low>{NUMBER})(?P<link> ?{DASH} ?| to | and | or ){SIGN}?(?P<high>{NUMBER})"
+    rf"(?P<sign>{SIGN}|{_CODE}) ?(?P<low>{NUMBER})(?P<first_scale>[kKM](?={DASH}\d))?"
+    rf"(?P<link> ?{DASH} ?| to | and | or ){SIGN}?(?P<high>{NUMBER})"
     rf"(?P<scale>{_SCALE})?(?![\d%]|[.,]\d)",
     MARK, LETTER,
 )  # fmt: skip
@@ -64,7 +65,12 @@ def money_range(match: Match, context: Context) -> str | None:
     """$5-$10, $20-30k, $2 to $3 million. One scale and one currency serve both ends."""
     low, high, link = match["low"], match["high"], match["link"]
     other_signs = set(re.findall(SIGN, match[0])) - {match["sign"]}
-    if other_signs or value(low) >= value(high) or (" " in link and not match["scale"]):
+    is_one_amount = match["scale"] or " " not in link or (len(link) == 3 and len(re.findall(SIGN, match[0])) == 1)
+    if other_signs or value(low) >= value(high) or not is_one_amount:
+        return None
+    if match["first_scale"] not in (None, match["scale"]):
+        return None
+    if " " in link and not match["scale"] and cues.counts_something(context):  # $5 - 10 units
         return None
     currency = _currency(match["sign"])
     word = link.strip() if link.strip().isalpha() else "to"

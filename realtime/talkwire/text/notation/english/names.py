@@ -44,7 +44,8 @@ _AFTER_ADDRESS = re.compile(r"(?:\d|\b(?:on|onto|at|to|along|of|and|[NSEW]\.?))(
 def is_house_number(context: Context) -> bool:
     """Whether a street's name follows the span. It waits only while the words so far could begin one."""
     for count in range(1, 5):
-        after = "" if context.attached else context.after(count)
+        is_lettered = re.fullmatch("[A-Z]?", context.attached)  # 221B
+        after = context.after(count)[len(context.attached) :] if is_lettered else ""
         if _STREET_NAME.match(after):
             return True
         if not _NAME_SO_FAR.fullmatch(after):

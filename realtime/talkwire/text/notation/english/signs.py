@@ -29,9 +29,9 @@ _LEFT = re.compile(
     rf"(?P<unit>st|nd|rd|th|[kKMB'\"’”]| ?{MERIDIEM}| ?{UNIT}| ?[€£])? ?\Z"
 )
 _RIGHT = re.compile(rf" ?\(?{DASH}?(?P<sign>{SIGN})?(?P<number>{NUMBER}|[{FRACTION_CHARACTERS}])")
-_VARIABLE_BEFORE = re.compile(r"(?:(?<![A-Za-z'’])[b-z]|[)²³]) ?\Z")
+_VARIABLE_BEFORE = re.compile(r"(?:[*+/]\([A-Z]|(?<![A-Za-z'’])[b-z]|[)²³]) ?\Z")
 _LENGTHS = frozenset("m cm mm km in ft yd mi px ' \" ’ ”".split())
-_DOSE_BASES = re.compile(r" ?[\d.]+ ?(?:mL|ml|dL|L|h|hrs?|hours|days|km|kg)\b| ?100 ?g\b")
+_DOSE_BASES = re.compile(r" ?[\d.]+ ?(?:mL|ml|dL|L|h|hrs?|hours|days|km|kg|m²)(?![A-Za-z])| ?100 ?g\b")
 
 
 def _left(context: Context) -> Match | None:
@@ -72,13 +72,15 @@ def dash(match: Match, context: Context) -> str | None:
         return "minus" if match[0] == "−" or is_variable else None
     if is_spaced and (match[0] == "−" or context.say_as == "code"):
         return "minus"
-    if is_spaced and context.terms_before[1:2] and context.terms_before[1] in cues.HEADING.words:
+    if is_spaced and context.has(cues.HEADING) and re.search(r"[A-Za-z] \d+ \Z", context.before):
         return ","
     is_asked = re.search(r"(?i)\bwhat(?: is|['’]s) \S+ ?\Z", context.before) and not _rises(left, context)
     if is_asked or (match[0] not in "~～" and _is_in_sum(is_spaced, context)):
         return "minus"
     if is_spaced and (match[0] == "—" or (right["sign"] and not left["sign"])):
         return ","
+    if left["sign"] and not is_spaced:
+        return "to"
     if left["unit"] or not left["number"].replace(".", "").replace(",", "").isdecimal() or _rises(left, context):
         return "to"
     is_hours = re.match(rf" ?\d\d?(?::\d\d| ?{MERIDIEM})", context.after(2 if is_spaced else 1))
@@ -98,7 +100,7 @@ def _dash_after_word(mark: str, context: Context) -> str | None:
         return "minus" if _VARIABLE_BEFORE.search(before) and context.attached[:1].isdecimal() else None
     if context.attached or mark == "—":
         return None
-    if context.say_as == "code":
+    if context.say_as == "code" and re.search(r"[\w)] \Z", before) and re.match(r" [\w(]", context.after(1)):
         return "minus"
     if _VARIABLE_BEFORE.search(before) and not re.search(r"[A-Za-z]{3}[^(]*\) \Z", before):
         return "minus" if re.match(rf" (?:{_AMOUNT_STARTS}|\(|[b-z](?![A-Za-z'’]))", context.after(1)) else None
@@ -115,6 +117,8 @@ def _rises(left: Match, context: Context) -> bool:
         return False
     if not re.fullmatch(NUMBER, left["number"]) or not re.fullmatch(NUMBER, right["number"]):
         return True
+    if re.match(rf" ?[{FRACTION_CHARACTERS}]|[ -]\d/", context.after(0)[right.end() :]):
+        return value(left["number"]) <= value(right["number"])
     is_negative = re.search(rf"(?<!\w){DASH}[\d.]+ ?\Z", context.before)
     return bool(is_negative) or value(left["number"]) < value(right["number"])
 
@@ -153,7 +157,8 @@ def slash(match: Match, context: Context) -> str:
     if word := re.match(r" ?([a-z]+)", after):
         previous = context.terms_before[0] if context.terms_before else ""
         is_period = word[1] in PERIODS and previous not in PERIODS and "/" not in context.previous.strip("/")[:1]
-        is_priced = left and len(word[1]) > 2 and (left["sign"] or left["unit"])
+        has_noun = left["sign"] or left["unit"] if left else re.search(r"\d (?:pence|cents|dollars|euros)\Z", before)
+        is_priced = has_noun and len(word[1]) > 2
         if (is_period and previous) or is_priced or (previous in UNITS and word[1] == "dose"):
             return "per"
     if not left and re.search(r"\d [a-z]+\Z", before) and _DOSE_BASES.match(context.after(1)):
@@ -165,7 +170,6 @@ def slash(match: Match, context: Context) -> str:
             return "divided by"
         if _RIGHT.match(after) and "=" in context.after(3).split()[:3]:
             return "divided by"
-        return "slash" if left or _RIGHT.match(after) else "or"
     return "divided by" if before.endswith(")") else "slash"
 
 
@@ -217,7 +221,9 @@ def times(match: Match, context: Context) -> str | None:
 @form(r"[*#](?:[\d*#]*[*#]|\d+(?![.,]\d))?", MARK)
 def keypad_keys(match: Match, context: Context) -> str | None:
     """Press *, dial *67, then #."""
-    if context.before[-1:].isalpha() or (_left(context) and not context.has(cues.KEYPAD._replace(after=0))):
+    if context.before[-1:].isalpha():
+        return None
+    if _left(context) and (match[0][1:].isdecimal() or _RIGHT.match(context.after(1))):  # 6 * 7
         return None
     is_numbering = re.fullmatch(r"#\d+", match[0]) and context.previous.lower() != "dial"
     if is_numbering or not context.has(cues.KEYPAD):
@@ -250,10 +256,19 @@ def star(match: Match, context: Context) -> str | None:
     return "times" if match[0] == "*" else "to the power of"
 
 
+@form(r"(?<![\w-])(AB|[A-DO])([-−–+])(?![\w+(-])", LETTER)
+def grade(match: Match, context: Context) -> str:
+    """A grade of B-, blood type O+"""
+    if match[1] in ("O", "AB") or "blood" in context.terms_before[:5]:
+        return f"{' '.join(match[1])} {'positive' if match[2] == '+' else 'negative'}"
+    return f"{match[1]} {'plus' if match[2] == '+' else 'minus'}"
+
+
 @form(rf"(?:{one_of(SYMBOLS)})(?!(?<=°[CF])[a-z])", MARK)
 def symbol(match: Match, context: Context) -> str:
     """The marks that have one reading."""
-    return SYMBOLS[match[0]]
+    is_bound = match[0] in ("≤", "≥") and context.previous in ("", "is", "are", "of", "be", "for", "aged")
+    return SYMBOLS[match[0]].removeprefix("is ") if is_bound else SYMBOLS[match[0]]
 
 
 @form("[<>≈]", MARK)

@@ -21,6 +21,7 @@ def build(table: Table) -> Language:
     unfinished = "|".join(
         [
             rf"\d(?:\.|,[-–]+|\))?|\der|\dº|\d {DASH}|\d ?h|\d de|{one_of(signs)}",
+            r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4})+",
             rf"\d ?{one_of(table.scales)}",
             rf"\d(?:\.|er|º)? (?:de )?{one_of(dates.month_names)}\.?(?: de)?",
         ]

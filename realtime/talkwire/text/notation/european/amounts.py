@@ -46,12 +46,13 @@ class Amounts:
         scale = rf"(?: ?(?P<scale>{one_of(self._table.scales)})(?![^\W\d_]))?"
         sign_first = rf"(?P<sign>{sign}) ?(?P<minus>{DASH})?{amount}{scale}(?: (?P<name>{currency}){END})?"
         sign_last = rf"{amount}{scale} ?(?P<name>{currency}){END}"
-        measure = rf"{amount} ?(?P<unit>{unit})(?![^\W_]|['’-]\w)(?:/(?P<per>{unit}){END})?"
+        measure = rf"{amount} ?(?P<unit>{unit})(?![^\W_]|['’-][^\W\d])(?:/(?P<per>{unit}){END})?"
         return [
             form(sign_first, MARK, LETTER)(self._money),
             form(sign_last, DIGIT)(self._money),
             form(measure, DIGIT)(self._measure),
             form(rf"(?<=[a-z])/(?=[\d,]+ ?(?:ml|mL|g|l|L|km|h){END})", MARK)(lambda match, context: self._table.per),
+            form(r"/(?=[^\W\d_]{3})", MARK)(self._per),
             form(rf"(?<![.,]){NUMBER}(?![.,]?\d)", DIGIT)(self._bare_number),
         ]
 
@@ -103,12 +104,17 @@ class Amounts:
         stop = "." if match["unit"].endswith(".") and not context.after(1).strip() else ""
         return self._range_start(match) + words + per + stop
 
+    def _per(self, match: Match, context: Context) -> str | None:
+        """500 mg/día, 9 €/Monat"""
+        return self._table.per if re.search(r"\d ?(?:[€$£]|[a-z]{1,3})\Z", context.before) else None
+
     def _bare_number(self, match: Match, context: Context) -> str | None:
         """A decimal is said. A count stays in digits, which the model makes agree with its noun."""
         whole, decimals = split(match[0])
         if "," in match[0] and decimals and "." not in match[0][-len(decimals) - 1 :]:
             return None if len(decimals) == 3 and self._table.code == "es" else self._number(whole, decimals)
-        return match[0] if decimals or "." in match[0] else whole
+        may_be_phone = len(whole) >= 9 and not whole.endswith("000")
+        return match[0] if decimals or "." in match[0] or may_be_phone else whole
 
     def _range_start(self, match: Match) -> str:
         return f"{self._number(*split(match['low']))} {self._table.to} " if match["low"] else ""

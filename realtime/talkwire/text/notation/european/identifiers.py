@@ -10,7 +10,10 @@ from talkwire.text.notation.numbers import DASH, spell, spell_digits, spell_in_g
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Form, Match, form
 
 # 482913, 030 1234567, (11) 91234-5678, 01.42.68.53.00
-_DIGIT_GROUPS = rf"(?:\(\d{{2,4}}\) ?|\+)?\d+(?:(?:[ /-]|\.(?=\d\d\.)|(?<=\.\d\d)\.)\d+)*{END}(?![.,:]\d)"
+_DIGIT_GROUPS = (
+    r"(?:\(\d{2,4}\) ?|\+)?\d+"
+    rf"(?:(?:[ /-]|\.(?=\d\d\.)|(?<=\.\d\d)\.|\.(?=(?:\d{{3}}\.)?\d{{3}}-\d))\d+)*{END}(?![.,:]\d)"
+)
 
 
 class Identifiers:
@@ -26,6 +29,7 @@ class Identifiers:
 
     def forms(self) -> list[Form]:
         return [
+            form(rf"[A-Z]{{2}}\d\d(?: ?[A-Z\d]{{4}}){{3,7}}(?: ?\d{{1,3}})?{END}", LETTER)(self._iban),
             form(_DIGIT_GROUPS, DIGIT, MARK)(self._digits),
             form(rf"(?<![\w%°)]){DASH}(?=(?:R?\$|€|£)? ?\d)(?! )", MARK)(self._minus),
             form(r"[*#](?!\w)", MARK)(self._key),
@@ -41,6 +45,10 @@ class Identifiers:
             return None
         plus = f"{table.plus} " if match[0].startswith("+") else ""
         return plus + ", ".join(map(self._group, groups))
+
+    def _iban(self, match: Match, context: Context) -> str:
+        groups = re.findall(r"\w{1,4}", match[0])
+        return ", ".join(" ".join(spell_digits(each, self._table.code) or each for each in group) for group in groups)
 
     def _group(self, digits: str) -> str:
         code = self._table.code

@@ -55,7 +55,8 @@ GERMAN = Table(
     per="pro",
     keys={"*": "Stern", "#": "Raute"},
     key_verbs="drücken drücke drück wählen wähle taste",
-    code_cues="code nummer nr pin tan plz postleitzahl iban passwort endung endziffern bestellung ticket konto karte",
+    code_cues="code nummer nr pin tan plz postleitzahl iban passwort endung endziffern bestellung "
+    "ticket konto karte telefon tel",
     links="ist lautet war sind lauten endet auf mit",
     address_marks="Punkt,Schrägstrich,at,Unterstrich,Bindestrich,plus,Port",
     currencies={
@@ -89,7 +90,8 @@ FRENCH = Table(
     per="par",
     keys={"*": "étoile", "#": "dièse"},
     key_verbs="appuyez appuyer tapez composez touche",
-    code_cues="code numéro n° pin référence commande dossier ticket compte identifiant iban terminant",
+    code_cues="code numéro n° pin référence commande dossier ticket compte identifiant iban terminant "
+    "appelez composez téléphone tél",
     links="est le la de par sont postal vérification confirmation suivi client réservation secret sécurité",
     address_marks="point,slash,arobase,tiret bas,tiret,plus,port",
     currencies={
@@ -124,8 +126,9 @@ SPANISH = Table(
     per="por",
     keys={"*": "asterisco", "#": "almohadilla"},
     key_verbs="pulse pulsa presione presiona marque marca oprima tecla",
-    code_cues="código número nº pin clave referencia pedido cuenta localizador folio iban terminada termina teléfono",
-    links="es el de en son postal verificación confirmación seguimiento cliente reserva seguridad acceso",
+    code_cues="código número nº pin clave referencia pedido cuenta localizador folio iban terminada termina teléfono "
+    "llame llama llámenos marque",
+    links="es el al de en son postal verificación confirmación seguimiento cliente reserva seguridad acceso",
     address_marks="punto,barra,arroba,guion bajo,guion,más,puerto",
     currencies={
         "EUR": Noun("euro", "euros"), "USD": Noun("dólar", "dólares"), "GBP": Noun("libra", "libras", True),
@@ -161,7 +164,7 @@ ITALIAN = Table(
     per="per",
     keys={"*": "asterisco", "#": "cancelletto"},
     key_verbs="prema premi premere digiti digita tasto",
-    code_cues="codice numero pin cap riferimento ordine pratica conto iban termina telefono",
+    code_cues="codice numero pin cap riferimento ordine pratica conto iban termina telefono chiami chiama",
     links="è il di con d sono postale verifica conferma cliente prenotazione sicurezza accesso",
     address_marks="punto,barra,chiocciola,trattino basso,trattino,più,porta",
     currencies={
@@ -191,8 +194,9 @@ PORTUGUESE = Table(
     per="por",
     keys={"*": "asterisco", "#": "jogo da velha"},
     key_verbs="pressione prima aperte tecle digite tecla",
-    code_cues="código número nº pin senha cep cpf referência pedido protocolo conta iban final terminado telefone",
-    links="é o de do da em são postal verificação confirmação rastreio cliente reserva segurança acesso",
+    code_cues="código número nº pin senha cep cpf referência pedido protocolo conta iban final terminado telefone "
+    "ligue",
+    links="é o para de do da em são postal verificação confirmação rastreio cliente reserva segurança acesso",
     address_marks="ponto,barra,arroba,sublinhado,hífen,mais,porta",
     currencies={
         "EUR": Noun("euro", "euros"), "USD": Noun("dólar", "dólares"), "GBP": Noun("libra", "libras", True),

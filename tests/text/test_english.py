@@ -1,0 +1,183 @@
+"""English notation, class by class. The sentences and their readings were written by a model."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from readings import said, table
+
+from talkwire.text.notation.context import Cue
+from talkwire.text.notation.english import cues
+
+OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / "shared")) / "reading/cases.json"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    table(r"""
+        Your code is:⏎⏎482913 ⇒ Your code is: four eight two, nine one three
+        Case 4417-2290, ZIP 02139-4307 ⇒ Case four four one seven, two two nine zero, ZIP zero two one three nine, four three zero seven
+        Card 4111 1111 1111 1111 ⇒ Card four one one one, one one one one, one one one one, one one one one
+        Booking XEHM4B, gate B12 ⇒ Booking X E H M, four, B, gate B twelve
+        Call 1-800-555-0142 ⇒ Call one, eight hundred, five five five, zero one four two
+        It went 9-4-2 on 192.168.0.1 ⇒ It went nine, four, two on one nine two dot one six eight dot zero dot one
+        ₹12,50,000 or Rs. 2 crore ⇒ twelve lakh fifty thousand rupees or two crore rupees
+        $2 to $3 million, $500-$2k, $5b ⇒ two to three million dollars, five hundred dollars to two thousand dollars, five billion dollars
+        $50 CAD, €1.234,56, $(0.12) ⇒ fifty Canadian dollars, one thousand two hundred and thirty four euros and fifty six cents, minus twelve cents
+        03/04/2026, 25/12/2026, 12-Mar-2026 ⇒ March fourth, twenty twenty six, the twenty fifth of December, twenty twenty six, the twelfth of March, twenty twenty six
+        Open Mon–Sat 9:00-17:30 ⇒ Open Monday to Saturday nine o'clock to seventeen thirty
+        She sat on the Sun deck with Jan ⇒ She sat on the Sun deck with Jan
+        A time of 2:03:59 ⇒ A time of two hours three minutes fifty nine seconds
+        Take 1-1/2 tablets q6h ⇒ Take one and a half tablets every six hours
+        Take 20 5 mg tablets ⇒ Take twenty, five milligram tablets
+        15 mg/kg/day, 5 mg/325 mg ⇒ fifteen milligrams per kilogram per day, five milligrams slash three hundred and twenty five milligrams
+        It is 130 lbs., or 22 x 14 in. at most ⇒ It is one hundred and thirty pounds, or twenty two by fourteen inches at most
+        Put 5 in the box, 1 in 4 ⇒ Put five in the box, one in four
+        She said "wait 30" and left ⇒ She said "wait thirty" and left
+        It is 5m, or 5/12 ⇒ It is five m, or five slash twelve
+        Lows of -10 to –5, UTC-5 ⇒ Lows of minus ten to minus five, UTC minus five
+        Add 1e-3 to 2⁶ and x² ⇒ Add one times ten to the power of minus three to two to the power of six and x squared
+        Dial *67, then **#**. ⇒ Dial star six seven, then pound.
+        Use `x**2`, `mid - 1` and numpy>=2 ⇒ Use x to the power of two, mid minus one and numpy is at least two
+        Match `^\d+$` ⇒ Match caret backslash d plus dollar
+        So $\frac{a + b}{2}$ it is ⇒ So a plus b divided by two it is
+        Call Dr. Lee at St. Mary's on Oak Dr. It is near. ⇒ Call Dr Lee at Saint Mary's on Oak Drive. It is near.
+        Ask John E. Smith ⇒ Ask John E. Smith
+        It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
+        <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
+        <say-as interpret-as="date" format="dmy">03/04/2026</say-as> ⇒ the third of April, twenty twenty six
+    """),
+)
+def test_a_class_is_said_as_a_person_would(text, expected):
+    assert said(text) == expected
+
+
+# Each cue, a sentence in which it fires, and one that has its word but in which it must not.
+CUES = table("""
+    CODE ⇒ The PIN is 2019 ⇒ two zero one nine ⇒ The code has 2019 lines ⇒ two thousand and nineteen lines
+    NUMBERED_THING ⇒ Order 4821 is late ⇒ four eight two one ⇒ Order 150 shirts ⇒ one hundred and fifty shirts
+    ENDING ⇒ It ends in 4821 ⇒ four eight two one ⇒ It ends in 120 days ⇒ one hundred and twenty days
+    PERIOD ⇒ The year ending in 2025 ⇒ twenty twenty five ⇒ This year use the card ending in 2025 ⇒ two zero two five
+    ROOM ⇒ Go to room 204 ⇒ two oh four ⇒ In that room 204 people sat ⇒ two hundred and four people
+    QUANTITY ⇒ The total is 123456 ⇒ one hundred and twenty three thousand ⇒ About your PIN: 123456 ⇒ one two three
+    LABEL ⇒ Take size 8M ⇒ eight M ⇒ The size is 8M users ⇒ eight million users
+    YEAR ⇒ Built in 1850 ⇒ eighteen fifty ⇒ Sold in 1850 stores ⇒ one thousand eight hundred and fifty stores
+    ERA ⇒ It was 1066 AD ⇒ ten sixty six ⇒ I sent 1066, ad included ⇒ one thousand and sixty six
+    DATE ⇒ Due 5/12 ⇒ May twelfth ⇒ Start on 1/2 tablet ⇒ one half tablet
+    VERSION ⇒ Use Python 3.12 ⇒ three point twelve ⇒ Python is 3.12 times slower ⇒ three point one two
+    AT_TIME ⇒ Mix it at 1:20 ⇒ at one twenty ⇒ At home, mix 1:20 ⇒ one to twenty
+    ELAPSED ⇒ With 2:00 left ⇒ two minutes left ⇒ He left at 2:00 ⇒ two o'clock
+    RATIO ⇒ Dilute it 1:20 ⇒ one to twenty ⇒ Bring the scale at 1:20 ⇒ at one twenty
+    DECADE ⇒ In his 30s ⇒ thirties ⇒ His 30s timeout ⇒ thirty second
+    DURATION ⇒ The 30s delay ⇒ thirty seconds ⇒ After her 30s ⇒ thirties
+    TIMED ⇒ Hold it for 30s ⇒ thirty seconds ⇒ Time for the 80s ⇒ eighties
+    WAIT ⇒ It arrives in 6m ⇒ six minutes ⇒ Wait by the 6m pool ⇒ six meters
+    LENGTH ⇒ It is 6m long ⇒ six meters ⇒ A high of 6m users ⇒ six million users
+    RACE ⇒ I ran a 5k ⇒ five k ⇒ I ran 5k steps ⇒ five thousand steps
+    HEAT ⇒ Bake at 350F ⇒ degrees Fahrenheit ⇒ The oven is in unit 3F ⇒ three F
+    PRESSURE ⇒ BP was 120/80 ⇒ twenty over eighty ⇒ Check BP 1/2 hour later ⇒ one half hour
+    MATCH_CLOCK ⇒ He scored on 45' ⇒ forty five' ⇒ The goal is 8' tall ⇒ eight feet
+    SCORE ⇒ We won 4-2 ⇒ four to two ⇒ The score is 4 - 2 = 2 ⇒ four minus two
+    SUM ⇒ Calculate 4 - 9 ⇒ four minus nine ⇒ The dose = 5-10 mg ⇒ five to ten
+    HOURS ⇒ We are open 9-5 ⇒ nine to five ⇒ Open case 9021-5113 ⇒ nine zero two one, five
+    HEADING ⇒ Step 1 - 5 tips ⇒ one, five tips ⇒ Each day, 1 - 5 tips ⇒ one to five tips
+    KEYPAD ⇒ Press * now ⇒ star now ⇒ Enter 6 * 7 ⇒ six times seven
+    SERIES ⇒ Read Part I first ⇒ Part one ⇒ The part I like ⇒ part I like
+    RULER ⇒ Ask Henry V ⇒ Henry the Fifth ⇒ I told Henry I would ⇒ Henry I would
+""")
+
+
+def test_every_cue_is_tested():
+    assert {row[0] for row in CUES} == {name for name, value in vars(cues).items() if isinstance(value, Cue)}
+
+
+@pytest.mark.parametrize(
+    ("name", "fires", "reading", "must_not_fire", "other_reading"), CUES, ids=[row[0] for row in CUES]
+)
+def test_a_cue_fires_only_where_it_should(name, fires, reading, must_not_fire, other_reading):
+    for sentence in (fires, must_not_fire):
+        assert getattr(cues, name).words & set(re.findall("[a-z]+|=", sentence.lower()))
+    assert reading in said(fires)
+    assert other_reading in said(must_not_fire)
+
+
+@pytest.mark.parametrize(
+    ("untidy", "tidy"),
+    [
+        ("12\u202f500 people", "12,500 people"),
+        ("12\u00a0500\u00a0kg", "12,500 kg"),
+        ("CHF 12'500", "CHF 12,500"),
+        ("5  kg  and  $ 5", "5 kg and $5"),
+        ("5‑10, 5–10, 5—10, 5 – 10 or 5 -10 days", "5-10, 5-10, 5-10, 5-10 or 5-10 days"),
+        ("−5, –5 or —5", "-5, -5 or -5"),
+        ("555‑123‑4567 or 555–123–4567", "555-123-4567 or 555-123-4567"),
+        ("5’11” at 3pm", "5'11\" at 3 PM"),
+        ("１２％ of ＄５", "12% of $5"),
+        ("**$**<b>5</b>", "$5"),
+    ],
+)
+def test_untidy_text_reads_as_the_tidy_form_does(untidy, tidy):
+    assert said(untidy) == said(tidy)
+
+
+@pytest.mark.skipif(not OUTSIDE.exists(), reason="TALKWIRE_TEST_DATA has no reading cases")
+def test_the_outside_cases():
+    wrong = []
+    for case in json.loads(OUTSIDE.read_text("utf-8")):
+        spoken = " ".join(said(case["input"], case["language"]).replace("-", " ").split())
+        has_all = all(re.search(pattern, spoken, re.IGNORECASE) for pattern in case["must"])
+        if not has_all or any(re.search(pattern, spoken, re.IGNORECASE) for pattern in case["must_not"]):
+            wrong.append(spoken)
+    assert wrong == []
+
+
+SHAPES = (
+    "D DD DDDD DDDDDD D.DD D,DDD $D.DD $DDk €DD DD% D°C D.Dkg DDmg/DmL D-DD DDD-DDDD D:DD D:DDpm D/D D/DD/20DD "
+    "D-D/D D½ #DDD ADD DDth D'D\" DxD D.D.D DD,DD,DDD Dm DDs D^D D² (DDD) DeD"
+).split()
+shapes = st.sampled_from(SHAPES)
+openings = st.sampled_from(["It is", "Your code is", "On", "At", "We won", "Room", "In March", "Dial", "Mix", "a"])
+endings = st.sampled_from(["", ".", " users", " Main St", " kg", " = 1", " left", " pm"])
+languages = st.sampled_from(["english", "english", "english", "german", "french", "spanish", "italian", "portuguese"])
+
+
+@settings(max_examples=400)
+@given(openings, shapes, endings, languages, st.randoms())
+def test_no_digit_is_lost(opening, shape, ending, language, random):
+    """If a digit were lost, another in its place would sound the same."""
+    written = re.sub("D", lambda _: random.choice("123456789"), shape)
+    at = random.choice([index for index, mark in enumerate(shape) if mark == "D"])
+    other = written[:at] + random.choice("123456789".replace(written[at], "")) + written[at + 1 :]
+    spoken = said(f"{opening} {written}{ending}", language)
+    assert spoken != said(f"{opening} {other}{ending}", language)
+    assert language != "english" or not re.search(r"[\d½²$€%°]", spoken)
+
+
+@settings(max_examples=200)
+@given(
+    openings,
+    st.sampled_from("-–−‑"),
+    st.sampled_from(["7", "4.5", "$20", "12%", "3°C", "2.5 kg", "½", "1,200"]),
+    endings,
+)
+def test_no_sign_is_lost(opening, sign, amount, ending):
+    assert "minus" in said(f"{opening} {sign}{amount}{ending}")
+
+
+@pytest.mark.parametrize(
+    ("character", "words"),
+    list(
+        zip(
+            "½⅓⅔¼¾⅕⅘⅙⅐⅛⅞⅑⅒",
+            "half third thirds quarter quarters fifth fifths sixth seventh eighth eighths ninth tenth".split(),
+            strict=True,
+        )
+    ),
+)
+@pytest.mark.parametrize("shape", ["{}", "2{} cups", "2 {} in.", "{}-1 tsp", '2-{}"', "Room {}"])
+def test_no_fraction_is_lost(character, words, shape):
+    assert re.search(rf"\b{words}\b", said(shape.format(character)))
