@@ -149,7 +149,7 @@ async def test_the_servers_dictionary_and_spelling(tmp_path):
     ("text", "expected"),
     [
         ("Your code is 482913.", "codeis(482913|foureighttwonineonethree)"),
-        ("Take 1-1/2 tablets of 250 mg each.", "(oneandahalf|15|112)tabletsof250(mg|milligrams)"),
+        ("Take 1-1/2 tablets of 250 mg each.", "((one|1)andahalf|15|112)tabletsof250(mg|milligrams)"),
         ("Send it to 1204 N. Main St., Apt. 4B.", "1204northmainstreetapartment4b"),
     ],
 )

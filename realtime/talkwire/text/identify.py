@@ -38,12 +38,9 @@ class Identifier:
 
     def feed(self, words: list[Word], must_release: bool) -> list[Word]:
         """Return the words that need wait no longer. They are in `language` if it has been found by then."""
-        if (
-            len(words) == 1 and not self._held and _ORDINARY.fullmatch(text := words[0].text)
-        ):  # the usual case, in short
-            if ENGLISH.is_plain(text.strip(" ,.!?")) or text == "I ":
-                self._evidence.append(text.strip())
-                return words
+        if len(words) == 1 and not self._held and _is_ordinary(words[0].text):  # the usual case, in short
+            self._evidence.append(words[0].text.strip())
+            return words
         done = []
         for word in words:
             done += [word] if self.language else self._feed(word)
@@ -60,8 +57,12 @@ class Identifier:
         classifier, names = load_classifier(self._offered)
         if not names:
             return None
-        code, confidence = classifier.classify(text)
-        return names[code] if confidence >= CONFIDENCE else None
+        # It knows a word by the spaces around it, and most words best in lower case. German nouns need their capitals.
+        for evidence in (f" {text} ", f" {text.lower()} "):
+            code, confidence = classifier.classify(evidence)
+            if confidence >= CONFIDENCE:
+                return names[code]
+        return None
 
     def _feed(self, word: Word) -> list[Word]:
         text = word.text.strip()
@@ -90,6 +91,10 @@ class Identifier:
             text = _DIGITS.sub("", text) if _UNSPACED.search(text) else ""
         if is_letters or any(map(str.isalpha, text)):
             self._evidence.append(text[:40])
+
+
+def _is_ordinary(text: str) -> bool:
+    return bool(_ORDINARY.fullmatch(text)) and (text == "I " or ENGLISH.is_plain(text.strip(" ,.!?")))
 
 
 @cache

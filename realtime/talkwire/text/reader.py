@@ -9,7 +9,7 @@ from talkwire.text.markup.characters import visible
 from talkwire.text.markup.hiding import Hider
 from talkwire.text.markup.markdown import Markup
 from talkwire.text.markup.scanner import Scanner, Token
-from talkwire.text.notation import LANGUAGES, notation_of
+from talkwire.text.notation import notation_of
 from talkwire.text.notation.spans import REMEMBERED_WORDS, Notation
 from talkwire.text.sentences import Breaks, GermanItems
 from talkwire.text.words import Break, Word
@@ -118,13 +118,13 @@ def _pauses(words: list[Word]) -> bool:
     return any(word.pause for word in words)
 
 
-def preload(offered: Sequence[str] = LANGUAGES) -> None:
+def preload(offered: Sequence[str]) -> None:
     """Load all that reading is slow to load at its first use, for a model that offers these languages."""
     if len(offered) > 1:
         load_classifier(tuple(offered))
     for language in offered:
         reader = Reader(language=language)
-        reader.add("1 kg, 2 CAD, 3.")
+        reader.add("1 kg, 2 CAD, 3 May, 4:05 pm, 6-7, 8/9.")
         reader.add(Break.END)
         while reader.pop():
             pass

@@ -16,6 +16,8 @@ _NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")
 IPA_TEMPLATE = "⟦{}⟧"
 _IPA = re.compile("⟦([^⟦⟧]*)⟧")
 _TO_ESPEAK_IPA = str.maketrans("g':", "ɡˈː", "./[]\u0361")
+_LEADING_MARKS = re.compile("[.,;:!?]+")
+_STAND_IN = "bob"
 _NOT_SOUNDS = frozenset(" ˈˌ.,;:!?")
 
 
@@ -81,13 +83,22 @@ class Phonemes(TextEncoder):
 
     def _phonemise(self, text: str) -> list[str]:
         phonemes: list[str] = []
-        for index, part in enumerate(_IPA.split(text)):
+        parts = _IPA.split(text)
+        for index, part in enumerate(parts):
             if index % 2:
                 phonemes += [*unicodedata.normalize("NFD", part.translate(_TO_ESPEAK_IPA)), " "]
-            elif phonemes and not any(map(str.isalnum, part)):  # espeak gives nothing for punctuation alone
-                phonemes[-1:] = [*part.strip(), " "]
-            elif part:
-                # espeak also ends a sentence at "Mr.", but where to cut has been decided already.
-                sentences = self._voice.phonemize(_NOT_TEXT.sub(" ", part))
-                phonemes += [phoneme for sentence in sentences for phoneme in (*sentence, " ")]
+                continue
+            if phonemes and (marks := _LEADING_MARKS.match(part)):  # espeak gives nothing for these
+                phonemes[-1:], part = [*marks[0], " "], part[marks.end() :]
+            if index + 1 < len(parts) and part.rstrip()[-1:].isalpha():
+                # At the end of a text "a" is said as the letter, so a word stands in for the IPA and is then cut off.
+                said = self._phonemise_words(f"{part} {_STAND_IN}")[:-1]
+                phonemes += said[: len(said) - said[::-1].index(" ")] if " " in said else []
+            elif part.strip():
+                phonemes += self._phonemise_words(part)
         return [phoneme for phoneme in phonemes[:-1] if phoneme in self._voice.config.phoneme_id_map]
+
+    def _phonemise_words(self, text: str) -> list[str]:
+        # espeak also ends a sentence at "Mr.", but where to cut has been decided already.
+        sentences = self._voice.phonemize(_NOT_TEXT.sub(" ", text))
+        return [phoneme for sentence in sentences for phoneme in (*sentence, " ")]

@@ -15,7 +15,6 @@ _TABLES = {
     "italian": tables.ITALIAN,
     "portuguese": tables.PORTUGUESE,
 }
-LANGUAGES = ("english", "chinese", *_TABLES)
 
 
 @cache

@@ -16,7 +16,7 @@ PHONE_DIGITS = str.maketrans("0123456789", "零幺二三四五六七八九")
 # wetext drops the powers of these, or leaves them in letters.
 UNITS = {"km²": "平方千米", "cm²": "平方厘米", "m²": "平方米", "㎡": "平方米", "cm³": "立方厘米", "m³": "立方米"}
 KEYS = {"*": "星号", "#": "井号"}
-PHONE_CUES = "电话|手机|热线|拨打|致电|分机|传真"
+PHONE_CUES = "电话|手机|热线|拨打|拨|打(?=1[12]\\d(?!\\d))|致电|分机|传真"
 CODE_CUES = "码|单号|卡号|账号|帐号|编号|尾号|证号|工号|学号|订单|邮编|房间号|房号"
 
 # Digits that a cue names, unless a measure word makes them a quantity.
@@ -68,6 +68,8 @@ def _read_span(match: re.Match[str]) -> str:
         return normalise(span.replace("年", "个")).replace("个", "年", 1)
     if re.fullmatch(rf"\d+(?:\.\d+){{2,}}{HAN}?", span):
         return span.replace(".", "点").translate(DIGITS)
+    if re.fullmatch(r"1\d\d", span):  # wetext takes 110 and 120 for phone numbers, with or without a cue
+        return normalise(span + "个").removesuffix("个")
     words = normalise(span)
     for pattern, two in _TWOS:
         words = re.sub(pattern, two, words)
