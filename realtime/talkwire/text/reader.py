@@ -15,6 +15,11 @@ from talkwire.text.sentences import Breaks, GermanItems
 from talkwire.text.words import Break, Word
 
 NOTHING = Word("", Break.WORD)
+# Reading this loads the locale data, and compiles the patterns that are built at their first use.
+_SAMPLE = (
+    "On Sat, 3 May at 4:05 p.m. Dr. Lee of 12 N. Oak St. paid $2-3k, 2 CAD or 1,5 € for 6-7 of 8 x 9 in. at 9/10, "
+    "5 mg/2 mL, 6m, ~70s, 8' or 4 - 2 = 2 * 1 < 3 / 4, code 1850 or AB123, x - 1, a/b, #1, II, 1:2 and -5."
+)
 _PHONEME_BRACKETS = str.maketrans("⟦⟧", "()")
 
 
@@ -124,7 +129,7 @@ def preload(offered: Sequence[str]) -> None:
         load_classifier(tuple(offered))
     for language in offered:
         reader = Reader(language=language)
-        reader.add("1 kg, 2 CAD, 3 May, 4:05 pm, 6-7, 8/9.")
+        reader.add(_SAMPLE)
         reader.add(Break.END)
         while reader.pop():
             pass
