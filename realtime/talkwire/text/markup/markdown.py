@@ -13,7 +13,7 @@ from talkwire.text.markup.scanner import Token
 from talkwire.text.markup.tags import Action, Tag, parse_tag
 from talkwire.text.words import CLOSERS, THIN_SPACE, Break, Word, has_speech, mark_break
 
-_PLAIN = re.compile(r"[A-Za-z0-9'’]+[,.!?;:]?")
+_PLAIN = re.compile(r"(?:[A-Za-z0-9'’]+|\$\d+\.\d\d)[,.!?;:]?")
 _EMOTICON = re.compile(r"[:;]-?[()DP]|<3|:[a-z][a-z_+]{2,}:")
 _ENTITY = re.compile(r"&#?\w{2,8};")
 _DECORATION = re.compile(

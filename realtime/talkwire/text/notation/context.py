@@ -37,17 +37,20 @@ class Context:
         self.text = text
         self.say_as = say_as  # the class that markup has given it
         self._start = self._end = 0
+        self._before: str | None = None
         self._terms: list[str] | None = None
 
     def move_to(self, start: int, end: int) -> None:
         if start != self._start:
-            self._terms = None
+            self._before = self._terms = None
         self._start, self._end = start, end
 
     @property
     def before(self) -> str:
         """The end of the sentence so far."""
-        return ("".join(self._earlier) + self.text[: self._start])[-120:]
+        if self._before is None:
+            self._before = ("".join(self._earlier) + self.text[: self._start])[-120:]
+        return self._before
 
     @property
     def terms_before(self) -> list[str]:

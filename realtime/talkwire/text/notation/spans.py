@@ -16,8 +16,8 @@ Match = re.Match[str]
 Say = Callable[[Match, Context], str | None]
 
 DIGIT, LETTER, MARK = "digit", "letter", "mark"
-# A span may begin wherever one of these does.
-_ATOM = re.compile(r"(?P<digit>\d+)|(?P<letter>[A-Za-zÀ-ÖØ-öø-ÿ]+)|(?P<mark>\S)")
+# A span may begin wherever one of these does, which leaves out a word's closing punctuation.
+_ATOM = re.compile(r"(?P<digit>\d+)|(?P<letter>[A-Za-zÀ-ÖØ-öø-ÿ]+)|(?P<mark>[^\s.,;:!?]|[.,;:!?](?=\S))")
 _LOOSE_THIN_SPACE = re.compile(rf"{THIN_SPACE}(?!\d{{3}}(?!\d))")
 _NO_SPACE_AFTER = frozenset(" \n([{\"'“‘«¿¡-—–")
 

@@ -63,10 +63,10 @@ def in_groups(written: str) -> str:
     return ", ".join([spell_in_groups(group, "en") for group in re.findall(r"\d+", written)])
 
 
-@form(r"\S+(?<![.,;:])|\S+", DIGIT, LETTER, MARK)
+@form(r"(?<!\S)(?:\S+(?<![.,;:])|\S+)", DIGIT, LETTER, MARK)
 def pattern(match: Match, context: Context) -> str | None:
     """`^[a-z]+\\d$`, which is said a character at a time."""
-    if context.say_as != "pattern" or context.before[-1:].strip():
+    if context.say_as != "pattern":
         return None
     return " ".join(_PATTERN_MARKS.get(part) or digits(part) or part for part in re.findall(r"[A-Za-z]+|.", match[0]))
 
