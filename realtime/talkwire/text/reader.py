@@ -1,20 +1,26 @@
 """From a turn's text, cut anywhere, to the words that are spoken. Each stage holds only what is still in doubt."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from talkwire.text.dictionary import Dictionary, Pronouncer
+from talkwire.text.identify import Identifier, load_classifier
+from talkwire.text.markup.characters import visible
 from talkwire.text.markup.hiding import Hider
-from talkwire.text.markup.markdown import Markup, visible
+from talkwire.text.markup.markdown import Markup
 from talkwire.text.markup.scanner import Scanner, Token
-from talkwire.text.notation.chinese import CHINESE
-from talkwire.text.notation.english import ENGLISH
-from talkwire.text.notation.spans import Notation
-from talkwire.text.words import Break, Breaks, Word
+from talkwire.text.notation import notation_of
+from talkwire.text.notation.spans import REMEMBERED_WORDS, Notation
+from talkwire.text.sentences import Breaks, GermanItems
+from talkwire.text.words import Break, Word
 
-LANGUAGES = {"english": ENGLISH, "chinese": CHINESE}
-DOTTED_ORDINALS = frozenset("german danish norwegian finnish czech polish hungarian turkish".split())
 NOTHING = Word("", Break.WORD)
+# Reading this loads the locale data, and compiles the patterns that are built at their first use.
+_SAMPLE = (
+    "On Sat, 3 May at 4:05 p.m. Dr. Lee of 12 N. Oak St. paid $2-3k, 2 CAD or 1,5 € for 6-7 of 8 x 9 in. at 9/10, "
+    "5 mg/2 mL, 6m, ~70s, 8' or 4 - 2 = 2 * 1 < 3 / 4, code 1850 or AB123, x - 1, a/b, #1, II, 1:2 and -5."
+)
+_PHONEME_BRACKETS = str.maketrans("⟦⟧", "()")
 
 
 class Reader:
@@ -26,18 +32,24 @@ class Reader:
         language: str | None = None,
         dictionary: Dictionary | None = None,
         sounds: Mapping[str, str] = {},
+        offered: Sequence[str] = (),
     ) -> None:
-        """`language` must be known, never guessed: French digits are not to get English words."""
+        """With no `language`, it is identified among those `offered`. Until then, notation is left as it is."""
         self._scanner = Scanner(find_tags=clean)
-        self._clean, self._hider = clean, Hider()
-        self._markup = Markup(sounds, *LANGUAGES[language].yes_and_no if language in LANGUAGES else ())
-        self._stages: list[Callable[[Word], list[Word]]] = [Breaks(language in DOTTED_ORDINALS).feed]
+        self._clean, self._hider, self._markup = clean, Hider(), Markup(sounds)
+        self._takes_phonemes = "phonemes" in sounds
+        self._breaks = Breaks()
+        self._stages: list[Callable[[Word], list[Word]]] = [self._breaks.feed]
         if dictionary:
             self._stages.append(Pronouncer(dictionary).feed)
-        if clean and language in LANGUAGES:
-            self._stages.append(Notation(LANGUAGES[language]).feed)
+        self._identifier = Identifier(tuple(offered)) if clean and not language and len(offered) > 1 else None
+        self._unidentified: deque[Word] = deque(maxlen=REMEMBERED_WORDS)
+        self._language: str | None = None
+        if language:
+            self._use(language)
         self._ready: deque[Word] = deque()
         self._last_written = ""
+        self._last_place = -1  # where the last word that came in begins
         self._sentence_is_open = False
 
     def add(self, item: str | Break) -> None:
@@ -49,17 +61,13 @@ class Reader:
         if not self._ready:
             if (token := self._scanner.pop()) is None:
                 return None
-            words = self._markup.feed(self._hider.feed(token)) if self._clean else _as_written(token)
-            self._last_written = next((word.written for word in reversed(words) if word.written), self._last_written)
-            if token.text.endswith("\n"):
-                self._last_written = "\n"
-            self._sentence_is_open |= any(word.written for word in words)
-            for stage in self._stages:
-                words = [result for word in words for result in stage(word)]
-            if words and words[-1].after >= Break.SENTENCE:
-                self._sentence_is_open = False
-            self._ready.extend(words or [NOTHING])
+            self._ready.extend(self._read(token) or [NOTHING])
         return self._ready.popleft()
+
+    @property
+    def language(self) -> str | None:
+        """The language that was given or has been identified. For plain text it is identified only when asked for."""
+        return self._identifier.decide() if self._identifier else self._language
 
     @property
     def unfinished(self) -> str:
@@ -73,7 +81,55 @@ class Reader:
             return ""
         return self.unfinished or (self._last_written if self._sentence_is_open else "")
 
+    def _read(self, token: Token) -> list[Word]:
+        words = self._markup.feed(self._hider.feed(token)) if self._clean else [self._as_written(token)]
+        for word in words:
+            if word.places:
+                self._last_written, self._last_place, self._sentence_is_open = word.written, word.places[-1], True
+        if token.text.endswith("\n"):
+            self._last_written = "\n"
+        if identifier := self._identifier:
+            words = identifier.feed(words, must_release=token.after is not None or (token.is_tag and _pauses(words)))
+            if identifier.language:
+                self._use(identifier.language)
+        for stage in self._stages:
+            words = stage(words[0]) if len(words) == 1 else [result for word in words for result in stage(word)]
+        if self._identifier:
+            self._unidentified.extend(words)
+        for word in words:
+            if word.places and word.places[-1] == self._last_place:
+                self._last_place = -1
+        # A sentence's end may come out while the words after it are still held.
+        if words and words[-1].after >= Break.SENTENCE and self._last_place < 0:
+            self._sentence_is_open = False
+        return words
 
-def _as_written(token: Token) -> list[Word]:
-    ends_line = Break.CLAUSE if token.text.endswith("\n") else Break.WORD
-    return [Word(token.text, token.after or ends_line, token.text.strip(), places=token.places)]
+    def _use(self, language: str) -> None:
+        self._language, self._identifier = language, None
+        self._breaks.use(language)
+        if self._clean and (notation := notation_of(language)):
+            self._markup.yes_and_no = notation.yes_and_no
+            if language == "german":
+                self._stages.insert(0, GermanItems().feed)
+            self._stages.append(Notation(notation, self._unidentified).feed)
+
+    def _as_written(self, token: Token) -> Word:
+        text = token.text.translate(_PHONEME_BRACKETS) if self._takes_phonemes else token.text
+        ends_line = Break.CLAUSE if text.endswith("\n") else Break.WORD
+        return Word(text, token.after or ends_line, token.text.strip(), places=token.places)
+
+
+def _pauses(words: list[Word]) -> bool:
+    return any(word.pause for word in words)
+
+
+def preload(offered: Sequence[str]) -> None:
+    """Load all that reading is slow to load at its first use, for a model that offers these languages."""
+    if len(offered) > 1:
+        load_classifier(tuple(offered))
+    for language in offered:
+        reader = Reader(language=language)
+        reader.add(_SAMPLE)
+        reader.add(Break.END)
+        while reader.pop():
+            pass
