@@ -59,7 +59,8 @@ class ModelInfo:
     clip_silence_seconds: float = 0.0  # of silence that a clip is made to end in
     follows: Callable[[str], bool] = lambda instructions: True  # false for instructions that it would refuse
     embedding_size: int = 0  # of a speaker embedding, if it takes one
-    sounds: Mapping[str, str] = field(default_factory=dict)  # its tags for laughter, sigh, breath and cough
+    # Its tags for laughter, sigh, breath and cough. Under `phonemes`, the template in which it takes IPA.
+    sounds: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def frame_seconds(self) -> float:

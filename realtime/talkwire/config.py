@@ -20,6 +20,7 @@ class Config(BaseModel):
     host: str = "127.0.0.1"
     served_model_name: Names = ()
     task_type: str | None = None
+    language: str | None = None
     pronunciations: Path | None = None
     voices_dir: Path = Path(typer.get_app_dir("talkwire")) / "voices"
     voice_alias: Names = ()

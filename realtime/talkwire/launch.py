@@ -21,6 +21,7 @@ from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
 from talkwire.service.supervisor import supervised
 from talkwire.text.dictionary import read_dictionary
+from talkwire.text.languages import offered_language
 from talkwire.voices.library import Library
 from talkwire.voices.sources import Sources
 from talkwire_engine.config.merge import DeployLayers, deep_merge, read_deploy, read_stage_overrides
@@ -108,6 +109,7 @@ async def service_options(config: Config, chat: ChatServer | None) -> AsyncItera
             library=Library(config.voices_dir),
             sources=Sources(config.allowed_local_media_path, config.allowed_media_domains),
             voice_aliases=_read_aliases(config.voice_alias),
+            language=config.language,
             max_instructions=config.tts_max_instructions_length,
         ),
         dictionary=read_dictionary(config.pronunciations) if config.pronunciations else None,
@@ -160,6 +162,8 @@ def check_model_flags(config: Config, service: Service) -> None:
     info = service.model.info
     if config.task_type not in (None, info.task_type):
         raise SetupError(f"--task-type is {config.task_type}, but this is a {info.task_type} model")
+    if config.language not in (None, "auto") and not offered_language(config.language or "", info.languages):
+        raise SetupError(f"--language: this model has {', '.join(info.languages)}, not {config.language!r}")
     for voice in service.model.options.voice_aliases.values():
         if not info.clones and voice.lower() not in ("default", *info.voices):  # a clone may be stored later
             raise SetupError(f"--voice-alias: this model has no voice {voice!r}")

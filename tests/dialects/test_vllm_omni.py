@@ -115,7 +115,7 @@ async def test_sentences_are_spoken_before_the_input_is_done(server, split, sent
         await client.send("input.text", text="Yes, it is 4.5 m. ")
         messages = await client.until("audio.done") + await client.utter("好。")
     assert [each["sentence_text"] for each in messages if each["type"] == "audio.start"] == sentences
-    assert heard(b"".join(each.get("data", b"") for each in messages)) == "Yes, it is 4.5 m. 好。"
+    assert heard(b"".join(each.get("data", b"") for each in messages)) == "Yes, it is four point five meters. 好。"
     assert messages[0]["sample_rate"] == 24_000
 
 

@@ -176,7 +176,7 @@ def test_random_traffic_ends_every_turn_rightly_and_leaks_nothing(seed):
         number = chance.choice(live)
         listener = rig.listeners[number]
         if action < 0.8:
-            piece = chance.choice([" the", " fox", "es", ",", ".", " ", "\n", f" {LONG}"])
+            piece = chance.choice([" the", " fox", "es", ",", "?", " ", "\n", f" {LONG}"])
             texts[number] += piece
             listener.turn.add_text(piece, rig.now)
         elif action < 0.88:

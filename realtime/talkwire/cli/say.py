@@ -16,6 +16,7 @@ import typer
 
 from talkwire.cli.arguments import clip_uri
 from talkwire.cli.console import ApiKey, Instructions, Language, RefAudio, RefText, Url, Voice, console, stop
+from talkwire.cli.dry_run import print_preview
 from talkwire.cli.sinks import Sink, file_format, open_sink
 from talkwire.client import DEFAULT_URL, TalkwireError, Text, connect
 
@@ -36,11 +37,14 @@ def say(
     ref_text: RefText = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**63, help="The same seed gives the same speech.")] = None,
     speed: Annotated[float, typer.Option(min=0.25, max=4)] = 1.0,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be said, and make no audio.")] = False,
     api_key: ApiKey = None,
 ) -> None:
     """Speak text through a running server."""
     settings = {"voice": voice, "language": language, "instructions": instructions, "seed": seed, "speed": speed}
     settings |= {"ref_audio": clip_uri(ref_audio), "ref_text": ref_text, "response_format": file_format(output)}
+    if dry_run:
+        return print_preview(text, url, api_key, settings)
     try:
         with open_sink(output, SAMPLE_RATE) as sink:
             asyncio.run(_say(_standard_input() if text is None else text, url, api_key, settings, sink))

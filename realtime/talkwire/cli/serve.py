@@ -41,6 +41,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     served_model_name: Annotated[list[str] | None, _option("What clients call the model; MODEL if not given.")] = None,
     task_type: Annotated[str | None, _option("Stop unless the model is of this type.")] = None,
+    language: Annotated[str | None, _option("The language of requests that name none.")] = None,
     pronunciations: Annotated[Path | None, _option("A YAML or JSON map of words to what is said for them.")] = None,
     voices_dir: Annotated[Path, typer.Option(help="Where voices are stored.")] = DEFAULT_VOICES_DIR,
     voice_alias: Annotated[list[str] | None, _option("NAME=VOICE, such as alloy=ryan. Repeatable.")] = None,

@@ -18,6 +18,7 @@ from talkwire.service.counters import Counters
 from talkwire.service.engine.link import EngineLink
 from talkwire.service.served_model import ServedModel
 from talkwire.service.service import Service, load_libraries
+from talkwire.text.reader import preload
 from talkwire_engine.config.merge import DeployLayers
 from talkwire_engine.core.executor import follow_parent
 from talkwire_engine.core.gc_tuning import tune_gc
@@ -87,6 +88,7 @@ async def _joined_service(setup: Setup, shared: Shared) -> AsyncIterator[Service
         load_libraries()
         deploy = setup.layers.resolve()
         frontend = setup.checkpoint.frontend(deploy)
+        preload(frontend.info.languages)
         link = await _connect(shared.engine_address)
         if link.ready.result().deploy != deploy:
             frontend = setup.checkpoint.frontend(link.ready.result().deploy)

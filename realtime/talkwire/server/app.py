@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.types import Lifespan
 
-from talkwire.dialects import cartesia, native, openai
+from talkwire.dialects import cartesia, native, openai, preview
 from talkwire.dialects.common.http import error_response, refusal, refuse_tokens
 from talkwire.dialects.vllm_omni import batch, stream, voices
 from talkwire.server.auth import Access, AuthMiddleware, new_token
@@ -25,6 +25,7 @@ def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starle
     app = Starlette(
         routes=[
             Route("/v1/audio/speech", openai.speech, methods=["POST"]),
+            Route("/v1/audio/speech/preview", preview.preview, methods=["POST"]),
             Route("/v1/audio/speech/batch", batch.batch, methods=["POST"]),
             WebSocketRoute("/v1/audio/speech/stream", stream.stream),
             Route("/v1/audio/voices", voices.list_voices),

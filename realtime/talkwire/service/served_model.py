@@ -32,6 +32,7 @@ class ModelOptions:
     sources: Sources = field(default_factory=Sources)
     voice_aliases: Mapping[str, str] = field(default_factory=dict)  # by names in lower case
     max_instructions: int = 500  # characters
+    language: str | None = None  # of requests that name none
 
 
 class Resolved(NamedTuple):
@@ -70,7 +71,8 @@ class ServedModel:
         if len(settings.instructions or "") > self.options.max_instructions:
             raise TurnError(f"instructions: at most {self.options.max_instructions} characters", param="instructions")
         voice = self._voice_name(settings.voice)
-        language = settings.language and (offered_language(settings.language, self.info.languages) or settings.language)
+        language = settings.language or self.options.language
+        language = language and (offered_language(language, self.info.languages) or language)
         if (voice, language) != (settings.voice, settings.language):
             settings = settings.model_copy(update={"voice": voice, "language": language})
         reference = find_reference(settings, self.info, self.options.library)

@@ -1,7 +1,6 @@
 """The server as the dialects see it: it opens turns, routes the engine's events to them, and drains."""
 
 import asyncio
-import importlib
 import itertools
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -24,6 +23,7 @@ from talkwire.service.served_model import ModelOptions, ServedModel
 from talkwire.service.supervisor import supervised
 from talkwire.settings import Settings
 from talkwire.text.dictionary import Dictionary
+from talkwire.text.reader import preload
 from talkwire.turn.turn import Turn, TurnOptions
 from talkwire_engine.config.merge import DeployLayers
 from talkwire_engine.errors import TurnError
@@ -223,7 +223,6 @@ def _stopping() -> TurnError:
 
 def load_libraries() -> None:
     """Load what is slow at its first use, which must not fall on a listener."""
-    importlib.import_module("wetext")
     english_names("en")
     for audio_format in FORMATS:
         Output(24_000, 8000, audio_format, 1.1, whole=False).convert(bytes(9600), last=True)
@@ -246,4 +245,5 @@ async def start_service(
 
         engine.on_restart = on_restart
         await loading
+        await asyncio.to_thread(preload, frontend.info.languages)
         yield service
