@@ -21,7 +21,19 @@ import msgpack
 import numpy as np
 
 from processes import Started, resident_mib, started
-from ways import STREAMING, WAYS, Failed, all_of, socket_at, whole
+from ways import (
+    STREAMING,
+    WAYS,
+    WYOMING,
+    WYOMING_PORTS,
+    Failed,
+    all_of,
+    elevenlabs_context,
+    socket_at,
+    whole,
+    wyoming,
+    wyoming_at,
+)
 
 # Each is one segment however it arrives, so with the server's seed fixed it always gives the same speech.
 TEXTS = [
@@ -36,6 +48,8 @@ TEXTS = [
 LONG = "The weather along the coast will stay cool. " * 2000
 BAD_FRAMES = [b"\xc1", b"", "{", "[]", b"\x91" * 5000, '{"type": "shout"}', '{"type": "end", "id": "nobody"}']
 BAD_BODIES = [b"{", b"[]", b"\xff", b'{"voice": 5}', b'{"input": "Hi", "voice": "nobody"}', b"[" * 500_000]
+POSTS = ["/v1/audio/speech", "/v1/audio/speech/batch", "/tts/bytes", "/tts/sse", "/v1/text-to-speech/default/stream"]
+EVERY_WAY, EVERY_STREAM = [*WAYS, *WYOMING], [*STREAMING, elevenlabs_context, wyoming]
 CLIENTS = 4  # of up to three turns each
 ROUNDS, WARM_UP_ROUNDS = 10, 3
 MAX_GROWTH = 0.05
@@ -47,42 +61,49 @@ class Soak:
     def __init__(self, url: str, http: httpx.AsyncClient) -> None:
         self._url, self._http = url, http
         self._right: dict[str, np.ndarray] = {}
+        self._right_at_model_rate: dict[str, np.ndarray] = {}
         self.done = Counter[str]()
 
     async def learn_the_right_speech(self) -> None:
         for text in TEXTS:
             self._right[text] = np.frombuffer(await all_of(whole(self._url, text)), "<i2").astype(int)
+        async with wyoming_at(self._url) as client:
+            client.send("synthesize", text="")
+            rate = (await client.receive())[1]["rate"]
+        for text in TEXTS:
+            pcm = await all_of(whole(self._url, text, sample_rate=rate))
+            self._right_at_model_rate[text] = np.frombuffer(pcm, "<i2").astype(int)
 
-    def _check(self, text: str, pcm: bytes) -> None:
-        samples, right = np.frombuffer(pcm, "<i2"), self._right[text]
+    def _check(self, text: str, pcm: bytes, way: object = None) -> None:
+        samples, right = np.frombuffer(pcm, "<i2"), (self._right_at_model_rate if way in WYOMING else self._right)[text]
         assert len(samples) == len(right) and np.abs(samples - right).max() <= ROUNDING, f"wrong speech for {text!r}"
         self.done["checked"] += 1
 
     async def good(self, chance: random.Random) -> None:
-        text = chance.choice(TEXTS)
-        self._check(text, await all_of(chance.choice(WAYS)(self._url, text)))
+        text, way = chance.choice(TEXTS), chance.choice(EVERY_WAY)
+        self._check(text, await all_of(way(self._url, text)), way)
 
     async def slow_reader(self, chance: random.Random) -> None:
-        text, pcm = chance.choice(TEXTS), b""
-        async for data in chance.choice(STREAMING)(self._url, text):
+        text, way, pcm = chance.choice(TEXTS), chance.choice(EVERY_STREAM), b""
+        async for data in way(self._url, text):
             pcm += data
             await asyncio.sleep(chance.uniform(0, 0.2))
-        self._check(text, pcm)
+        self._check(text, pcm, way)
 
     async def stuck_reader(self, chance: random.Random) -> None:
-        async with aclosing(chance.choice(STREAMING)(self._url, LONG)) as audio:
+        async with aclosing(chance.choice(EVERY_STREAM)(self._url, LONG)) as audio:
             await anext(audio)
             await asyncio.sleep(chance.uniform(0, 1))
 
     async def dropped(self, chance: random.Random) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(all_of(chance.choice(WAYS)(self._url, LONG[:400])), chance.expovariate(20))
+            await asyncio.wait_for(all_of(chance.choice(EVERY_WAY)(self._url, LONG[:400])), chance.expovariate(20))
 
     async def bad_request(self, chance: random.Random) -> None:
-        path = chance.choice(["/v1/audio/speech", "/v1/audio/speech/batch", "/tts/bytes"])
+        path = chance.choice(POSTS)
         assert (await self._http.post(path, content=chance.choice(BAD_BODIES))).status_code in (400, 413)
         with suppress(Failed):
-            await all_of(chance.choice(WAYS)(self._url, "x " * 60_000))
+            await all_of(chance.choice(EVERY_WAY)(self._url, "x " * 60_000))
             raise AssertionError("a text past the limit was spoken")
 
     async def overlapping(self, chance: random.Random) -> None:
@@ -180,7 +201,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments, flags = parser.parse_known_args()
     sys.stdout.reconfigure(line_buffering=True)
-    with started("--stage-overrides", '{"0": {"default_sampling_params": {"seed": 1}}}', *flags) as server:
+    seeded = ("--stage-overrides", '{"0": {"default_sampling_params": {"seed": 1}}}')
+    with started(*seeded, "--wyoming-port", "0", *flags) as server:
+        [WYOMING_PORTS[server.url]] = map(int, re.findall(r"Wyoming is on tcp://\S+:(\d+)", server.log.read_text()))
         asyncio.run(soak(server, arguments.turns, arguments.seed))
 
 

@@ -1,22 +1,25 @@
 """One turn through each dialect, with a bare client. Each yields PCM, and closing it early drops the connection."""
 
+import asyncio
 import base64
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
+from urllib.parse import urlencode
 
 import httpx
 import msgpack
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 Audio = AsyncGenerator[bytes]
 Text = str | AsyncIterator[str]
 
 CARTESIA = {"model_id": "any", "output_format": {"container": "raw", "encoding": "pcm_s16le", "sample_rate": 24_000}}
 HEADERS: dict[str, str] = {}  # sent with every request
+WYOMING_PORTS: dict[str, int] = {}  # by the URL of the same server's other routes
 _NO_TLS = {"verify": False, "trust_env": False}  # loading certificates would take longer than a turn
 
 
@@ -181,10 +184,154 @@ async def cartesia_bytes(url: str, text: str, **settings: Any) -> Audio:
             yield data
 
 
+async def cartesia_events(url: str, text: str, **settings: Any) -> Audio:
+    async with _post(f"{url}/tts/sse", {"transcript": text, **CARTESIA, **settings}) as response:
+        async for line in response.aiter_lines():
+            message = json.loads(line.removeprefix("data: ")) if line.startswith("data: ") else {}
+            if message.get("type") == "error":
+                raise Failed(message["message"])
+            if message.get("type") == "chunk":
+                yield base64.b64decode(message["data"])
+
+
+async def realtime(url: str, text: str, **query: Any) -> Audio:
+    item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+    async with socket_at(url, f"/v1/realtime?{urlencode(query)}") as socket:
+        await socket.send(json.dumps({"type": "response.create", "response": {"input": [item]}}))
+        while (event := json.loads(await socket.recv()))["type"] != "response.done":
+            if event["type"] == "error":
+                raise Failed(event["error"]["message"])
+            if event["type"] == "response.output_audio.delta":
+                yield base64.b64decode(event["delta"])
+    if event["response"]["status"] != "completed":
+        raise Failed(event["response"]["status_details"]["error"]["message"])
+
+
+def _elevenlabs_path(route: str, language: str | None = None) -> str:
+    query = {"output_format": "pcm_24000"} | ({"language_code": language} if language else {})
+    return f"/v1/text-to-speech/default{route}?{urlencode(query)}"
+
+
+async def elevenlabs_stream(url: str, text: str, language: str | None = None, route: str = "/stream") -> Audio:
+    async with _post(url + _elevenlabs_path(route), {"text": text, "language_code": language}) as response:
+        async for data in response.aiter_raw():
+            yield data
+
+
+def elevenlabs_whole(url: str, text: str, language: str | None = None) -> Audio:
+    return elevenlabs_stream(url, text, language, route="")
+
+
+async def elevenlabs_lines(
+    url: str, text: str, language: str | None = None, route: str = "/stream/with-timestamps"
+) -> Audio:
+    async with _post(url + _elevenlabs_path(route), {"text": text, "language_code": language}) as response:
+        async for line in response.aiter_lines():
+            if audio := json.loads(line)["audio_base64"]:
+                yield base64.b64decode(audio)
+
+
+def elevenlabs_timed(url: str, text: str, language: str | None = None) -> Audio:
+    return elevenlabs_lines(url, text, language, route="/with-timestamps")
+
+
+async def elevenlabs_context(url: str, text: str, language: str | None = None) -> Audio:
+    async with socket_at(url, _elevenlabs_path("/multi-stream-input", language)) as socket:
+        await socket.send(json.dumps({"context_id": "a", "text": text, "close_context": True}))
+        async for data in _elevenlabs_audio(socket):
+            yield data
+
+
+async def elevenlabs_context_by_sentence(url: str, text: Text, language: str | None = None) -> Audio:
+    async with socket_at(url, _elevenlabs_path("/multi-stream-input", language)) as socket:
+        async for sentence in _sentences(text):
+            await socket.send(json.dumps({"context_id": "a", "text": sentence, "flush": True}))
+        await socket.send(json.dumps({"context_id": "a", "close_context": True}))
+        async for data in _elevenlabs_audio(socket):
+            yield data
+
+
+def elevenlabs_input(url: str, text: str, language: str | None = None) -> Audio:
+    return elevenlabs_input_by_sentence(url, _whole_text(text), language, flush=False)
+
+
+async def elevenlabs_input_by_sentence(url: str, text: Text, language: str | None = None, flush: bool = True) -> Audio:
+    async with socket_at(url, _elevenlabs_path("/stream-input", language)) as socket:
+        with suppress(ConnectionClosed):  # an error closes this socket, and its message is still to be read
+            async for sentence in _sentences(text):
+                await socket.send(json.dumps({"text": sentence, "flush": flush}))
+            await socket.send(json.dumps({"text": ""}))
+        async for data in _elevenlabs_audio(socket):
+            yield data
+
+
+async def _elevenlabs_audio(socket: ClientConnection) -> Audio:
+    while not (message := json.loads(await socket.recv())).get("isFinal"):
+        if "error" in message:
+            raise Failed(message["message"])
+        if message["audio"]:
+            yield base64.b64decode(message["audio"])
+
+
+class WyomingClient:
+    """Wyoming's events, one at a time."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.reader, self.writer = reader, writer
+
+    def send(self, kind: str, **data: Any) -> None:
+        encoded = json.dumps(data).encode()
+        self.writer.write(json.dumps({"type": kind, "data_length": len(encoded)}).encode() + b"\n" + encoded)
+
+    async def receive(self) -> tuple[str, dict[str, Any], bytes]:
+        """Return an event's type, data and payload."""
+        header = json.loads(await self.reader.readuntil(b"\n"))
+        data = json.loads(await self.reader.readexactly(header["data_length"]))
+        return header["type"], data, await self.reader.readexactly(header["payload_length"] or 0)
+
+    async def audio(self, until: str) -> Audio:
+        while (event := await self.receive())[0] != until:
+            if event[0] == "error":
+                raise Failed(event[1]["text"])
+            if event[0] == "audio-chunk":
+                yield event[2]
+
+
+@asynccontextmanager
+async def wyoming_at(url: str) -> AsyncIterator[WyomingClient]:
+    client = WyomingClient(*await asyncio.open_connection("127.0.0.1", WYOMING_PORTS[url]))
+    try:
+        yield client
+    finally:
+        client.writer.transport.abort()
+
+
+async def wyoming(url: str, text: str, **voice: Any) -> Audio:
+    async with wyoming_at(url) as client:
+        client.send("synthesize", text=text, voice=voice)
+        async for data in client.audio(until="audio-stop"):
+            yield data
+
+
+async def wyoming_by_sentence(url: str, text: Text, **voice: Any) -> Audio:
+    async with wyoming_at(url) as client:
+        client.send("synthesize-start", voice=voice)
+        async for sentence in _sentences(text):
+            client.send("synthesize-chunk", text=sentence)
+        client.send("synthesize-stop")
+        async for data in client.audio(until="synthesize-stopped"):
+            yield data
+
+
 async def all_of(audio: Audio) -> bytes:
     return b"".join([data async for data in audio])
 
 
-STREAMING = [native, streamed, events, omni, cartesia, cartesia_bytes]
-WAYS = [*STREAMING, whole, batch]
-BY_SENTENCE = [native_by_sentence, omni_by_sentence, cartesia_by_sentence]  # these send a reply's text in pieces
+STREAMING = [native, streamed, events, omni, cartesia, cartesia_bytes, cartesia_events, realtime]
+STREAMING += [elevenlabs_stream, elevenlabs_lines, elevenlabs_input]
+WAYS = [*STREAMING, whole, batch, elevenlabs_whole, elevenlabs_timed, elevenlabs_context]
+# These send a reply's text in pieces.
+BY_SENTENCE = [native_by_sentence, omni_by_sentence, cartesia_by_sentence]
+BY_SENTENCE += [elevenlabs_context_by_sentence, elevenlabs_input_by_sentence]
+# These have a port of their own and no keys, and give audio at the model's own rate.
+WYOMING = [wyoming, wyoming_by_sentence]

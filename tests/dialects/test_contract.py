@@ -17,10 +17,22 @@ from talkwire.service.caller import Grant
 from talkwire.text.reader import Reader
 from talkwire_engine.messages import Open
 from talkwire_engine.models.registry import find_model
+from wyoming_port import with_wyoming
 
-every_way = pytest.mark.parametrize("way", ways.WAYS + ways.BY_SENTENCE, ids=lambda way: way.__name__)
-every_socket = pytest.mark.parametrize("way", ways.BY_SENTENCE, ids=lambda way: way.__name__)
+
+def each_of(*clients):
+    return pytest.mark.parametrize("way", clients, ids=lambda way: way.__name__)
+
+
+every_way = each_of(*ways.WAYS, *ways.BY_SENTENCE, *ways.WYOMING)
+every_socket = each_of(*ways.BY_SENTENCE, ways.wyoming_by_sentence)
 PILLS = "Take one pill. Do not take two. Never with wine. Call us later."
+
+
+@pytest.fixture
+async def server(server):
+    async with with_wyoming(server):
+        yield server
 
 
 async def said(way, server, text, **options):
@@ -32,17 +44,13 @@ def metric(server, name, **labels):
 
 
 @every_way
-@pytest.mark.parametrize(
-    ("language", "text", "expected"),
-    [
+async def test_the_same_text_reaches_the_model(server, way):
+    for language, text, expected in [
         ("en-US", "**Sure!** It is $4. <think>Hm. No.</think> Go on.", "Sure! It is four dollars. Go on."),
         ("en", "| Tea | ✅ |\n| Jam | ❌ |\n", "Tea, yes. Jam, no."),
         ("French", "Il a 2 ans. Oui.", "Il a 2 ans. Oui."),
-    ],
-    ids=["markup", "table", "another language"],
-)
-async def test_the_same_text_reaches_the_model(server, way, language, text, expected):
-    assert "".join((await said(way, server, text, language=language)).split()) == "".join(expected.split())
+    ]:
+        assert "".join((await said(way, server, text, language=language)).split()) == "".join(expected.split())
 
 
 @every_way
@@ -58,12 +66,13 @@ async def test_a_voice_holds_through_a_reply(way, monkeypatch):
     async with serving(find_model(str(families.folder_of("voxcpm2"))), talker={"max_num_seqs": 1}) as server:
         link, commands = server.service.model.link, []
         monkeypatch.setattr(link, "send", lambda command, send=link.send: commands.append(command) or send(command))
-        await ways.all_of(way(server.url, f"We can go home now{' and we can go' * 5}. " * 2))
+        async with with_wyoming(server):
+            await ways.all_of(way(server.url, f"We can go home now{' and we can go' * 5}. " * 2))
     first, *later = [command for command in commands if isinstance(command, Open)]
     assert later and all(each.turn == first.turn for each in later) and later[-1].inherited
 
 
-@every_way
+@each_of(*ways.WAYS, *ways.BY_SENTENCE)  # Wyoming has no keys
 async def test_an_expired_token_opens_nothing(way, monkeypatch):
     expiry = time.time() + 600
     monkeypatch.setattr(ways, "HEADERS", {"X-API-Key": make_token("key", Grant(expiry, False))})
@@ -74,7 +83,7 @@ async def test_an_expired_token_opens_nothing(way, monkeypatch):
             await said(way, server, "Hi")
 
 
-@every_socket
+@each_of(*ways.BY_SENTENCE)
 async def test_a_blank_message_does_not_outlast_its_token(way, monkeypatch):
     expiry = time.time() + 600
     monkeypatch.setattr(ways, "HEADERS", {"X-API-Key": make_token("key", Grant(expiry, False))})
@@ -94,10 +103,10 @@ async def test_a_blank_message_does_not_outlast_its_token(way, monkeypatch):
 
 
 @every_way
-@pytest.mark.parametrize(("fault", "report"), [(FAIL, "failed|aborted"), (BABBLE, "ran on|aborted|length")])
-async def test_a_failed_or_cut_reply_is_reported(server, way, fault, report):
-    with pytest.raises(ways.Failed, match=report):
-        await said(way, server, f"Well {fault} then.")
+async def test_a_failed_or_cut_reply_is_reported(server, way):
+    for fault, report in [(FAIL, "failed|aborted"), (BABBLE, "ran on|aborted|length")]:
+        with pytest.raises(ways.Failed, match=report):
+            await said(way, server, f"Well {fault} then.")
 
 
 @every_socket

@@ -3,14 +3,14 @@
 import asyncio
 import json
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import msgpack
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
-from websockets.exceptions import ConnectionClosedOK
+from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
 
 import ways
 from fakes import BABBLE, FAIL, HUSH, NAN, fake, fake_rig, heard
@@ -20,6 +20,7 @@ from talkwire.chat.model import connect_chat
 from talkwire.limits import MAX_UNREAD_SECONDS
 from talkwire.settings import Settings
 from talkwire_engine.errors import TurnError
+from wyoming_port import with_wyoming
 
 PLAIN = st.sampled_from(["Hello", " there", ". ", ", ", " ", "a long run of words " * 12, "Yes? ", "\n\n"])
 ODD = st.sampled_from([FAIL, NAN, BABBLE, HUSH, "<think>", "**", "```", '<break time="2s"/>', "4.", "$5", "雨。"])
@@ -107,6 +108,7 @@ TestTurns.settings = settings(max_examples=100, stateful_step_count=30)
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=12)
 LIKELY = st.sampled_from([0, 1, 2, 0.5, 8000, "", "a", "plain", "en", "pcm", "mp3", "wav", "sse", "sentence", "tts-1"])
 INNER_NAMES = ["id", "role", "content", "container", "encoding", "sample_rate", "speed", "audio_path", "input", "top_k"]
+INNER_NAMES += ["type", "text", "audio", "output", "format", "voice", "name", "language", "metadata", "tts"]
 ANYTHING = st.recursive(
     LIKELY | SCALARS,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(INNER_NAMES), inner, max_size=3),
@@ -116,7 +118,9 @@ NAMES = (
     sorted(Settings.names())
     + (
         "type id input text messages llm items stream stream_format stream_audio split_granularity seconds voices "
-        "context_id transcript continue cancel flush output_format generation_config add_timestamps max_buffer_delay_ms"
+        "context_id transcript continue cancel flush output_format generation_config add_timestamps "
+        "session response item item_id response_id event_id voice_settings close_context close_socket language_code "
+        "max_buffer_delay_ms locale grants expires_in data data_length payload_length"
     ).split()
 )
 TEXT = st.sampled_from(["Hi. ", "Hi there", "", "?!"]) | ODD | st.text(max_size=12)
@@ -152,7 +156,26 @@ CARTESIA = frames(
     {"context_id": ID, "transcript": TEXT, "continue": st.booleans(), "flush": st.booleans(), **ways.CARTESIA},
     {"context_id": ID, "cancel": True},
 )
-BODIES = spoiled({"input": TEXT}, {"items": [{"input": "Hi"}, {}]}, {"transcript": TEXT, **ways.CARTESIA}, {})
+ITEM = spoiled({"content": TEXT.map(lambda text: [{"type": "input_text", "text": text}])})
+OPTIONS = spoiled({}, {"audio": spoiled({"output": spoiled({"voice": "alloy"}, {"format": {"type": "audio/pcmu"}})})})
+REALTIME = frames(
+    {"type": "session.update", "session": OPTIONS},
+    {"type": "response.create", "response": OPTIONS},
+    {"type": "response.create", "response": spoiled({"input": st.lists(ITEM, max_size=2)})},
+    {"type": "conversation.item.create", "item": ITEM},
+    {"type": st.sampled_from(["response.cancel", "conversation.item.delete", "conversation.item.truncate"])},
+)
+ELEVENLABS = frames(
+    {"context_id": ID, "text": TEXT, "flush": st.booleans()},
+    {"context_id": ID, "text": " ", "voice_settings": spoiled({"speed": 1.1})},
+    {"context_id": ID, "close_context": True},
+)
+WYOMING_DATA = spoiled({"text": TEXT}, {"text": TEXT, "voice": spoiled({"name": "plain@fr"})})
+WYOMING_KINDS = "describe ping synthesize synthesize-start synthesize-chunk synthesize-stop transcribe".split()
+WYOMING_EVENT = spoiled({"type": st.sampled_from(WYOMING_KINDS), "data": WYOMING_DATA})
+BODIES = spoiled(
+    {"text": TEXT}, {"input": TEXT}, {"items": [{"input": "Hi"}, {}]}, {"transcript": TEXT, **ways.CARTESIA}, {}
+)
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +197,7 @@ def drive():
         stack = AsyncExitStack()
         chat = runner.run(stack.enter_async_context(connect_chat(upstream.url, None, None, direct=True)))
         server = runner.run(stack.enter_async_context(serving(fake(), options={"chat": chat})))
+        runner.run(stack.enter_async_context(with_wyoming(server)))
         logging.root.addHandler(handler)
         yield lambda work: runner.run(checked(work))
         logging.root.removeHandler(handler)
@@ -222,6 +246,66 @@ def test_cartesias_parser(drive, sent):
 
     last = json.dumps({"context_id": "last", "transcript": "Hi"})
     drive(lambda server: converse(server, "/tts/websocket", [*sent, last], is_last))
+
+
+@settings(max_examples=60)
+@given(REALTIME)
+def test_the_realtime_parser(drive, sent):
+    def is_last(frame):
+        event = json.loads(frame)
+        if event["type"] != "response.done" or event["response"]["metadata"] != {"is": "last"}:
+            return False
+        assert event["response"]["status"] == "completed"
+        return True
+
+    response = {"input": [{"content": [{"type": "input_text", "text": "Hi"}]}], "metadata": {"is": "last"}}
+    last = json.dumps({"type": "response.create", "response": response | {"audio": {"output": {"voice": "plain"}}}})
+    drive(lambda server: converse(server, "/v1/realtime", [*sent, last], is_last))
+
+
+@settings(max_examples=60)
+@given(ELEVENLABS, st.booleans())
+def test_elevenlabs_parsers(drive, sent, auto_mode):
+    async def until_closed(server):
+        for route, ending in [("multi-stream-input", {"close_socket": True}), ("stream-input", {"text": ""})]:
+            # The highest speed, since contexts are paced by the clock.
+            first = [json.dumps({"context_id": name, "text": " ", "voice_settings": {"speed": 4}}) for name in "ab"]
+            path = f"/v1/text-to-speech/plain/{route}?output_format=pcm_24000&auto_mode={auto_mode}"
+            with pytest.raises(ConnectionClosed) as closed:
+                await converse(server, path, [*first, *sent, json.dumps(ending)], lambda frame: False)
+            assert closed.value.rcvd.code in ((1000, 1008, 1011) if route == "stream-input" else (1000,))
+
+    drive(until_closed)
+
+
+@settings(max_examples=60)
+@given(st.lists(WYOMING_EVENT.map(lambda event: json.dumps(event).encode()), max_size=6), st.binary(max_size=20))
+def test_wyomings_parser(drive, sent, noise):
+    async def until_closed(server):
+        async with ways.wyoming_at(server.url) as client:
+            client.writer.write(b"\n".join([*sent, noise, b""]))
+            client.writer.write_eof()
+            with suppress(ConnectionResetError):  # it was closed with some of that unread
+                await client.reader.read()
+        assert heard(await ways.all_of(ways.wyoming(server.url, "Hi"))) == "Hi"
+
+    drive(until_closed)
+
+
+@settings(max_examples=60)
+@given(BODIES.map(json.dumps) | st.binary(max_size=20))
+def test_other_vendors_http_parsers(drive, body):
+    async def post_everywhere(server):
+        timed = [
+            f"/v1/text-to-speech/plain{route}/with-timestamps?output_format=pcm_24000" for route in ("", "/stream")
+        ]
+        for path in [*timed, "/tts/sse", "/access-token"]:
+            async with server.http.stream("POST", path, content=body) as response:
+                if response.status_code != 200:
+                    [error] = json.loads(await response.aread()).values()
+                    assert response.status_code == 400 or "the model" in error["message"]
+
+    drive(post_everywhere)
 
 
 @settings(max_examples=150)

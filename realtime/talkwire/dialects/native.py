@@ -1,12 +1,14 @@
 """The native WebSocket protocol, at /v1/stream. docs/protocol.md describes it."""
 
 import asyncio
+import base64
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Annotated, Any
+from importlib.metadata import version
+from typing import Annotated, Any, Literal
 
 import msgpack
-from pydantic import Field
+from pydantic import BaseModel, Field
 from starlette.types import Message
 from starlette.websockets import WebSocket
 
@@ -22,7 +24,12 @@ from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.validation import Strict
 
 PROTOCOL_VERSION = 1
+SERVER_VERSION = version("talkwire")
 MAX_ID_CHARACTERS = 256
+
+
+class _Query(BaseModel):
+    format: Literal["msgpack", "json"] = "msgpack"
 
 
 class _AboutTurn(Strict):
@@ -55,15 +62,17 @@ class _Reply:
 
 
 async def stream(socket: WebSocket) -> None:
+    query = parse(_Query, dict(socket.query_params))
     await socket.accept()
-    connection = _Connection(socket)
+    connection = _Connection(socket, sends_json=query.format == "json")
     await connection.send_ready()
     await connection.serve()
 
 
 class _Connection(MultiplexedSocket[_Reply]):
-    def __init__(self, socket: WebSocket) -> None:
+    def __init__(self, socket: WebSocket, sends_json: bool) -> None:
         super().__init__(socket)
+        self._sends_json = sends_json
         self._ended = RecentIds()
 
     async def send_ready(self) -> None:
@@ -73,6 +82,7 @@ class _Connection(MultiplexedSocket[_Reply]):
         await self._send(
             type="ready",
             protocol=PROTOCOL_VERSION,
+            version=SERVER_VERSION,
             model=model.name,
             voices=info.voices + stored,
             languages=info.languages,
@@ -193,7 +203,8 @@ class _Connection(MultiplexedSocket[_Reply]):
         async for event in turn.events():
             match event:
                 case AudioChunk(data) if turn.audio_seconds:  # a file's header alone is no audio
-                    await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=data)
+                    audio = base64.b64encode(data).decode() if self._sends_json else data
+                    await self._send(type="audio", id=turn_id, seq=seq, sample_rate=turn.output.sample_rate, data=audio)
                     seq += 1
                 case Words(timed):
                     words = [{"text": word.text, "start": word.start, "end": word.end} for word in timed]
@@ -204,4 +215,4 @@ class _Connection(MultiplexedSocket[_Reply]):
         await self._send(type="error", **turn, code=error.code, message=error.message, retryable=error.retryable)
 
     async def _send(self, **message: object) -> None:
-        await self.send(msgpack.packb(message))
+        await (self.send_json(message) if self._sends_json else self.send(msgpack.packb(message)))

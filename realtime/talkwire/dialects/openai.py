@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from talkwire.dialects.common.http import (
+    EVENT_STREAM_HEADERS,
     Stream,
     Whole,
     caller_of,
@@ -22,6 +23,7 @@ from talkwire.service.served_model import ServedModel
 from talkwire.service.service import Service
 from talkwire.settings import AudioFormat, Settings, parse_known
 from talkwire.text.timing import TimedWord
+from talkwire.turn.events import AudioChunk, Words
 from talkwire_engine.errors import TurnError
 
 MAX_WORD_HEADER_BYTES = 4096
@@ -38,6 +40,7 @@ class SpeechRequest(Settings):
 
 
 async def speech(request: Request) -> Response:
+    """Speak a text, as a whole file, a stream of audio, or server-sent events."""
     service: Service = request.app.state.service
     fields = await read_json(request)
     # One of OpenAI's model names means a client that expects what OpenAI would send.
@@ -45,16 +48,16 @@ async def speech(request: Request) -> Response:
     dropped = _unusable_fields(fields, service.model) if as_openai else set()
     settings = parse_speech(_with_openai_defaults(fields, dropped) if as_openai else fields)
     streamed = settings.stream or settings.stream_format is not None
-    if streamed and settings.word_timestamps:
-        raise TurnError("word_timestamps come in a header, so not with a stream; use /v1/stream", param="stream")
     prefers_events = service.options.stream_as_sse or "text/event-stream" in request.headers.get("accept", "")
     as_events = settings.stream_format == "sse" if settings.stream_format else settings.stream and prefers_events
-    turn = service.open(caller_of(request), settings, settings.input, ReplyShape(not streamed, never_silent=as_openai))
+    if streamed and settings.word_timestamps and not as_events:
+        raise TurnError('raw audio has no room for word_timestamps; use stream_format "sse"', param="stream")
+    shape = ReplyShape(whole=not streamed, never_silent=as_openai)
+    turn = service.open(caller_of(request), settings, settings.input, shape)
     headers = {"Content-Type": turn.output.media_type, "X-Sample-Rate": str(turn.output.sample_rate)}
     headers |= ignored_fields(fields, SpeechRequest.names() - dropped)
     if as_events:
-        headers |= {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
-        return Stream(turn, _events(turn, settings.response_format), headers)
+        return Stream(turn, _events(turn, settings.response_format), headers | EVENT_STREAM_HEADERS)
     if streamed:
         return Stream(turn, checked_audio(turn), headers)
     body, words = await while_connected(request.receive, turn.whole()) or (b"", [])
@@ -62,6 +65,7 @@ async def speech(request: Request) -> Response:
 
 
 async def models(request: Request) -> Response:
+    """List the served model's names."""
     common = {"object": "model", "created": 0, "owned_by": "talkwire"}
     names = request.app.state.service.model.options.names
     return JSONResponse({"object": "list", "data": [{"id": name, **common} for name in names]})
@@ -94,9 +98,13 @@ async def _events(turn: LiveTurn, audio_format: str) -> AsyncIterator[bytes]:
 
     began = False
     try:
-        async for data in turn.audio():
+        async for item in turn.events():
             began = True
-            yield event("speech.audio.delta", audio=base64.b64encode(data).decode(), response_format=audio_format)
+            if isinstance(item, Words):
+                yield event("speech.audio.words", words=in_milliseconds(item.words))
+            elif isinstance(item, AudioChunk):
+                audio = base64.b64encode(item.data).decode()
+                yield event("speech.audio.delta", audio=audio, response_format=audio_format)
         yield event("speech.audio.done", usage=token_usage(turn), finish_reason=turn.reason)
     except TurnError as error:
         if not began:

@@ -8,13 +8,15 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
-from starlette.types import Lifespan
+from starlette.types import Lifespan, Receive, Scope, Send
 
-from talkwire.dialects import cartesia, native, openai
+from talkwire.dialects import cartesia, elevenlabs, native, open_webui, openai, openai_realtime
 from talkwire.dialects.common.http import error_response, refusal, refuse_tokens
 from talkwire.dialects.vllm_omni import batch, stream, voices
-from talkwire.server.auth import Access, AuthMiddleware, new_token
+from talkwire.server.auth import Access, AuthMiddleware, new_cartesia_token, new_token
 from talkwire.server.demo import ROUTES as DEMO_ROUTES
+from talkwire.server.openapi import openapi
+from talkwire.server.request_id import RequestIdMiddleware
 from talkwire.server.request_limits import RequestLimitsMiddleware
 from talkwire.service.caller import Totals
 from talkwire.service.service import Service
@@ -23,6 +25,7 @@ from talkwire_engine.errors import TurnError
 
 def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starlette] | None = None) -> Starlette:
     """Build the app. With no `service`, `lifespan` must put one in the app's state."""
+    totals = Totals()
     app = Starlette(
         routes=[
             Route("/v1/audio/speech", openai.speech, methods=["POST"]),
@@ -32,24 +35,31 @@ def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starle
             Route("/v1/audio/voices", voices.add_voice, methods=["POST"]),
             Route("/v1/audio/voices/{name}", voices.remove_voice, methods=["DELETE"]),
             WebSocketRoute("/v1/stream", native.stream),
-            Route("/v1/models", openai.models),
+            WebSocketRoute("/v1/realtime", openai_realtime.stream),
+            Route("/v1/models", models),
             Route("/v1/tokens", new_token, methods=["POST"]),
+            Route("/access-token", new_cartesia_token, methods=["POST"]),
+            Route("/openapi.json", openapi),
             Route("/health", health),
             Route("/metrics", metrics),
             *cartesia.ROUTES,
+            *elevenlabs.ROUTES,
+            *open_webui.ROUTES,
             *DEMO_ROUTES,
         ],
         exception_handlers=dict.fromkeys([TurnError, HTTPException, ClientDisconnect], _as_error),
         middleware=[
+            Middleware(RequestIdMiddleware),
             Middleware(
                 CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
             ),
-            Middleware(RequestLimitsMiddleware, Totals()),
+            Middleware(RequestLimitsMiddleware, totals),
             Middleware(AuthMiddleware, access),
         ],
         lifespan=lifespan,
     )
-    app.state.service, app.state.access = service, access
+    app.router.default = _not_found
+    app.state.service, app.state.access, app.state.totals = service, access, totals
     return app
 
 
@@ -59,12 +69,26 @@ async def _as_error(request: Request, error: Exception) -> Response:
     return refusal(error) if isinstance(error, TurnError) else error_response(400, "the client left")
 
 
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    """Left to itself, Starlette refuses a socket to an unknown path with 403, which reads as a wrong key."""
+    await error_response(404, "Not Found")(scope, receive, send)
+
+
+async def models(request: Request) -> Response:
+    """List the served model's names: in OpenAI's shape, or in ElevenLabs' for a request with `xi-api-key`."""
+    response = await (elevenlabs.list_models if "xi-api-key" in request.headers else openai.models)(request)
+    response.headers["Vary"] = "xi-api-key"
+    return response
+
+
 async def health(request: Request) -> Response:
+    """Answer 200 while speech can be made, and otherwise 503."""
     if request.app.state.service.healthy:
         return JSONResponse({"status": "healthy"})
     return JSONResponse({"status": "unhealthy"}, 503)
 
 
 async def metrics(request: Request) -> Response:
+    """Report Prometheus metrics."""
     refuse_tokens(request)
     return Response(generate_latest(request.app.state.service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -14,10 +14,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from talkwire.dialects.common.http import caller_of, error_response, read_json, refuse_tokens
+from talkwire.dialects.common.vendors import VendorFields
 from talkwire.limits import MAX_TOKEN_SECONDS
 from talkwire.server.tokens import make_token, read_token
 from talkwire.service.caller import Caller, Grant
 from talkwire.settings import parse
+from talkwire_engine.errors import TurnError
 from talkwire_engine.validation import Strict
 
 
@@ -74,7 +76,8 @@ class AuthMiddleware:
         if is_page or not self._access.keys:
             return
         scheme, _, bearer = connection.headers.get("authorization", "").partition(" ")
-        given = bearer if scheme.lower() == "bearer" else connection.headers.get("x-api-key", "")
+        in_header = connection.headers.get("x-api-key") or connection.headers.get("xi-api-key", "")
+        given = bearer if scheme.lower() == "bearer" else in_header
         # A browser's WebSocket can set no header. Proxies log addresses, so a key is never taken from one.
         token = given or ("" if method else connection.query_params.get("access_token", ""))
         for index, key in enumerate(self._access.keys):
@@ -86,16 +89,43 @@ class AuthMiddleware:
         raise HTTPException(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
 
 
-class _TokenRequest(Strict):
+class TokenRequest(Strict):
+    """How long a token lasts, and whether it may add and remove voices."""
+
     seconds: int = Field(600, ge=1, le=MAX_TOKEN_SECONDS)
     voices: bool = False
 
 
+class _CartesiaGrants(VendorFields):
+    tts: bool = True
+
+
+class CartesiaTokenRequest(VendorFields):
+    """The same in Cartesia's words. Such a token only speaks and lists."""
+
+    grants: _CartesiaGrants = _CartesiaGrants()
+    expires_in: int = Field(600, ge=1, le=3600)
+
+
 async def new_token(request: Request) -> Response:
+    """Make a short-lived token that stands in for the key."""
     refuse_tokens(request)
-    asked = parse(_TokenRequest, await read_json(request, optional=True))
+    asked = parse(TokenRequest, await read_json(request, optional=True))
+    return _token_response(request, asked.seconds, asked.voices)
+
+
+async def new_cartesia_token(request: Request) -> Response:
+    """Make a short-lived token, as Cartesia's API does."""
+    refuse_tokens(request)
+    asked = parse(CartesiaTokenRequest, await read_json(request, optional=True))
+    if not asked.grants.tts:
+        raise TurnError("every token of this server can speak, so grants.tts cannot be false", param="grants.tts")
+    return _token_response(request, asked.expires_in, voices=False)
+
+
+def _token_response(request: Request, seconds: int, voices: bool) -> Response:
     index = caller_of(request).key
     # A server with no key accepts anything, so a client's code can be the same with and without one.
     key = "" if index is None else request.app.state.access.keys[index]
-    token = make_token(key, Grant(time.time() + asked.seconds, asked.voices))
-    return JSONResponse({"token": token, "expires_in": asked.seconds}, headers={"Cache-Control": "no-store"})
+    token = make_token(key, Grant(time.time() + seconds, voices))
+    return JSONResponse({"token": token, "expires_in": seconds}, headers={"Cache-Control": "no-store"})

@@ -2,9 +2,12 @@
 
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
-from talkwire.dialects.cartesia import http, socket
+from talkwire.dialects.cartesia import http, socket, voices
 
 ROUTES: list[BaseRoute] = [
     WebSocketRoute("/tts/websocket", socket.stream),
     Route("/tts/bytes", http.speech, methods=["POST"]),
+    Route("/tts/sse", http.events, methods=["POST"]),
+    Route("/voices", voices.list_voices),
+    Route("/voices/{voice}", voices.get_voice),
 ]

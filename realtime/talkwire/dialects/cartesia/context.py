@@ -1,90 +1,104 @@
 """A Cartesia context: one reply, and so one turn, in Cartesia's messages."""
 
-import asyncio
 import base64
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from http import HTTPStatus
+from typing import Any
 
-from talkwire.limits import IDLE_TURN_SECONDS
-from talkwire.service.live_turn import LiveTurn, ReplyShape
+from talkwire.dialects.common.http import status_of
+from talkwire.dialects.common.lazy_turn import LazyTurn
+from talkwire.service.live_turn import LiveTurn
 from talkwire.text.cover import Cover
 from talkwire.text.timing import TimedWord
 from talkwire.turn.events import AudioChunk, Flushed, Words
 from talkwire_engine.errors import TurnError
 
-# Neither Pipecat nor LiveKit always says that it has left a context, so the limits bound what a forgotten one costs.
-SHAPE = ReplyShape(max_ahead_seconds=10.0, never_silent=True, abandoned_after=20.0)
-
-Send = Callable[..., Awaitable[None]]
+Message = dict[str, Any]
 
 
-class Context:
-    """Its turn is opened by its first text that is not blank, so a blank message holds no place on the server."""
+class Translator:
+    """Turns a turn's events into Cartesia's messages, for the socket and for the event stream."""
 
-    def __init__(self, open_turn: Callable[[str | None], LiveTurn], send: Send) -> None:
-        self._open_turn, self._send = open_turn, send
-        self._turn: LiveTurn | None = None
-        self._has_begun = asyncio.Event()  # or has ended with no text
-        self._cover = Cover()
+    def __init__(self, context_id: str) -> None:
+        self._id = context_id
         self._flush_id = 1
-        self.text_ended = False
+        self.cover = Cover()  # it must be given all the turn's text
 
-    async def add(self, text: str, delay_seconds: float, flush: bool, last: bool) -> None:
-        """Take one message. With a delay of 0 its text is whole words. Raises `TurnError` if the turn is refused."""
-        self.text_ended = last
-        is_complete = last and not flush
-        if not delay_seconds and not last:
-            text += " "
-        if self._turn:
-            self._turn.add_text(text, last=is_complete, flush_after=delay_seconds)
-        elif text.strip():
-            self._turn = self._open_turn(text if is_complete else None)
-            if not is_complete:
-                self._turn.add_text(text, flush_after=math.inf if flush else delay_seconds)
-        if self._turn or last:
-            self._has_begun.set()
-        if not self._turn:
-            if flush:
-                await self._send_flush_done()
-            return
-        self._cover.add(text)
-        if flush:
-            self._turn.flush(acknowledged=True)
-            if last:
-                self._turn.add_text("", last=True)
-
-    def cancel(self) -> None:
-        if self._turn:
-            self._turn.cancel()
-
-    async def speak(self) -> None:
-        """Send all but the ending. Raises `TurnError` if that is an error."""
-        try:
-            async with asyncio.timeout(IDLE_TURN_SECONDS):
-                await self._has_begun.wait()
-        except TimeoutError:
-            raise TurnError(f"no text came for {IDLE_TURN_SECONDS:.0f} s", "timeout") from None
-        if not self._turn:
-            return
+    async def messages(self, turn: LiveTurn) -> AsyncIterator[Message]:
+        """Yield all but the ending. Raises `TurnError` if that is an error."""
         waiting_since = time.monotonic()
-        async for event in self._turn.events():
+        async for event in turn.events():
             match event:
                 case AudioChunk(data):
                     step_time = round(1000 * (time.monotonic() - waiting_since), 1)
                     encoded = base64.b64encode(data).decode()
-                    await self._send("chunk", data=encoded, step_time=step_time, flush_id=self._flush_id)
+                    yield message(self._id, "chunk", data=encoded, step_time=step_time, flush_id=self._flush_id)
                     waiting_since = time.monotonic()
                 case Words(words):
-                    times = word_times(self._cover.words(words))
-                    await self._send("timestamps", word_timestamps=times, flush_id=self._flush_id)
+                    times = word_times(self.cover.words(words))
+                    yield message(self._id, "timestamps", word_timestamps=times, flush_id=self._flush_id)
                 case Flushed():
-                    await self._send_flush_done()
-        self._turn.raise_for_runaways()
+                    yield self.flush_done()
+        turn.raise_for_runaways()
 
-    async def _send_flush_done(self) -> None:
-        await self._send("flush_done", flush_done=True, flush_id=self._flush_id)
+    def flush_done(self) -> Message:
         self._flush_id += 1
+        return message(self._id, "flush_done", flush_done=True, flush_id=self._flush_id - 1)
+
+
+class Context:
+    """A context on the socket, whose text comes in several messages."""
+
+    def __init__(self, context_id: str, open_turn: Callable[[str | None], LiveTurn]) -> None:
+        self._lazy = LazyTurn(open_turn)
+        self._translator = Translator(context_id)
+
+    @property
+    def text_ended(self) -> bool:
+        return self._lazy.text_ended
+
+    def add(self, text: str, delay_seconds: float, flush: bool, last: bool) -> Message | None:
+        """Take one message, and return the answer if one is due at once. Raises `TurnError` if the turn is refused.
+
+        With a delay of 0 its text is whole words.
+        """
+        if not delay_seconds and not last:
+            text += " "
+        self._lazy.add_text(text, last=last and not flush, flush_after=math.inf if flush else delay_seconds)
+        if turn := self._lazy.turn:
+            self._translator.cover.add(text)
+            if flush:
+                turn.flush(acknowledged=True)
+        if flush and last:
+            self._lazy.add_text("", last=True)
+        return self._translator.flush_done() if flush and not turn else None
+
+    def cancel(self) -> None:
+        self._lazy.cancel()
+
+    async def messages(self) -> AsyncIterator[Message]:
+        """Yield all but the ending. Raises `TurnError` if that is an error."""
+        if not (turn := await self._lazy.opened()):
+            return
+        async for each in self._translator.messages(turn):
+            yield each
+
+
+def message(context_id: str, kind: str, **fields: object) -> Message:
+    return {"type": kind, "context_id": context_id, "done": False, "status_code": 206, **fields}
+
+
+def done_message(context_id: str) -> Message:
+    return message(context_id, "done", done=True, status_code=200)
+
+
+def error_message(context_id: str, error: TurnError, request_id: str) -> Message:
+    # `done` stays false, since LiveKit tests it first and would lose the message.
+    status = HTTPStatus(status_of(error))
+    cause = {"title": status.phrase, "message": error.message, "error_code": error.code}
+    return message(context_id, "error", **cause, status_code=status.value, request_id=request_id)
 
 
 def word_times(words: list[TimedWord]) -> dict[str, list[str] | list[float]]:

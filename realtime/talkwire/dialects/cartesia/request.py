@@ -2,44 +2,36 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
+from talkwire.dialects.common.vendors import VendorFields, asked_language
 from talkwire.service.served_model import ServedModel
 from talkwire.settings import Settings, parse
-from talkwire.text.languages import offered_language
 
 _FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 _SPEEDS = {"slow": 0.85, "normal": 1.0, "fast": 1.15}
 
 
-class _Fields(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, given: Any) -> Any:
-        return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
-
-
-class _OutputFormat(_Fields):
+class _OutputFormat(VendorFields):
     container: Literal["raw", "wav", "mp3"] = "raw"
     encoding: Literal["pcm_s16le", "pcm_f32le", "pcm_mulaw", "pcm_alaw"] = "pcm_s16le"
     sample_rate: int | None = None
 
 
-class _GenerationConfig(_Fields):
+class _GenerationConfig(VendorFields):
     speed: float | None = None
     volume: float | None = None
     emotion: str | None = Field(default=None, max_length=100)
 
 
-class Request(_Fields):
-    """The fields that Cartesia's socket and its HTTP route share."""
+class Request(VendorFields):
+    """The fields that Cartesia's socket and its HTTP routes share."""
 
     model_id: Any = None  # any will do
     transcript: str
     voice: str | None = None
     language: str | None = None
+    locale: str | None = None  # another name for `language`
     output_format: _OutputFormat = _OutputFormat()
     generation_config: _GenerationConfig = _GenerationConfig()
     speed: Literal["slow", "normal", "fast"] = "normal"
@@ -51,12 +43,10 @@ class Request(_Fields):
 
     def settings(self, model: ServedModel, word_timestamps: bool) -> Settings:
         audio, config = self.output_format, self.generation_config
-        # Clients send "en" unless told otherwise, so it cannot be held against a model with no English.
-        is_only_a_default = self.language == "en" and not offered_language("en", model.info.languages)
         style = f"Sound {config.emotion}."
         fields = {
             "voice": self.voice,
-            "language": None if is_only_a_default else self.language,
+            "language": asked_language(model, self.locale or self.language),
             "instructions": style if config.emotion and model.follows(style) else None,
             "response_format": "mp3" if audio.container == "mp3" else _FORMATS[audio.encoding],
             "sample_rate": audio.sample_rate,

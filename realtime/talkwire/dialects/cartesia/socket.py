@@ -3,19 +3,17 @@
 import asyncio
 import uuid
 from functools import partial
-from http import HTTPStatus
 from typing import Any
 
 from pydantic import BaseModel, Field
-from pydantic_core import to_json
 from starlette.types import Message
 from starlette.websockets import WebSocket
 
-from talkwire.dialects.cartesia.context import SHAPE, Context, word_times
+from talkwire.dialects.cartesia.context import Context, done_message, error_message, message, word_times
 from talkwire.dialects.cartesia.request import Request
 from talkwire.dialects.common.decoding import decode_json
-from talkwire.dialects.common.http import refusal
 from talkwire.dialects.common.socket import MultiplexedSocket, RecentIds
+from talkwire.dialects.common.vendors import CONTEXT_SHAPE
 from talkwire.settings import parse
 from talkwire_engine.errors import TurnError
 
@@ -35,9 +33,8 @@ class _Generate(Request):
 
 
 async def stream(socket: WebSocket) -> None:
-    request_id = str(uuid.uuid4())
-    await socket.accept(headers=[(b"x-request-id", request_id.encode())])
-    connection = _Connection(socket, request_id)
+    await socket.accept()
+    connection = _Connection(socket)
     keeper = asyncio.create_task(connection.keep_alive())
     try:
         await connection.serve()
@@ -46,9 +43,9 @@ async def stream(socket: WebSocket) -> None:
 
 
 class _Connection(MultiplexedSocket[Context]):
-    def __init__(self, socket: WebSocket, request_id: str) -> None:
+    def __init__(self, socket: WebSocket) -> None:
         super().__init__(socket)
-        self._request_id = request_id
+        self._request_id: str = socket.scope["request_id"]
         # Clients go on sending a failed context's text, and a reply must not begin in its middle.
         self._failed = RecentIds()
 
@@ -67,7 +64,7 @@ class _Connection(MultiplexedSocket[Context]):
             await asyncio.sleep(KEEP_ALIVE_SECONDS)
             for context_id in list(self.running):
                 if context_id in self.running:  # it may have ended during the last send
-                    await self._send(context_id, "timestamps", word_timestamps=word_times([]))
+                    await self.send_json(message(context_id, "timestamps", word_timestamps=word_times([])))
 
     async def _handle(self, context_id: str, cancel: bool, fields: dict[str, Any]) -> None:
         running = self.running.get(context_id)
@@ -82,7 +79,8 @@ class _Connection(MultiplexedSocket[Context]):
                 request = parse(_Generate, fields)
                 context = running.reply if running else self._open(context_id, request)
                 delay_seconds = request.max_buffer_delay_ms / 1000
-                await context.add(request.transcript, delay_seconds, request.flush, last=not request.continues)
+                if answer := context.add(request.transcript, delay_seconds, request.flush, last=not request.continues):
+                    await self.send_json(answer)
             except TurnError:
                 self._drop(context_id, ignore_rest=continues)
                 raise
@@ -92,14 +90,15 @@ class _Connection(MultiplexedSocket[Context]):
         if request.output_format.container != "raw":
             raise TurnError("output_format.container must be raw on the WebSocket")
         settings = request.settings(self.service.model, request.add_timestamps)
-        open_turn = partial(self.service.open, self.caller, settings, shape=SHAPE)
-        context = Context(open_turn, partial(self._send, context_id))
+        open_turn = partial(self.service.open, self.caller, settings, shape=CONTEXT_SHAPE)
+        context = Context(context_id, open_turn)
         self.run(context_id, context, self._deliver(context_id, context))
         return context
 
     async def _deliver(self, context_id: str, context: Context) -> None:
         try:
-            await context.speak()
+            async for each in context.messages():
+                await self.send_json(each)
         except TurnError as error:
             del self.running[context_id]
             self._drop(context_id, ignore_rest=not context.text_ended and error.code != "timeout")
@@ -107,7 +106,7 @@ class _Connection(MultiplexedSocket[Context]):
         else:
             del self.running[context_id]
             self._drop(context_id, ignore_rest=not context.text_ended)
-            await self._send(context_id, "done", done=True, status_code=200)
+            await self.send_json(done_message(context_id))
 
     def _drop(self, context_id: str, ignore_rest: bool) -> None:
         self.abort(context_id)
@@ -116,11 +115,4 @@ class _Connection(MultiplexedSocket[Context]):
             self._failed.add(context_id)
 
     async def _send_error(self, context_id: str, error: TurnError) -> None:
-        # `done` stays false, since LiveKit tests it first and would lose the message.
-        status = HTTPStatus(refusal(error).status_code)
-        cause = {"title": status.phrase, "message": error.message, "error_code": error.code}
-        await self._send(context_id, "error", **cause, status_code=status.value, request_id=self._request_id)
-
-    async def _send(self, context_id: str, kind: str, **fields: object) -> None:
-        message = {"type": kind, "context_id": context_id, "done": False, "status_code": 206, **fields}
-        await self.send(to_json(message).decode())
+        await self.send_json(error_message(context_id, error, self._request_id))

@@ -1,1 +1,1 @@
-"""What the dialects share: decoding, errors over HTTP, and a socket that carries several turns."""
+"""What the dialects share: decoding, errors over HTTP, other vendors' habits, and a socket for several turns."""

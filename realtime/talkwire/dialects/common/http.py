@@ -1,7 +1,7 @@
 """What the HTTP routes share: vLLM-Omni's error shape, and responses that notice when a client has left."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from talkwire_engine.errors import TurnError
 Result = TypeVar("Result")
 
 PART_BYTES = 1 << 20
+EVENT_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 _STATUS = {
     "invalid_request": 400,
     "unauthorized": 401,
@@ -49,8 +50,12 @@ def error_response(status: int, message: str, param: str | None = None) -> Respo
     return JSONResponse({"error": error}, status, {"Retry-After": "1"} if status == 429 else None)
 
 
+def status_of(error: TurnError) -> int:
+    return _STATUS[error.code]
+
+
 def refusal(error: TurnError) -> Response:
-    return error_response(_STATUS[error.code], error.message, error.param)
+    return error_response(status_of(error), error.message, error.param)
 
 
 async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
@@ -99,15 +104,22 @@ class Stream(Response):
 
     status_code = 200
 
-    def __init__(self, turn: LiveTurn, body: AsyncIterator[bytes], headers: dict[str, str]) -> None:
-        self._turn, self._body = turn, body
+    def __init__(
+        self,
+        turn: LiveTurn,
+        body: AsyncIterator[bytes],
+        headers: dict[str, str],
+        refuse: Callable[[TurnError], Response] = refusal,
+    ) -> None:
+        """`refuse` answers a failure that comes before the first byte."""
+        self._turn, self._body, self._refuse = turn, body, refuse
         self.init_headers(headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await while_connected(receive, self._send_all(send))
         except TurnError as error:
-            await refusal(error)(scope, receive, send)
+            await self._refuse(error)(scope, receive, send)
         finally:
             self._turn.cancel()
 

@@ -7,6 +7,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from pydantic_core import to_json
 from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
@@ -16,6 +17,7 @@ from talkwire.service.service import Service
 from talkwire_engine.errors import TurnError
 
 REMEMBERED_IDS = 1024
+MAX_REASON_BYTES = 123  # all that a close frame has room for
 
 
 class Cancellable(Protocol):
@@ -92,3 +94,11 @@ class MultiplexedSocket(ABC, Generic[Reply]):
         # A closed socket raises one or the other. `serve` hears of it too, and cleans up.
         with suppress(WebSocketDisconnect, RuntimeError):
             await self._socket.send({"type": "websocket.send", "bytes" if isinstance(frame, bytes) else "text": frame})
+
+    async def send_json(self, message: dict[str, Any]) -> None:
+        await self.send(to_json(message).decode())
+
+    async def close(self, code: int = 1000, reason: str = "") -> None:
+        """Close the socket from this side, which ends `serve`."""
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await self._socket.close(code, reason.encode()[:MAX_REASON_BYTES].decode(errors="ignore"))

@@ -11,10 +11,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from talkwire.dialects.common.http import Whole, caller_of, ignored_fields, read_json, while_connected
-from talkwire.dialects.openai import SpeechRequest, parse_speech, token_usage
+from talkwire.dialects.openai import SpeechRequest, in_milliseconds, parse_speech, token_usage
 from talkwire.logs import as_turn_error
 from talkwire.service.live_turn import LiveTurn
 from talkwire.service.service import Job, Service
+from talkwire.text.timing import TimedWord
 from talkwire_engine.errors import TurnError
 
 MAX_BATCH_ITEMS = 32
@@ -34,13 +35,13 @@ class _BatchTurns:
         self._open = 0
         self._gives_up_at = 0.0
 
-    async def speak(self, settings: SpeechRequest) -> tuple[LiveTurn, bytes]:
+    async def speak(self, settings: SpeechRequest) -> tuple[LiveTurn, bytes, list[TimedWord]]:
         async with self._room:
             async with self._in_order:
                 turn = await self._begin(settings)
             self._open += 1
             try:
-                return turn, (await turn.whole())[0]
+                return turn, *await turn.whole()
             finally:
                 self._open -= 1
                 self._gives_up_at = time.monotonic() + BATCH_PATIENCE_SECONDS
@@ -60,6 +61,7 @@ class _BatchTurns:
 
 
 async def batch(request: Request) -> Response:
+    """Speak several texts. Each of `items` overrides the settings that stand beside the list."""
     service: Service = request.app.state.service
     shared = await read_json(request)
     items = shared.pop("items", None)
@@ -74,10 +76,12 @@ async def batch(request: Request) -> Response:
             if not isinstance(item, dict):
                 raise TurnError("an item must be a JSON object")
             settings = parse_speech(shared | {name: value for name, value in item.items() if value is not None})
-            turn, audio = await turns.speak(settings)
+            turn, audio, words = await turns.speak(settings)
         except TurnError as error:
             return {"index": index, "status": "error", "error": error.message, "code": error.code}
-        made = {"audio_data": base64.b64encode(audio).decode(), "media_type": turn.output.media_type}
+        made: dict[str, Any] = {"audio_data": base64.b64encode(audio).decode(), "media_type": turn.output.media_type}
+        if settings.word_timestamps:
+            made["words"] = in_milliseconds(words)
         return {"index": index, "status": "success", **made, "usage": token_usage(turn), "finish_reason": turn.reason}
 
     with service.job(caller_of(request)) as job:
@@ -90,5 +94,5 @@ async def batch(request: Request) -> Response:
     counts = {"total": len(results), "succeeded": succeeded, "failed": len(results) - succeeded}
     body = to_json({"id": f"speech-batch-{secrets.token_hex(8)}", **counts, "results": results})
     given = [*shared, *(name for item in items if isinstance(item, dict) for name in item)]
-    effective = SpeechRequest.names() - {"stream", "stream_format", "word_timestamps"}
+    effective = SpeechRequest.names() - {"stream", "stream_format"}
     return Whole(body, headers=ignored_fields(given, effective), media_type="application/json")

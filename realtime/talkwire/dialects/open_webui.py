@@ -1,0 +1,30 @@
+"""A second base URL for Open WebUI, which wants objects where vLLM-Omni's clients want a list of voices' names."""
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route, WebSocketRoute
+
+from talkwire.dialects import openai, openai_realtime
+from talkwire.dialects.common.vendors import listed_voices
+
+BASE = "/open-webui/v1"
+
+
+async def list_voices(request: Request) -> Response:
+    """List the voices for Open WebUI."""
+    voices = await listed_voices(request.app.state.service.model)
+    return JSONResponse({"voices": [{"id": voice.name, "name": voice.name} for voice in voices]})
+
+
+async def list_models(request: Request) -> Response:
+    """List the served model's names for Open WebUI."""
+    return JSONResponse({"models": [{"id": name} for name in request.app.state.service.model.options.names]})
+
+
+ROUTES: list[BaseRoute] = [
+    Route(f"{BASE}/audio/speech", openai.speech, methods=["POST"]),
+    Route(f"{BASE}/audio/voices", list_voices),
+    Route(f"{BASE}/audio/models", list_models),
+    Route(f"{BASE}/models", openai.models),
+    WebSocketRoute(f"{BASE}/realtime", openai_realtime.stream),
+]
