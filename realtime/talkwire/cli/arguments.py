@@ -57,6 +57,17 @@ class VllmStyleCommand(TyperCommand):
             console.print(f"Not needed here: {', '.join(ignored)}")
         return super().parse_args(ctx, kept)
 
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """List the flags under their headings, which typer's plain help leaves out."""
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if record := param.get_help_record(ctx):
+                heading = getattr(param, "rich_help_panel", None) or f"{param.param_type_name.title()}s"
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
 
 def clip_uri(given: str | None) -> str | None:
     """A URI as it is, and a file on this machine as a data: URI."""
