@@ -11,6 +11,8 @@ STORY = (
     "He kept the list in a green book. Nobody ever read it."
 )
 ANSWER = "Of course, go ahead. What would you like to know?"
+# A fixed seed, which stock clients cannot send. Whisper then hears the same each time.
+SEEDED = ("--stage-overrides", '{"0": {"default_sampling_params": {"seed": 1}}}')
 CUT_BYTES = 2 * 24_000 * 5 // 2  # the story is interrupted after 2.5 s, inside its first sentence
 
 

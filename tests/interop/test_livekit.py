@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens
@@ -11,14 +12,21 @@ from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 from livekit.agents.utils import http_context
 from livekit.agents.voice.io import AudioOutput, AudioOutputCapabilities
 from livekit.agents.voice.transcription import TranscriptSynchronizer
-from livekit.plugins import cartesia, openai
+from livekit.plugins import cartesia, elevenlabs, openai
 
 from fakes import heard
 from servers import PATIENCE_SECONDS, until
 from talkwire.integrations import livekit as plugin
 
+
+def elevenlabs_tts(url, voice="hpp4J3VqNfWAUOO0d1Us", **options):
+    return elevenlabs.TTS(api_key="none", base_url=f"{url}/v1", voice_id=voice, **options)
+
+
 STREAMING = {"cartesia": lambda url, **more: cartesia.TTS(api_key="none", base_url=url, **more), "talkwire": plugin.TTS}
+STREAMING["elevenlabs pcm"] = partial(elevenlabs_tts, encoding="pcm_24000")  # mp3 would blur what the fake says
 SERVICES = STREAMING | {"openai": lambda url: openai.TTS(api_key="none", base_url=f"{url}/v1")}
+SERVICES["elevenlabs"] = lambda url: elevenlabs.TTS(api_key="none", base_url=f"{url}/v1")
 
 
 class Speaker(AudioOutput):
@@ -80,7 +88,7 @@ async def speak(tts, *pieces, **options):
     return b"".join(frame.data.tobytes() for frame in frames), words
 
 
-@pytest.mark.parametrize("service", SERVICES)
+@pytest.mark.parametrize("service", [service for service in SERVICES if service != "elevenlabs pcm"])
 async def test_it_speaks_is_interrupted_and_records_what_was_played(piper_url, service):
     async with using(service, piper_url) as tts:
         # The default turn detection is a hosted service.
@@ -101,7 +109,7 @@ async def test_it_speaks_is_interrupted_and_records_what_was_played(piper_url, s
     played = await check_interrupted_call(before[:CUT_BYTES], after)
     cut_record, record = (message.text_content.strip() for message in session.history.messages())
     assert (record, errors) == (ANSWER, [])
-    if service in STREAMING:
+    if service != "openai":
         check_record(cut_record, played)
 
 
@@ -118,8 +126,14 @@ async def test_word_times_whole_texts_and_nothing_to_say(server, service):
 @pytest.mark.parametrize("service", STREAMING)
 async def test_an_error_keeps_its_cause(server, service):
     async with using(service, server.url, voice="nobody") as tts:
-        with pytest.raises(APIError, match="unknown voice 'nobody'"):
+        with pytest.raises(APIError) as raised:
             await speak(tts, "Hello.", max_retry=0)
+    assert "unknown voice 'nobody'" in f"{raised.value} {raised.value.__cause__}"  # ElevenLabs' service wraps it
+
+
+async def test_elevenlabs_service_lists_voices(server):
+    async with using("elevenlabs", server.url) as tts:
+        assert [voice.id for voice in await tts.list_voices()] == ["default", "plain"]
 
 
 async def test_the_plugin_never_takes_unspoken_text_for_a_word(server):

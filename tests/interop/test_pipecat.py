@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
+import aiohttp
 import pytest
 from interop.calls import ANSWER, CUT_BYTES, STORY, check_interrupted_call, check_record, line_to, tokens
 from pipecat.frames import frames
@@ -12,6 +13,7 @@ from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.aggregators.llm_context import LLMContext
 from pipecat.processors.aggregators.llm_response_universal import LLMAssistantAggregator
 from pipecat.services.cartesia.tts import CartesiaHttpTTSService, CartesiaTTSService
+from pipecat.services.elevenlabs.tts import ElevenLabsHttpTTSService, ElevenLabsTTSService
 from pipecat.services.openai.tts import OpenAITTSService
 from pipecat.services.tts_service import TextAggregationMode
 from pipecat.transports.base_output import BaseOutputTransport
@@ -29,9 +31,15 @@ def cartesia(url, **options):
     return CartesiaTTSService(api_key="none", url=url.replace("http", "ws") + "/tts/websocket", **PATIENT, **options)
 
 
+def elevenlabs(url, **options):
+    return ElevenLabsTTSService(api_key="none", url=url.replace("http", "ws"), **PATIENT, **options)
+
+
 TIMED_SERVICES = {
     "cartesia": cartesia,
     "cartesia tokens": lambda url: cartesia(url, text_aggregation_mode=TextAggregationMode.TOKEN),
+    "elevenlabs": elevenlabs,
+    "elevenlabs tokens": lambda url: elevenlabs(url, text_aggregation_mode=TextAggregationMode.TOKEN),
     "talkwire": lambda url: TalkwireTTSService(url=url),
 }
 SERVICES = TIMED_SERVICES | {
@@ -112,13 +120,23 @@ async def calling(tts):
 
 @pytest.mark.parametrize("service", SERVICES)
 async def test_it_speaks_is_interrupted_and_records_what_was_played(piper_url, service):
-    async with calling(SERVICES[service](piper_url)) as call:
+    await check_call(SERVICES[service](piper_url), has_word_times=service in TIMED_SERVICES)
+
+
+async def test_elevenlabs_http_service_does_the_same(piper_url):
+    async with aiohttp.ClientSession() as http:
+        tts = ElevenLabsHttpTTSService(api_key="none", base_url=piper_url, aiohttp_session=http, **PATIENT)
+        await check_call(tts, has_word_times=True)
+
+
+async def check_call(tts, has_word_times):
+    async with calling(tts) as call:
         await call.write(STORY)
         cut_record, before = await call.interrupt(CUT_BYTES)
         record, after = await call.reply(ANSWER)
     played = await check_interrupted_call(before, after)
     assert (record, call.errors) == (ANSWER, [])
-    if service in TIMED_SERVICES:
+    if has_word_times:
         check_record(cut_record, played)
 
 
