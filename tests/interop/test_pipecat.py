@@ -156,18 +156,17 @@ UNSPOKEN = [
 ]
 
 
-async def test_the_record_keeps_its_place_past_text_that_is_not_spoken(server):
-    async def check(service, opening):
+@pytest.mark.parametrize("service", TIMED_SERVICES)
+async def test_the_record_keeps_its_place_past_text_that_is_not_spoken(server, service):
+    async def check(opening):
         async with calling(TIMED_SERVICES[service](server.url)) as call:
             await call.write(f"{opening} on we go, and then a very long way further. That is the end.")
             record, _ = await call.interrupt(96_000)
         assert "".join(record.split()).startswith("".join(opening.split())) and "end" not in record, (service, record)
         assert "]( " not in record
 
-    await asyncio.gather(
-        *(check(service, opening) for service in TIMED_SERVICES for opening in UNSPOKEN),
-        check("talkwire", "<think>\n\n</think>\n\nSee so"),
-    )
+    only_the_plugin = ["<think>\n\n</think>\n\nSee so"] if service == "talkwire" else []
+    await asyncio.gather(*map(check, UNSPOKEN + only_the_plugin))
 
 
 @pytest.mark.parametrize("service", TIMED_SERVICES)

@@ -25,6 +25,7 @@ from talkwire.client import DEFAULT_URL, FLUSH, Chunk, Piece, TalkwireError
 from talkwire.integrations.link import Link
 from talkwire.limits import IDLE_TURN_SECONDS
 from talkwire.text.cover import Cover
+from talkwire.text.timing import TimedWord
 
 RETRY_SECONDS = (0.1, 0.5, 2.0)  # only while none of the turn has been heard
 _ONLY_TAGS = regex.compile(r"(?:\s|</?\w{0,40}>?){0,200}")
@@ -180,7 +181,7 @@ class TalkwireTTSService(TTSService):
                     seconds += len(event.data) / 2 / event.sample_rate
                     frame = TTSAudioRawFrame(event.data, event.sample_rate, 1, context_id=context_id)
                     await self.append_to_audio_context(context_id, frame)
-                elif texts := reply.cover.take(event.text, event.text_end):
+                elif words := reply.cover.words([TimedWord(event.text, event.start, event.end, event.text_end)]):
                     is_unspaced = bool(_HAS_NO_SPACES.search(event.text))
-                    timed = [(text, event.start + stalled) for text in texts]
+                    timed = [(word.text, word.start + stalled) for word in words]
                     await self.add_word_timestamps(timed, context_id, is_unspaced)
