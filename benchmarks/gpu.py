@@ -16,11 +16,13 @@ from pathlib import Path
 
 import torch
 
+from capacity import capacity, overload, workloads
 from in_process import agreement, precision, stages
-from served import capacity, cloning, conversations, eager, latency, small_card, stored_voice
+from served import cloning, conversations, eager, latency, small_card, stored_voice
 
 GPU_TESTS = [
     "tests/engine/test_kernels.py",
+    "tests/engine/test_persistent_stack.py",
     "tests/voices/test_cloning.py",
     *(f"tests/models/test_{name}.py" for name in ("qwen_reference", "cosyvoice3", "voxcpm2", "model_contract")),
 ]
@@ -33,7 +35,7 @@ def tests(model: str, folder: Path) -> bool:
 
 
 def main() -> None:
-    usual = (tests, precision, stages, latency, eager, capacity, conversations, small_card)
+    usual = (tests, precision, stages, latency, eager, workloads, overload, capacity, conversations, small_card)
     parts = {part.__name__: part for part in (*usual, cloning, agreement, stored_voice)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a hub id or a folder")

@@ -13,8 +13,8 @@ from wyoming_port import with_wyoming
 
 @pytest.fixture
 async def totals(server):
-    async with with_wyoming(server) as counted:
-        yield counted
+    async with with_wyoming(server):
+        yield server.service.totals
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ async def test_a_stream_speaks_before_its_text_ends_and_a_disconnection_cancels_
     assert (await client.receive())[:2] == ("audio-start", {"rate": 24_000, "width": 2, "channels": 1})
     assert heard((await client.receive())[2]).startswith("S")
     client.writer.close()
-    await until(lambda: not (server.service.turns or totals.connections or totals.held_bytes))
+    await until(lambda: not (server.service.turns or totals.connections.total or totals.held_bytes.total))
 
 
 async def test_whole_texts_are_spoken_in_order_with_their_data_in_either_place(client):
@@ -87,7 +87,7 @@ async def test_connections_are_counted_and_idle_ones_closed(server, totals, monk
     monkeypatch.setattr(connection, "IDLE_SECONDS", 0.01)
     async with ways.wyoming_at(server.url) as client:
         assert await client.reader.read() == b""
-    totals.connections += MAX_CONNECTIONS
+    totals.connections.add(MAX_CONNECTIONS)
     async with ways.wyoming_at(server.url) as client:
         assert (await client.receive())[1]["code"] == "overloaded"
 

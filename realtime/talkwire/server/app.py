@@ -18,14 +18,12 @@ from talkwire.server.demo import ROUTES as DEMO_ROUTES
 from talkwire.server.openapi import openapi
 from talkwire.server.request_id import RequestIdMiddleware
 from talkwire.server.request_limits import RequestLimitsMiddleware
-from talkwire.service.caller import Totals
 from talkwire.service.service import Service
 from talkwire_engine.errors import TurnError
 
 
 def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starlette] | None = None) -> Starlette:
     """Build the app. With no `service`, `lifespan` must put one in the app's state."""
-    totals = Totals()
     app = Starlette(
         routes=[
             Route("/v1/audio/speech", openai.speech, methods=["POST"]),
@@ -53,13 +51,13 @@ def build_app(service: Service | None, access: Access, lifespan: Lifespan[Starle
             Middleware(
                 CORSMiddleware, access.allowed_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["*"]
             ),
-            Middleware(RequestLimitsMiddleware, totals),
+            Middleware(RequestLimitsMiddleware),
             Middleware(AuthMiddleware, access),
         ],
         lifespan=lifespan,
     )
     app.router.default = _not_found
-    app.state.service, app.state.access, app.state.totals = service, access, totals
+    app.state.service, app.state.access = service, access
     return app
 
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from talkwire.dialects.wyoming.connection import Connection, error_event
 from talkwire.dialects.wyoming.framing import MAX_LINE_BYTES
 from talkwire.limits import MAX_CONNECTIONS
-from talkwire.service.caller import Caller, Totals
+from talkwire.service.caller import Caller
 from talkwire.service.service import Service
 from talkwire_engine.errors import TurnError
 
@@ -17,12 +17,12 @@ BACKLOG = 2048
 
 
 @asynccontextmanager
-async def serving_wyoming(service: Service, totals: Totals, listener: socket.socket) -> AsyncIterator[None]:
+async def serving_wyoming(service: Service, listener: socket.socket) -> AsyncIterator[None]:
     """Serve Wyoming on a bound socket, which stays the caller's. Leaving cuts its turns, so drain first."""
     handlers: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        handlers.add(task := asyncio.create_task(_serve(service, totals, reader, writer)))
+        handlers.add(task := asyncio.create_task(_serve(service, reader, writer)))
         task.add_done_callback(handlers.discard)
 
     server = await asyncio.start_server(accept, sock=listener.dup(), limit=MAX_LINE_BYTES, backlog=BACKLOG)
@@ -35,11 +35,11 @@ async def serving_wyoming(service: Service, totals: Totals, listener: socket.soc
         await asyncio.gather(*handlers, return_exceptions=True)
 
 
-async def _serve(service: Service, totals: Totals, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    caller = Caller("wyoming", totals)
-    totals.connections += 1
+async def _serve(service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    caller = Caller("wyoming", service.totals)
+    is_counted = service.totals.connections.take(1, MAX_CONNECTIONS)
     try:
-        if totals.connections > MAX_CONNECTIONS:
+        if not is_counted:
             raise TurnError("the server has too many connections", "overloaded")
         await Connection(service, caller, reader, writer).serve()
     except TurnError as error:  # this also shuts out web pages, whose first line is HTTP's
@@ -48,7 +48,8 @@ async def _serve(service: Service, totals: Totals, reader: asyncio.StreamReader,
     except OSError:  # it was lost, or idle for too long
         pass
     finally:
-        totals.connections -= 1
+        if is_counted:
+            service.totals.connections.add(-1)
         caller.release()
         await _close(writer)
 
