@@ -23,8 +23,10 @@ from talkwire.limits import MAX_TURN_CHARACTERS
 
 def subtitles_of(path, text, seconds_each=0.25, turn_start=0.0):
     with open_subtitles(path) as subtitles:
-        for index, word in enumerate(text.split()):
-            subtitles.add(Word(word, index * seconds_each, (index + 1) * seconds_each, False), turn_start)
+        subtitles.begin_turn(turn_start)
+        subtitles.add_text(text)
+        for index, word in enumerate(re.finditer(r"雨|停|[^\s#-]\S*|-->", text)):
+            subtitles.add_word(Word(word[0], index * seconds_each, (index + 1) * seconds_each, False, word.end()))
     return path.read_text("utf-8")
 
 
@@ -88,11 +90,20 @@ def test_a_format_may_be_named_and_a_bad_rate_leaves_an_older_file_alone(tmp_pat
 
 
 def test_cues_are_sentences(tmp_path):
-    assert subtitles_of(tmp_path / "a.srt", "Ask Dr. Who. 雨 停 了。 Go", turn_start=3599.5) == (
+    assert subtitles_of(tmp_path / "a.srt", "Ask Dr. Who. 雨停了。 Go", turn_start=3599.5) == (
         "1\n00:59:59,500 --> 01:00:00,250\nAsk Dr. Who.\n\n"
         "2\n01:00:00,250 --> 01:00:01,000\n雨停了。\n\n"
         "3\n01:00:01,000 --> 01:00:01,250\nGo\n\n"
     )
+
+
+def test_markdown_ends_cues_and_is_not_shown(tmp_path):
+    written = subtitles_of(tmp_path / "a.srt", "# Title\n\nA **very fine**, [link] to\n`a_b[0]`\n- _One_.")
+    assert [cue.split("\n")[2] for cue in written.strip().split("\n\n")] == [
+        "Title",
+        "A very fine, link to a_b[0]",
+        "One.",
+    ]
 
 
 @pytest.mark.parametrize(("seconds_each", "most_words"), [(0.1, 16), (1.0, 7)])

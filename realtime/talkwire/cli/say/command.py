@@ -77,7 +77,9 @@ async def _say(
     seconds, characters, was_cut = 0.0, 0, False
     async with connect(url, api_key=api_key) as client:
         async for turn_text in turn_texts(text):
-            speech, turn_start = client.speak(turn_text, **settings), seconds
+            if subtitles:
+                subtitles.begin_turn(seconds)
+            speech = client.speak(_shown_to(subtitles, turn_text) if subtitles else turn_text, **settings)
             async for event in speech.events():
                 if isinstance(event, Chunk):
                     sink(event.data)
@@ -86,10 +88,24 @@ async def _say(
                 elif isinstance(event, Word):
                     progress.update(bar, completed=characters + event.text_end)
                     if subtitles:
-                        subtitles.add(event, turn_start)
+                        subtitles.add_word(event)
             characters += len(turn_text) if isinstance(turn_text, str) else 0
             was_cut |= speech.reason == "length"
     if was_cut:
         console.print("Part of the speech ran past its length limit and was cut.", style="yellow")
     elif not seconds:
         console.print("The text has nothing to say.", style="yellow")
+
+
+def _shown_to(subtitles: Subtitles, text: str | AsyncIterator[str]) -> str | AsyncIterator[str]:
+    """Return the same text, which is given to `subtitles` as it is read."""
+    if isinstance(text, str):
+        subtitles.add_text(text)
+        return text
+
+    async def pieces() -> AsyncIterator[str]:
+        async for piece in text:
+            subtitles.add_text(piece)
+            yield piece
+
+    return pieces()

@@ -19,24 +19,37 @@ MAX_PAUSE_SECONDS = 1.0
 
 _SENTENCE_END = re.compile(r"[.!?…。！？][\"'”’)\]」』]*$")
 _ABBREVIATION = re.compile(r"(Mrs?|Ms|Dr|Prof|St|vs|[A-Z]|([A-Za-z]\.)+[A-Za-z])\.")
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")  # Thai, Japanese and Chinese
+_NEW_BLOCK = re.compile(r"\n\s*([\n#|]|[-*+]\s|\d+[.)]\s)")  # a paragraph, heading, table row or list item begins
+_EDGES = re.compile(r"^[\W_]+|(?<![\W_])[\W_]+$")
 # SRT has no escapes. An invisible word joiner keeps a player from reading these as a tag, a style or a time.
 _SRT_MARKUP = re.compile(r"(?<=[<{\\])|(?<=--)(?=>)")
 
 
 class Subtitles:
-    """Gathers words into cues of a sentence or less. Only the open cue is kept in memory."""
+    """Gathers words into cues of a sentence or less. Only the open cue and its turn's text are kept in memory."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._is_vtt = path, path.suffix.lower() == ".vtt"
         self._file: TextIO | None = None
         self._cues = 0
-        self._text, self._start, self._end = "", 0.0, 0.0
+        self._text, self._start, self._end = "", 0.0, 0.0  # of the open cue
+        self._turn_start, self._source, self._read = 0.0, "", 0
 
-    def add(self, word: Word, turn_start: float) -> None:
-        """Add a word of the turn that began `turn_start` seconds into the audio."""
-        start, end, text = turn_start + word.start, turn_start + word.end, " ".join(word.text.split())
-        longer = self._text + ("" if _UNSPACED.match(text) or _UNSPACED.match(self._text[-1:]) else " ") + text
+    def begin_turn(self, seconds: float) -> None:
+        """Go on with a turn that begins so far into the audio."""
+        self.end_cue()
+        self._turn_start, self._source, self._read = seconds, "", 0
+
+    def add_text(self, text: str) -> None:
+        """Take the turn's text, ahead of its words. What lies between two words says how they are joined."""
+        self._source += text
+
+    def add_word(self, word: Word) -> None:
+        start, end, text = self._turn_start + word.start, self._turn_start + word.end, _without_markdown(word.text)
+        between, self._read = self._source[self._read : word.text_end - len(word.text)], word.text_end
+        if _NEW_BLOCK.search(between):
+            self.end_cue()
+        longer = self._text + (" " if between else "") + text
         fits = len(longer) <= MAX_CUE_CHARACTERS and len(_lines(longer)) <= 2 and end - self._start <= MAX_CUE_SECONDS
         if self._text and fits and start - self._end <= MAX_PAUSE_SECONDS:
             self._text = longer
@@ -87,6 +100,12 @@ def open_subtitles(path: Path | None) -> Iterator[Subtitles | None]:
         subtitles.file()  # a text with nothing to say still gets one
     finally:
         subtitles.close()
+
+
+def _without_markdown(word: str) -> str:
+    """Remove the marks of emphasis, code and links from a word's ends. Those within it, as in a_b or a[0], stay."""
+    marks = dict.fromkeys(map(ord, "*_`~" if "[" in word[1:] and "]" in word else "*_`~[]"))
+    return " ".join((_EDGES.sub(lambda edge: edge[0].translate(marks), word) or word).split())
 
 
 def _lines(text: str) -> list[str]:
