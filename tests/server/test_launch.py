@@ -6,6 +6,7 @@ import httpx
 import pytest
 from starlette.testclient import TestClient
 
+import ways
 from fakes import fake, heard
 from servers import FAKE_TALKWIRE, serve_command
 from talkwire import launch
@@ -54,3 +55,12 @@ def test_beyond_loopback_the_command_makes_a_key():
         key = re.search(r"need this key: (\S+)", server.log.read_text())[1]
         url = server.url.replace("0.0.0.0", "127.0.0.1") + "/v1/models"
         assert [httpx.get(url, headers={"X-API-Key": each}).status_code for each in ("", key)] == [401, 200]
+
+
+@pytest.mark.parametrize("front_ends", [1, 2])
+async def test_wyoming_stays_on_loopback_when_the_server_does_not(front_ends):
+    flags = ["--host", "0.0.0.0", "--wyoming-port", 0, "--api-server-count", front_ends]
+    with serve_command(*flags, program=FAKE_TALKWIRE) as server:
+        [port] = re.findall(r"Wyoming is on tcp://127\.0\.0\.1:(\d+), and asks for no key", server.log.read_text())
+        ways.WYOMING_PORTS[server.url] = int(port)
+        assert heard(await ways.all_of(ways.wyoming(server.url, "Hi"))) == "Hi"

@@ -247,7 +247,9 @@ async def test_metrics_and_one_log_line_a_turn(server, caplog):
     caplog.set_level(logging.INFO, "talkwire.turns")
     await said(ways.streamed, server, GOOD)
     await server.speech(input=FAIL)
-    await server.speech(input=GOOD, voice="nobody")
+    await server.http.post(
+        "/v1/audio/speech", json={"input": GOOD, "voice": "nobody"}, headers={"X-Request-Id": "call-7"}
+    )
     page = (await server.http.get("/metrics")).text
     for line in [
         'turns_total{outcome="complete"} 1.0',
@@ -263,6 +265,7 @@ async def test_metrics_and_one_log_line_a_turn(server, caplog):
     lines = [json.loads(record.message) for record in caplog.records if record.name == "talkwire.turns"]
     outcomes = [("complete", None), ("error", "engine_error"), ("refused", "invalid_request")]
     assert [(line["outcome"], line["code"]) for line in lines] == outcomes
+    assert lines[2]["request_id"] == "call-7" and "talkwire_build_info{version=" in page
     assert lines[0].items() >= {"route": "/v1/audio/speech", "characters": len(GOOD), "audio_seconds": 2.48}.items()
 
 

@@ -4,9 +4,10 @@ import secrets
 import signal
 import ssl
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -39,6 +40,8 @@ def serve(
     model: Model = DEFAULT_MODEL,
     host: Annotated[str, typer.Option(help="Any address but loopback needs a key.")] = DEFAULTS.host,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    wyoming_port: Annotated[int | None, _option("Also serve Home Assistant; 10200 is usual.", min=0, max=65535)] = None,
+    wyoming_host: Annotated[str, typer.Option(help="Where that listens. Wyoming has no keys.")] = "127.0.0.1",
     served_model_name: Annotated[list[str] | None, _option("What clients call the model; MODEL if not given.")] = None,
     task_type: Annotated[str | None, _option("Stop unless the model is of this type.")] = None,
     language: Annotated[str | None, _option("The language of requests that name none.")] = None,
@@ -84,6 +87,7 @@ def serve(
     ssl_keyfile: Annotated[Path | None, _access("Its private key.", exists=True)] = None,
 ) -> None:
     """Serve a speech model."""
+    from talkwire.dialects.wyoming import serving_wyoming
     from talkwire.front_ends.pool import front_end_count, start_pool
     from talkwire.front_ends.process import Setup
     from talkwire.launch import find_checkpoint, launch, read_access
@@ -103,10 +107,16 @@ def serve(
                 else:
                     launching = launch(config, setup.checkpoint, setup.layers, report, access)
                     service = await stack.enter_async_context(launching)
+                    if setup.wyoming:
+                        await stack.enter_async_context(serving_wyoming(service, setup.wyoming))
                     server = build_server(service, access, ssl_certfile, ssl_keyfile)
                     summary, serving = service.model.ready.summary, server.serve(accepting(setup.listener))
             url = _url(*setup.listener.getsockname()[:2], secure=bool(ssl_certfile))
-            console.print(f"{model} is running {summary}.\nReady on {url}", style="green")
+            if setup.wyoming:
+                console.print("Wyoming is on tcp://{}:{}, and asks for no key.".format(*setup.wyoming.getsockname()))
+            console.print(
+                f"talkwire {version('talkwire')}: {model} is running {summary}.\nReady on {url}", style="green"
+            )
             await serving
 
     try:
@@ -115,11 +125,15 @@ def serve(
         if not (access.keys or access.loopback or no_auth):
             access = replace(access, keys=(secrets.token_urlsafe(24),))
             console.print(f"{host} is open to other machines, so clients need this key: {access.keys[0]}")
-        with bind(host, port) as listener, logging_to_stderr(log_turns):
+        with (
+            bind(host, port) as listener,
+            nullcontext() if wyoming_port is None else bind(wyoming_host, wyoming_port) as wyoming,
+            logging_to_stderr(log_turns),
+        ):
             checkpoint, layers = find_checkpoint(config, console.print)
             # uvicorn raises the signal again once it has stopped. As an exception, it lets the engine stop too.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            run_loop(run(Setup(config, access, checkpoint, layers, listener, ssl_certfile, ssl_keyfile)))
+            run_loop(run(Setup(config, access, checkpoint, layers, listener, ssl_certfile, ssl_keyfile, wyoming)))
     except SetupError as error:
         stop(error)
 

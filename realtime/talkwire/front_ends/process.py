@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from talkwire.config import Config
+from talkwire.dialects.wyoming import serving_wyoming
 from talkwire.event_loop import run_loop
 from talkwire.launch import ChatServer, check_model_flags, service_options
 from talkwire.logs import logging_to_stderr
@@ -40,6 +41,7 @@ class Setup:
     listener: socket.socket
     certfile: Path | None = None
     keyfile: Path | None = None
+    wyoming: socket.socket | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,10 @@ def run_front_end(number: int, setup: Setup, shared: Shared, parent: Connection)
 
 
 async def _serve(setup: Setup, shared: Shared, parent: Connection) -> None:
-    async with _joined_service(setup, shared) as service:
+    async with (
+        _joined_service(setup, shared) as service,
+        serving_wyoming(service, setup.wyoming) if setup.wyoming else nullcontext(),
+    ):
         server = build_server(service, setup.access, setup.certfile, setup.keyfile)
         server.capture_signals = nullcontext  # type: ignore[method-assign, assignment]  # they are the parent's
 

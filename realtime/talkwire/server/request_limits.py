@@ -26,7 +26,7 @@ class RequestLimitsMiddleware:
             return await self._app(scope, receive, send)
         totals: Totals = scope["app"].state.service.totals
         route = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
-        caller = scope["caller"] = Caller(route, totals)
+        caller = scope["caller"] = Caller(route, totals, request_id=scope.get("request_id"))
         if not totals.connections.take(1, math.inf if route == "/health" else MAX_CONNECTIONS):
             return await error_response(429, "the server has too many connections")(scope, receive, send)
         try:

@@ -34,6 +34,7 @@ class Caller:
     key: int | None = None  # which of the server's keys it holds, or holds a token from
     grant: Grant | None = None  # if it holds a token
     held_bytes: int = 0
+    request_id: str | None = None  # as echoed in `X-Request-Id`
 
     @property
     def has_expired(self) -> bool:

@@ -8,9 +8,10 @@ import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from importlib.metadata import version
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Gauge, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge, Info, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -70,6 +71,7 @@ class Metrics:
         parent = multiprocessing.parent_process()
         server_id = parent.pid if parent and counters.front_ends > 1 else os.getpid()
         ProcessCollector(pid=lambda: server_id or "self", registry=self.registry)
+        Info("talkwire_build", "The server's version", registry=self.registry).info({"version": version("talkwire")})
         self._tallies = map(counters.tally, itertools.count(METRICS))
         self._turns = self._counter("turns", "Turns that have ended", "outcome", (*get_args(Reason), "error"))
         self._refusals = self._counter("refusals", "Turns that were not begun", "code", get_args(Code))
@@ -128,4 +130,5 @@ class Metrics:
 def _log(caller: Caller, **fields: object) -> None:
     if turn_logger.isEnabledFor(logging.INFO):
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        turn_logger.info(json.dumps({"time": time, "route": caller.route, "key": caller.key, **fields}))
+        about = {"time": time, "route": caller.route, "request_id": caller.request_id, "key": caller.key}
+        turn_logger.info(json.dumps(about | fields))

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 
 from talkwire.cli.arguments import clip_uri
 from talkwire.cli.console import ApiKey, Instructions, Language, RefAudio, RefText, Url, Voice, console, stop
+from talkwire.cli.say.dry_run import print_preview
 from talkwire.cli.say.reading import standard_input, turn_texts
 from talkwire.cli.say.subtitles import ENDINGS, Subtitles, open_subtitles
 from talkwire.cli.sinks import FileFormat, Sink, open_sink
@@ -37,6 +38,7 @@ def say(
     ref_text: RefText = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**63, help="The same seed gives the same speech.")] = None,
     speed: Annotated[float, typer.Option(min=0.25, max=4, help="The pitch is kept.")] = 1.0,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print what would be said, and make no audio.")] = False,
     api_key: ApiKey = None,
 ) -> None:
     """Speak text of any length through a running server."""
@@ -46,6 +48,8 @@ def say(
         stop("--format needs --output")
     settings = {"voice": voice, "language": language, "instructions": instructions, "seed": seed, "speed": speed}
     settings |= {"ref_audio": clip_uri(ref_audio), "ref_text": ref_text, "sample_rate": sample_rate}
+    if dry_run:
+        return print_preview(text, url, api_key, settings)
     try:
         with open_sink(output, sample_rate, audio_format) as sink, open_subtitles(subtitles) as cues:
             source = standard_input() if text is None else text
