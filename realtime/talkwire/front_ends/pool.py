@@ -108,11 +108,12 @@ class Pool:
 
     async def serve(self) -> None:
         """Wait for SIGTERM or Ctrl-C, and then for the front ends to drain. A second Ctrl-C hurries them."""
-        stopping = asyncio.Event()
+        stopping, signals = asyncio.Event(), list[int]()
 
         def on_signal(number: int) -> None:
             for worker in self._workers:
                 worker.drain(hurry=stopping.is_set() and number == signal.SIGINT)
+            signals.append(number)
             stopping.set()
 
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -121,6 +122,8 @@ class Pool:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._shutdown_seconds + 3 * CLOSING_SECONDS):
                 await asyncio.gather(*(worker.until_ended() for worker in self._workers))
+        if signals[0] == signal.SIGINT:
+            raise KeyboardInterrupt  # for the same exit code as with one front end
 
 
 @asynccontextmanager
