@@ -12,6 +12,7 @@ LATENCY_SLACK_SECONDS = 0.005
 # A margin against jitter: a share of the audio that the tokens after the first cover, up to a limit.
 JITTER_SHARE = 0.2
 MAX_JITTER_SECONDS = 0.25
+MAX_ROUND_SECONDS = 0.025  # in a burst, tokens may wait one more of the engine's rounds than the first did
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Pacing:
         if self.latency is None or not self.underrun_at:
             return math.inf if queued_seconds > 0 else stuck_at
         jitter = min(JITTER_SHARE * max(frames_covered - 1, 0) * self.frame_plays, MAX_JITTER_SECONDS)
+        if frames_covered > 1:
+            jitter += min(self.latency, MAX_ROUND_SECONDS)
         lead = LATENCY_FACTOR * self.latency + LATENCY_SLACK_SECONDS + jitter
         deadline = self.underrun_at + queued_seconds - lead
         # With text queued, a listener who is short is waiting for the engine, and closing the segment would not help.
