@@ -2,13 +2,17 @@
 
 import mimetypes
 import re
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import typer
 
 from talkwire.cli.console import ApiKey, Url, console, stop
+
+if TYPE_CHECKING:
+    import httpx
 
 URL = "http://127.0.0.1:8000"
 
@@ -22,20 +26,34 @@ def add(
     consent: Annotated[str, typer.Option(help="A record that the speaker agreed to be cloned.")],
     ref_text: Annotated[str, typer.Option(help="Exactly what the clip says. It makes a closer likeness.")] = "",
     description: str = "",
+    replace: Annotated[
+        bool | None, typer.Option(help="Whether to replace a voice of that name. At a terminal, the default is to ask.")
+    ] = None,
     url: Url = URL,
     api_key: ApiKey = None,
 ) -> None:
-    """Store a voice, in place of any of that name."""
+    """Store a voice."""
     fields = {"name": name, "consent": consent, "ref_text": ref_text, "speaker_description": description}
     file = (clip.name, clip.read_bytes(), mimetypes.guess_type(clip)[0])
-    _call("POST", url, "", api_key, data=fields, files={"audio_sample": file})
+
+    def upload(replace: bool) -> "httpx.Response":
+        return _call("POST", url, "", api_key, data=fields | {"replace": replace}, files={"audio_sample": file})
+
+    asks = replace is None and sys.stdin.isatty()
+    response = upload(replace=not asks and replace is not False)  # a script has nobody to ask
+    if asks and response.status_code == 409:
+        taken = response.json()["error"]["message"]
+        if not typer.confirm(f"{taken[0].upper()}{taken[1:]}. Replace it?", err=True):
+            stop("nothing was stored; choose another name")
+        response = upload(replace=True)
+    _reply(response)
     console.print(f"Stored {name}.")
 
 
 @app.command("list")
 def list_voices(url: Url = URL, api_key: ApiKey = None) -> None:
     """Print the voices that can be used."""
-    listing = _call("GET", url, "", api_key)
+    listing = _reply(_call("GET", url, "", api_key))
     print(*listing["voices"], sep="\n")
     for problem in listing["damaged"]:
         console.print(problem, style="yellow")
@@ -44,18 +62,22 @@ def list_voices(url: Url = URL, api_key: ApiKey = None) -> None:
 @app.command()
 def remove(name: str, url: Url = URL, api_key: ApiKey = None) -> None:
     """Delete a stored voice."""
-    _call("DELETE", url, f"/{quote(name, safe='')}", api_key)
+    _reply(_call("DELETE", url, f"/{quote(name, safe='')}", api_key))
     console.print(f"Removed {name}.")
 
 
-def _call(method: str, url: str, path: str, api_key: str | None, **body: Any) -> Any:
+def _call(method: str, url: str, path: str, api_key: str | None, **body: Any) -> "httpx.Response":
     import httpx
 
     address = f"{re.sub('^ws', 'http', url).rstrip('/').removesuffix('/v1')}/v1/audio/voices{path}"
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
         response = httpx.request(method, address, headers=headers, timeout=300, **body)
-        reply = response.json()
+        response.json()  # any other answer is not from talkwire
     except (httpx.HTTPError, ValueError) as error:
         stop(f"no answer from {url}: {error}\nIs `talkwire serve` running?")
-    return reply if response.is_success else stop(reply["error"]["message"])
+    return response
+
+
+def _reply(response: "httpx.Response") -> Any:
+    return response.json() if response.is_success else stop(response.json()["error"]["message"])

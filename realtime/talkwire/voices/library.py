@@ -36,6 +36,10 @@ class Voice(BaseModel):
     speaker_embedding: list[float] | None = None
 
 
+class NameTakenError(Exception):
+    """A voice was not stored, since one of its name is there and was not to be replaced."""
+
+
 class Library:
     """Voices are read from disk each time, so servers that share the folder agree."""
 
@@ -82,8 +86,11 @@ class Library:
                 self._names = files, names
         return names
 
-    def put(self, voice: Voice, clip: bytes | None) -> None:
-        """Once this returns, the voice survives a crash. Before that, an older one of its name does."""
+    def put(self, voice: Voice, clip: bytes | None, replace: bool = True) -> None:
+        """Once this returns, the voice survives a crash. Before that, an older one of its name does.
+
+        Without `replace` it raises `NameTakenError`. Of several processes that race for a name, exactly one gets it.
+        """
         path = self._path(voice.name)
         self._folder.mkdir(parents=True, exist_ok=True)
         if not path.exists() and len(list(self._folder.glob("*.voice"))) >= MAX_VOICES:
@@ -100,7 +107,12 @@ class Library:
                     archive.writestr("clip", clip or b"")
                 file.flush()
                 os.fsync(handle)
-            os.replace(partial, path)
+            if replace:
+                os.replace(partial, path)
+            else:
+                _move_if_absent(partial, path)
+        except FileExistsError:
+            raise NameTakenError(f"a voice named “{self._stored_name(voice.name)}” is already stored") from None
         finally:
             Path(partial).unlink(missing_ok=True)
         self._sync_folder()
@@ -112,6 +124,13 @@ class Library:
             return False
         self._sync_folder()
         return True
+
+    def _stored_name(self, name: str) -> str:
+        """Return the name as the stored voice spells it, which may be "Weiß" for "WEISS"."""
+        with suppress(TurnError):  # a damaged voice holds its name too
+            if stored := self.get(name):
+                return stored.name
+        return name
 
     def _path(self, name: str) -> Path:
         """A name is never a path. The readable part is only for people who look in the folder."""
@@ -126,6 +145,22 @@ class Library:
                 os.fsync(handle)
             finally:
                 os.close(handle)
+
+
+def _move_if_absent(source: str, target: Path) -> None:
+    """Give a file its name in one step, or raise `FileExistsError`. The caller removes `source` if it is left."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        raise
+    except OSError:
+        # FAT and some network disks have no hard links. There an empty file holds the name for a moment.
+        target.touch(exist_ok=False)
+        try:
+            os.replace(source, target)
+        except OSError:
+            target.unlink()
+            raise
 
 
 def _read(path: Path, with_clip: bool) -> tuple[Voice, bytes]:

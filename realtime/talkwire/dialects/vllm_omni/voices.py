@@ -5,26 +5,29 @@ import hashlib
 import time
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, Json, StringConstraints
+from pydantic import AfterValidator, BaseModel, Field, Json, StringConstraints
 from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from talkwire.dialects.common.http import refuse_tokens
 from talkwire.service.served_model import ServedModel
 from talkwire.settings import Embedding, Transcript, parse
-from talkwire.voices.library import Voice
+from talkwire.voices.library import NameTakenError, Voice
+from talkwire.voices.names import checked_name
 from talkwire.voices.references import Reference, check_embedding
 from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.interface import Clone
 
 
 class _Upload(BaseModel):
-    name: Annotated[str, StringConstraints(strip_whitespace=True, max_length=100, pattern=r"^[^/\\\p{C}]+$")]
+    name: Annotated[str, StringConstraints(strip_whitespace=True), AfterValidator(checked_name)]
     consent: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
     ref_text: Transcript | None = None
     speaker_description: str | None = Field(None, max_length=2000)
     speaker_embedding: Json[Embedding] | None = None
+    replace: bool = True
 
 
 async def list_voices(request: Request) -> Response:
@@ -48,7 +51,7 @@ async def add_voice(request: Request) -> Response:
         raise TurnError("this model does not clone voices")
     if (clip is None) == (upload.speaker_embedding is None):
         raise TurnError("give either audio_sample, as a file, or speaker_embedding", param="audio_sample")
-    voice = Voice(**dict(upload), created_at=int(time.time()))
+    voice = Voice(**upload.model_dump(exclude={"replace"}), created_at=int(time.time()))
     if clip is None:
         check_embedding(upload.speaker_embedding or [], model.info)
     else:
@@ -57,7 +60,9 @@ async def add_voice(request: Request) -> Response:
             voice.clip_sha256 = (await asyncio.to_thread(hashlib.sha256, clip)).hexdigest()
             voice.file_size, voice.mime_type = len(clip), (mime_type or "")[:100] or None
     try:
-        await asyncio.to_thread(model.options.library.put, voice, clip)
+        await asyncio.to_thread(model.options.library.put, voice, clip, upload.replace)
+    except NameTakenError as error:
+        raise HTTPException(409, str(error)) from None
     except OSError as error:
         raise TurnError(f"the voice could not be saved: {error.strerror}", "engine_error") from None
     return JSONResponse({"success": True, "voice": _described(voice)})
