@@ -51,9 +51,10 @@ const lost = () => new TalkwireError("the connection was lost", "connection", tr
  * @param {object} [options]
  * @param {string | URL} [options.url] the server; by default, the one that this module came from
  * @param {string} [options.token] from `POST /v1/tokens`, if the server has a key
+ * @param {AbortSignal} [options.signal] gives up on a connection that has not opened yet
  * @returns {Promise<Client>}
  */
-export function connect({ url = new URL("..", import.meta.url), token } = {}) {
+export function connect({ url = new URL("..", import.meta.url), token, signal } = {}) {
   const address = new URL(
     String(url)
       .replace(/^http/, "ws")
@@ -63,7 +64,16 @@ export function connect({ url = new URL("..", import.meta.url), token } = {}) {
   const socket = new WebSocket(address);
   socket.binaryType = "arraybuffer";
   return new Promise((resolve, reject) => {
-    socket.onmessage = ({ data }) => resolve(new Client(socket, decode(data)));
+    const abort = () => {
+      reject(signal?.reason);
+      socket.close();
+    };
+    if (signal?.aborted) abort();
+    signal?.addEventListener("abort", abort);
+    socket.onmessage = ({ data }) => {
+      signal?.removeEventListener("abort", abort);
+      resolve(new Client(socket, decode(data)));
+    };
     // A browser does not tell a page why a handshake failed.
     const causes = "it is down, wants a token, or does not allow this page's origin";
     socket.onclose = () => reject(new TalkwireError(`cannot connect to ${url}: ${causes}`, "connection", true));
@@ -173,6 +183,7 @@ export class Turn extends EventTarget {
   error;
   beganAt = performance.now();
   #takesText = true;
+  #samples = 0;
   #send;
   #release;
   #place = { codePoints: 0, index: 0 };
@@ -241,7 +252,8 @@ export class Turn extends EventTarget {
     if (message.type === "audio") {
       const samples = new Int16Array(message.data.buffer);
       this.chunks.push({ samples, sampleRate: message.sample_rate, at: performance.now() });
-      this.seconds += samples.length / message.sample_rate;
+      this.#samples += samples.length;
+      this.seconds = this.#samples / message.sample_rate; // a sum of fractions would never quite equal what was played
       this.#changed();
     } else if (message.type === "words") {
       for (const [index, word] of message.words.entries()) {

@@ -1,9 +1,10 @@
 """Chromium on the real server's page, with a fake microphone and a record of its console."""
 
+import asyncio
 import os
 import shutil
 import wave
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import msgpack
@@ -11,7 +12,10 @@ import numpy as np
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from servers import PATIENCE_SECONDS
+from fakes import fake
+from mock_chat import mock_chat
+from servers import PATIENCE_SECONDS, serving
+from talkwire.chat.model import connect_chat
 
 HERE = Path(__file__).parent
 PLAIN_HOST = "speech.test"  # it leads to loopback, but a browser does not count it as secure
@@ -40,12 +44,66 @@ async def new_page(browser, expected_errors=(), **options):
     async with await browser.new_context(**options) as context:
         context.set_default_timeout(PATIENCE_SECONDS * 1000)
         page = await context.new_page()
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("console", lambda message: _is_error(message) and errors.append(message.text))
         page.on("pageerror", lambda error: errors.append(error.stack or error.message))
         try:
             yield page
         finally:
             assert not [error for error in errors if not any(part in error for part in expected_errors)], errors
+
+
+def _is_error(message):
+    """The page asks for /health whenever it waits, so such a request may outlast a test's server."""
+    return message.type == "error" and not message.location.get("url", "").endswith("/health")
+
+
+@asynccontextmanager
+async def chatting(access=None, clones=False):
+    with mock_chat() as llm:
+        async with (
+            connect_chat(llm.url, None, None, direct=True) as chat,
+            serving(fake(clones=clones), access, options={"chat": chat}) as server,
+        ):
+            yield server, llm
+
+
+@asynccontextmanager
+async def freezable(url):
+    """Yields another address for a server, and an event. While that is clear, connections open but nothing passes."""
+    flowing, writers = asyncio.Event(), []
+
+    async def pass_on(reader, writer):
+        with suppress(ConnectionError), closing(writer):
+            while data := await reader.read(1 << 16):
+                await flowing.wait()
+                writer.write(data)
+
+    async def serve(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", url.rpartition(":")[2])
+        writers.extend([writer, far_writer])
+        await asyncio.gather(pass_on(reader, far_writer), pass_on(far_reader, writer))
+
+    flowing.set()
+    with closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as proxy:
+        try:
+            yield f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}", flowing
+        finally:
+            flowing.set()
+            for writer in writers:
+                writer.close()
+
+
+def notice(page):
+    return page.get_by_role("alert")
+
+
+def texts(sent):
+    return [each.get("text", each["type"]) for each in sent]
+
+
+async def ask(page, question):
+    await page.get_by_label("Message").fill(question)
+    await page.keyboard.press("Enter")
 
 
 async def visit(page, url):

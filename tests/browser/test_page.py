@@ -5,21 +5,24 @@ import base64
 import os
 import re
 import sys
-from contextlib import asynccontextmanager
 from dataclasses import replace
 
 import numpy as np
 from browsing import (
+    ask,
     axe_faults,
     begin_speaking,
+    chatting,
     downloaded,
     in_the_browsers_loop,
     messages_sent,
     new_page,
+    notice,
     open_tab,
     press,
     samples_in,
     speak,
+    texts,
     until_finished,
     visit,
 )
@@ -27,9 +30,8 @@ from playwright.async_api import expect
 
 from clips import web_server
 from fakes import FAIL, INFO, fake, heard
-from mock_chat import ENDLESS, ERROR_EVENT, STATUS, mock_chat
-from servers import PATIENCE_SECONDS, serve_command, serving, socket_to
-from talkwire.chat.model import connect_chat
+from mock_chat import ENDLESS, ERROR_EVENT, STATUS
+from servers import serve_command, serving, socket_to, until
 from talkwire.server.auth import Access
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
 from tiny_qwen import clip
@@ -38,35 +40,6 @@ pytestmark = in_the_browsers_loop
 
 MARKUP = "<img src=x onerror=alert(1)>"
 TINY = {"dtype": "float32", "talker": {"max_num_seqs": 4, "default_sampling_params": {"max_tokens": 40, "seed": 1}}}
-
-
-def notice(page):
-    return page.get_by_role("alert")
-
-
-def texts(sent):
-    return [each.get("text", each["type"]) for each in sent]
-
-
-async def expect_soon(condition):
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
-@asynccontextmanager
-async def chatting():
-    with mock_chat() as llm:
-        async with (
-            connect_chat(llm.url, None, None, direct=True) as chat,
-            serving(fake(), options={"chat": chat}) as server,
-        ):
-            yield server, llm
-
-
-async def ask(page, question):
-    await page.get_by_label("Message").fill(question)
-    await page.keyboard.press("Enter")
 
 
 async def test_the_page_is_served_under_a_strict_policy_and_from_its_own_folder():
@@ -110,41 +83,6 @@ async def test_words_light_in_order_and_the_turn_replays(page):
         assert not sent and await page.locator("dd").all_text_contents() == figures
 
 
-async def test_live_typing(page):
-    async with serving(fake()) as server:
-        sent = messages_sent(page)
-        await page.clock.install(time=0)
-        await visit(page, server.url)
-        await page.clock.pause_at(3600)  # so that a slow machine makes no pause in the typing
-        await page.get_by_label("As you type").check()
-        box = page.get_by_label("Text to speak")
-        await expect(box).to_be_empty()
-        await box.press_sequentially("Hi therx")
-        await box.press("Backspace")
-        await page.keyboard.type("e.\nBye")
-        await expect_soon(lambda: texts(sent) == ["start", "Hi ", "there.", "\n", "flush"])
-        while "end" not in texts(sent):
-            await page.clock.run_for(500)
-        await until_finished(page)
-        assert texts(sent)[5:] == ["Bye", "flush", "end"]
-        assert heard((await downloaded(page)).tobytes()).split() == ["Hi", "there.", "Bye"]
-
-        sent.clear()
-        await box.press("ControlOrMeta+End")
-        await page.keyboard.type(" one two ")
-        await page.keyboard.press("Backspace")
-        await page.keyboard.type("s ")
-        await expect_soon(lambda: texts(sent) == ["start", " one ", "two ", "cancel", "start", "twos "])
-
-        await page.keyboard.press("Escape")
-        await page.keyboard.type("unsaid")
-        await page.keyboard.press("Escape")
-        await page.clock.run_for(5000)
-        await page.keyboard.type(" go ")
-        await expect_soon(lambda: texts(sent)[-1].endswith("go "))
-        assert texts(sent)[6:] == ["cancel", "start", " go "]
-
-
 async def test_chat(page):
     async with chatting() as (server, llm):
         await visit(page, server.url)
@@ -154,7 +92,7 @@ async def test_chat(page):
         await expect(page.locator("#messages .lit span")).to_contain_text("You said:")
         await ask(page, "<b>x")
         await until_finished(page)
-        await expect_soon(llm.abandoned.is_set)
+        await until(llm.abandoned.is_set)
         cut = await page.locator(".interrupted").text_content()
         assert await messages.all_text_contents() == [ENDLESS, cut, "<b>x", "You said: <b>x"]
         assert [each["content"] for each in llm.requests[1]["messages"][-3:]] == [ENDLESS, cut, "<b>x"]
@@ -165,15 +103,15 @@ async def test_chat(page):
         await ask(page, ERROR_EVENT)
         await expect(notice(page)).to_contain_text("the mock's own cause")
         await ask(page, "Hi")
-        await expect_soon(lambda: len(llm.requests) == 4)
+        await until(lambda: len(llm.requests) == 4)
         said = [each["content"] for each in llm.requests[3]["messages"] if each["role"] != "system"]
-        assert said == [f"{ERROR_EVENT}\n\nHi"]
+        assert said == [ERROR_EVENT, f"You said: {ERROR_EVENT}", "Hi"]
 
         await press(page, "Clear")
         await ask(page, f"{STATUS}400")
         await expect(notice(page)).to_contain_text("answered 400")
         await ask(page, "Hi")
-        await expect_soon(lambda: len(llm.requests) == 6)
+        await until(lambda: len(llm.requests) == 6)
         assert llm.requests[5]["messages"] == [{"role": "user", "content": "Hi"}]
 
 
@@ -212,7 +150,7 @@ async def test_a_server_restart(page):
 async def test_a_full_server_a_failed_turn_and_nothing_to_say(page):
     async with serving(fake(), talker={"max_num_seqs": 1}) as server, socket_to(server.url) as other:
         await other.send("start", "held")
-        await expect_soon(lambda: server.service.turns)
+        await until(lambda: server.service.turns)
         await visit(page, server.url)
         await begin_speaking(page, "Hi.")
         await expect(notice(page)).to_contain_text("The server is full")
@@ -297,9 +235,11 @@ async def test_clips_from_files(browser, checkpoints):
         await page.get_by_label("Name").fill("ann")
         await press(page, "Save voice")
         await expect(notice(page)).to_have_text("Record a clip or choose a file first.")
-        await page.locator("#file").set_input_files({"name": "a.wav", "mimeType": "audio/wav", "buffer": b"no sound"})
+        await page.locator("#file").set_input_files({"name": "a.wav", "mimeType": "audio/wav", "buffer": b"\0no sound"})
+        await expect(page.locator("#clip-status")).to_contain_text("This browser cannot play it")
+        await expect(page.locator("#clip")).to_be_hidden()
         await press(page, "Save voice")
-        await expect(notice(page)).to_contain_text("clip")
+        await expect(notice(page)).to_contain_text("The clip is not audio")
 
         transfer = await page.evaluate_handle(
             """(bytes) => {
@@ -310,6 +250,7 @@ async def test_clips_from_files(browser, checkpoints):
             base64.b64encode(clip(1.5)).decode(),
         )
         await page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
+        await expect(page.locator("#clip-status")).to_have_text("ann.wav")
         await press(page, "Hear it")  # with no transcript
         await expect(page.locator("#ttfp")).to_contain_text("ms")
         await press(page, "Save voice")
@@ -353,7 +294,7 @@ async def test_the_snippets_run_and_give_the_pages_own_speech(page, tmp_path):
             script = code["JavaScript"] + "\nawait player.ready; document.querySelector('button').click()"
             pages["/"] = f"{head}<script type=module>{script}</script>".encode()
             await page.goto(origin)
-            await expect_soon(lambda: len(sent) > 1)
+            await until(lambda: len(sent) > 1)
             assert sent[1] | {"sample_rate": 24_000} == sent[0]
 
 
@@ -370,4 +311,4 @@ async def test_the_keyboard_alone(page):
         await page.keyboard.press("Control+Enter")
         await expect(page.locator("mark")).to_be_attached()
         await page.keyboard.press("Escape")
-        await expect_soon(lambda: sent[-1]["type"] == "cancel")
+        await until(lambda: sent[-1]["type"] == "cancel")

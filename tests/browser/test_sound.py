@@ -18,6 +18,7 @@ from browsing import (
     speak,
     tapped,
     tapped_page,
+    until_finished,
     visit,
 )
 from playwright.async_api import expect
@@ -56,6 +57,22 @@ async def test_speak_stop_and_speak_again(browser, piper_url):
         output, saved = (await tapped(page))[len(before) :], await downloaded(page)
         assert np.array_equal(sounding(output), sounding(saved))  # and so nothing of the first turn
     assert words_heard(np.trim_zeros(output).tobytes()) == plain_words(SENTENCE)
+
+
+async def test_a_typed_turn_ends_with_exactly_nothing_left_to_play(page, piper_url):
+    await visit(page, piper_url)
+    await page.get_by_label("Seed").fill("3")
+    await page.get_by_label("As you type").check()
+    await page.get_by_label("Text to speak").fill("Hello there, my friend.")
+    await until_finished(page)
+    seconds = """async () => {
+      const { Turn } = await import("./static/talkwire.js");
+      const turn = new Turn(() => {}, () => {});
+      const tenth = { type: "audio", data: new Uint8Array(4800), sample_rate: 24000 };
+      for (let count = 0; count < 3; count++) turn.receive(tenth);
+      return turn.seconds;
+    }"""
+    assert await page.evaluate(seconds) == 0.3  # and not 0.1 + 0.1 + 0.1
 
 
 async def test_jitter_on_a_44_khz_context_loses_and_repeats_nothing(browser, piper_url):

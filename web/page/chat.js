@@ -1,81 +1,121 @@
 // The Chat tab. An answer that is interrupted is cut where its listener stopped hearing it, for the model too.
 
 import { TalkwireError } from "../talkwire.js";
-import { byId, element } from "./dom.js";
-import { attempt } from "./notice.js";
+import * as conversation from "./conversation.js";
+import { byId } from "./dom.js";
+import { rememberField } from "./memory.js";
+import { attempt, dismiss, notify, sentence } from "./notice.js";
+import { withoutReasoning } from "./reasoning.js";
 import { checkedSettings } from "./settings.js";
 import { perform, stop } from "./stage.js";
-import { light } from "./words.js";
+import { spanAt } from "./words.js";
 
-/** @import { ChatMessage } from "../client.js" */
+/** @import { Playback, Turn } from "../talkwire.js" */
+/** @import { Message } from "./conversation.js" */
+/** @import { Span } from "./words.js" */
 
-const list = byId("messages");
-const scroller = byId("conversation");
+const ABOUT_THE_MESSAGES = /^(the chat model|messages)\b/;
+
 const question = byId("question", HTMLInputElement);
 
-/** @type {ChatMessage[]} */
-const history = [];
-
-/** @param {ChatMessage["role"]} role @param {string} content */
-function add(role, content) {
-  const message = { role, content };
-  const item = element("li", { className: role, textContent: content, dir: "auto" });
-  history.push(message);
-  list.append(item);
-  scroller.scrollTop = scroller.scrollHeight;
-  return { message, item };
+/** @param {string} content */
+function ask(content) {
+  conversation.add({ role: "user", content, mark: "" });
+  attempt(() => answer(content));
 }
 
-/** Many chat models insist that the roles alternate, so a question with no answer joins the next. */
-function messages() {
-  /** @type {ChatMessage[]} */
-  const joined = [];
-  for (const { role, content } of history.filter((each) => each.content)) {
-    const previous = joined.at(-1);
-    if (previous?.role === role) previous.content += `\n\n${content}`;
-    else joined.push({ role, content });
-  }
-  return joined;
-}
-
-/** Take the questions that have no answer out of the history, or they would be refused again with the next. */
-function dropUnanswered() {
-  history.length = history.findLastIndex(({ role, content }) => role === "assistant" && content) + 1;
-}
-
-async function answer() {
-  const { message, item } = add("assistant", "");
+/** @param {string} asked */
+async function answer(asked) {
+  conversation.leaveOutLastAnswer(); // one that broke off, when this is "Try again"
+  const message = conversation.add({ role: "assistant", content: "", mark: "waiting" });
+  /** @type {Playback | undefined} */
+  let playback;
   let isOver = false;
   try {
-    const playback = await perform((client, audio) => client.chat(messages(), { ...checkedSettings(), ...audio }), {
-      show(turn, span) {
-        if (span && !isOver) message.content = turn.text.slice(0, span.to);
-        light(item, isOver ? message.content : turn.text, span);
+    await perform((client, audio) => client.chat(conversation.history(), { ...checkedSettings(), ...audio }), {
+      began: (begun) => {
+        playback = begun;
       },
+      show(turn, span) {
+        if (isOver) conversation.show(message, message.content, span && placeInAnswer(turn, span));
+        else if (span) showProgress(message, turn, span);
+      },
+      explainSilence,
     });
-    if (playback && !playback.stopped) message.content = playback.turn.text;
-    else item.classList.add("interrupted");
   } catch (error) {
-    message.content = ""; // so that trying again asks the same
-    if (error instanceof TalkwireError && !error.retryable && error.code !== "key") dropUnanswered();
-    throw error;
+    if (!isRefusal(error)) throw error;
+    adviseOn(error, asked);
   } finally {
     isOver = true;
-    light(item, message.content);
-    if (!message.content) item.remove();
+    settle(message, playback);
   }
+}
+
+/** @param {Message} message @param {Turn} turn @param {Span} span */
+function showProgress(message, turn, span) {
+  const [text, place] = [withoutReasoning(turn.text, !turn.ended), placeInAnswer(turn, span)];
+  message.content = text.slice(0, place.to);
+  if (text) message.mark = "";
+  else message.mark = turn.text.trim() ? "thinking" : "waiting";
+  conversation.show(message, text, place);
+}
+
+/** Give an answer its last text, and the mark of how it ended. @param {Message} message @param {Playback} [playback] */
+function settle(message, playback) {
+  if (playback) {
+    const { turn, stopped, heard } = playback;
+    message.content = withoutReasoning(stopped ? turn.text.slice(0, spanAt(turn, heard).to) : turn.text).trimEnd();
+    if (stopped) message.mark = "interrupted";
+    else if (turn.reason !== "complete") message.mark = "cut";
+    else message.mark = turn.seconds ? "" : "silent";
+  }
+  if (message.content || message.mark === "silent") conversation.show(message);
+  else conversation.remove(message);
+}
+
+/** Where a word of the turn's text is, once the reasoning is out. @param {Turn} turn @param {Span} span */
+function placeInAnswer(turn, { from, to }) {
+  const end = withoutReasoning(turn.text.slice(0, to)).length;
+  return { from: Math.max(end - (to - from), 0), to: end };
+}
+
+/** @param {Turn} turn @param {number} seconds */
+function explainSilence(turn, seconds) {
+  if (!turn.text) return `The chat model has sent nothing for ${seconds} s. It may be loading, busy or stuck.`;
+  return `No more of the answer has come for ${seconds} s. The chat model may be busy or stuck.`;
+}
+
+/** Whether the same messages would fail again. @param {unknown} error @returns {error is TalkwireError} */
+function isRefusal(error) {
+  return error instanceof TalkwireError && !error.retryable && ABOUT_THE_MESSAGES.test(error.message);
+}
+
+/** Each chat server words a full context in its own way, so any refusal of a history may be one. @param {TalkwireError} error @param {string} asked */
+function adviseOn(error, asked) {
+  conversation.leaveOutUnanswered();
+  if (!conversation.history().length) return notify(sentence(error));
+  notify(`${sentence(error)} The conversation may have grown too long for it.`, "Clear and ask again", () => {
+    conversation.removeAll();
+    ask(asked);
+  });
 }
 
 byId("ask").addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!question.value.trim()) return;
-  add("user", question.value.trim());
-  question.value = "";
-  attempt(answer);
+  const content = question.value.trim();
+  if (!content) return question.focus();
+  attempt(() => {
+    checkedSettings(); // while the question is still in its field
+    question.value = "";
+    ask(content);
+  });
 });
 
 byId("forget").addEventListener("click", () => {
   stop();
-  history.length = 0;
-  list.replaceChildren();
+  dismiss();
+  conversation.removeAll();
+  question.focus(); // the button is now disabled
 });
+
+rememberField(question);

@@ -22,3 +22,9 @@ export function element(tag, properties) {
 export function chosen(group) {
   return /** @type {HTMLInputElement} */ (group.querySelector(":checked")).value;
 }
+
+/** Say under a field what is wrong with it, or nothing. @param {HTMLElement} field @param {string} problem */
+export function showProblem(field, problem) {
+  const line = byId(`${field.id}-problem`);
+  if (line.textContent !== problem) line.textContent = problem;
+}

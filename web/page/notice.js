@@ -20,12 +20,27 @@ export function notify(message, label = "Dismiss", action, asksForKey = false) {
     if (cameFrom instanceof HTMLElement) cameFrom.focus();
     action?.();
   };
-  if (asksForKey) keyField.select();
+  // Someone who is writing would go on writing into the key's field.
+  if (asksForKey && !cameFrom?.matches("textarea, input:not([type]), #seed")) keyField.select();
+}
+
+/** Take the notice away. A question for the key stays, since nothing works until it is answered. */
+export function dismiss() {
+  if (keyField.disabled) form.hidden = true;
+}
+
+export function dismissKeyPrompt() {
+  if (!keyField.disabled) form.hidden = true;
+}
+
+/** An error's message as a sentence. A field's name at its start keeps its case. @param {{ message: string }} error */
+export function sentence({ message }) {
+  return message.replace(/^[a-z](?!\w*[_:])/, (first) => first.toUpperCase()).replace(/(?<![.?…])$/, ".");
 }
 
 /** Do what the user asked for. If it fails, say why, and offer it again where that can help. @param {() => unknown} action */
 export async function attempt(action) {
-  form.hidden = true;
+  dismiss();
   try {
     await action();
   } catch (error) {
@@ -34,11 +49,8 @@ export async function attempt(action) {
       throw error;
     }
     const again = () => attempt(action);
-    const message = error.message
-      .replace(/^[a-z](?!\w*[_:])/, (first) => first.toUpperCase())
-      .replace(/(?<![.?…])$/, ".");
-    if (error.code === "key") notify(message, "Connect", again, true);
-    else if (error.retryable) notify(message, "Try again", again);
-    else notify(message);
+    if (error.code === "key") notify(sentence(error), "Connect", again, true);
+    else if (error.retryable) notify(sentence(error), "Try again", again);
+    else notify(sentence(error));
   }
 }

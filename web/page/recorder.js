@@ -2,6 +2,7 @@
 
 import { TalkwireError } from "../talkwire.js";
 
+const MIN_SECONDS = 1;
 const MAX_SECONDS = 29; // a clip may have 30
 const OTHERWISE = "or choose a file instead.";
 /** @type {Record<string, string>} */
@@ -32,11 +33,12 @@ export async function record(tick) {
     if (seconds < MAX_SECONDS) tick(seconds);
     else recorder.stop();
   }, 1000);
-  const clip = new Promise((resolve) => {
+  const clip = new Promise((resolve, reject) => {
     recorder.ondataavailable = ({ data }) => {
       clearInterval(timer);
       for (const track of stream.getTracks()) track.stop();
-      resolve(data);
+      if (data.size && performance.now() - began >= 1000 * MIN_SECONDS) resolve(data);
+      else reject(new TalkwireError("That recording was under a second, which is too short.", "microphone", true));
     };
   });
   recorder.start();

@@ -1,16 +1,16 @@
-// The page's way to its server. The key stays in its field, and the socket sees only a token.
+// The page's connection to its server. The socket sees only a token, never the key.
 
 import { connect, TalkwireError } from "../talkwire.js";
 import { byId } from "./dom.js";
-import { attempt, keyField, notify } from "./notice.js";
+import { attempt, dismissKeyPrompt, notify } from "./notice.js";
+import { gaveUp, key, request } from "./requests.js";
+import { watch } from "./waiting.js";
 
 /** @import { Client } from "../talkwire.js" */
 /** @import { Info } from "../client.js" */
 
 const RENEWAL_MARGIN_SECONDS = 60;
-
-export const serverUrl = new URL("../..", import.meta.url).href.replace(/\/$/, "");
-export const key = () => keyField.value.trim();
+const NO_SOCKET = "The server answers, but its WebSocket does not open. A proxy in between may not pass WebSockets.";
 
 /** @type {Promise<Client> | undefined} */
 let connection;
@@ -26,37 +26,27 @@ export function onReady(listener) {
 
 /** The open connection, or a new one. */
 export function client() {
-  if (current && Date.now() > current.renewAt) {
-    current.client.close();
-    disconnected();
-  }
+  if (current && Date.now() > current.renewAt) disconnect();
   connection ??= open().catch((error) => {
-    disconnected();
+    disconnect();
     throw error;
   });
   return connection;
 }
 
-/** @param {string} path @param {RequestInit} [options] @returns {Promise<any>} */
-export async function request(path, options) {
-  const headers = key() ? { Authorization: `Bearer ${key()}` } : undefined;
-  const response = await fetch(serverUrl + path, { ...options, headers }).catch(() => {
-    throw new TalkwireError("The server cannot be reached. Is it running?", "connection", true);
-  });
-  if (response.ok) return response.json();
-  if (response.status === 401) {
-    throw new TalkwireError(key() ? "That key was not accepted." : "This server needs its API key.", "key");
-  }
-  const body = await response.json().catch(() => undefined); // a proxy may have answered
-  const message = body?.error?.message ?? `The server answered with status ${response.status}.`;
-  throw new TalkwireError(message, "refused", response.status === 429 || response.status >= 500);
+/** Drop the connection with no notice. The next turn opens a new one. */
+export function disconnect() {
+  current?.client.close();
+  connection = current = undefined;
+  show("Not connected");
 }
 
 async function open() {
   show("Connecting…");
   // A failed handshake does not say why, so a request goes first.
   const grant = await (key() ? request("/v1/tokens", { method: "POST", body: "{}" }) : request("/v1/models"));
-  const opened = await connect({ token: grant.token });
+  dismissKeyPrompt();
+  const opened = await openSocket(grant.token);
   try {
     for (const listener of listeners) await listener(opened.info);
   } catch (error) {
@@ -67,15 +57,23 @@ async function open() {
   current = { client: opened, renewAt: Date.now() + 1000 * ((grant.expires_in ?? Infinity) - RENEWAL_MARGIN_SECONDS) };
   opened.closed.then(() => {
     if (current?.client !== opened) return;
-    disconnected();
+    disconnect();
     notify("The connection to the server was lost.", "Reconnect", () => attempt(client));
   });
   return opened;
 }
 
-function disconnected() {
-  connection = current = undefined;
-  show("Not connected");
+/** @param {string | undefined} token */
+async function openSocket(token) {
+  const control = new AbortController();
+  const endWatch = watch({ giveUp: () => control.abort(), explain: () => NO_SOCKET });
+  try {
+    return await connect({ token, signal: control.signal });
+  } catch {
+    throw control.signal.aborted ? gaveUp() : new TalkwireError(NO_SOCKET, "connection", true);
+  } finally {
+    endWatch();
+  }
 }
 
 /** @param {string} text */
@@ -83,3 +81,7 @@ function show(text, isUp = false) {
   byId("connection").textContent = text;
   byId("connection").classList.toggle("up", isUp);
 }
+
+// A browser may keep the page for Back, but not its socket.
+addEventListener("pagehide", disconnect);
+addEventListener("pageshow", ({ persisted }) => persisted && attempt(client));

@@ -2,7 +2,8 @@
 
 import { byId, chosen } from "./dom.js";
 import { box } from "./editor.js";
-import { key, serverUrl } from "./server.js";
+import { rememberChoice } from "./memory.js";
+import { key, serverUrl } from "./requests.js";
 import { settings } from "./settings.js";
 
 /** @typedef {(text: string, fields: [string, unknown][]) => string} Writer */
@@ -64,4 +65,5 @@ copy.addEventListener("click", () => {
   getSelection()?.removeAllRanges();
   copy.textContent = "Copied";
 });
+rememberChoice(byId("dialects"));
 for (const id of ["settings", "dialects"]) byId(id).addEventListener("input", showSnippet);

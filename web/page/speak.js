@@ -1,11 +1,12 @@
 // The Speak tab: the sample texts, and the three ways to send text.
 
 import { byId, chosen, element } from "./dom.js";
-import { box, lighter, setText } from "./editor.js";
+import { box, lighter, pasteText, setText } from "./editor.js";
+import { remember, rememberChoice } from "./memory.js";
 import { attempt, notify } from "./notice.js";
 import { checkedSettings } from "./settings.js";
 import { perform, stop } from "./stage.js";
-import { finishTyping, noteTextBefore, typed } from "./typing.js";
+import { restartTyping, typed } from "./typing.js";
 
 const TOKENS_A_SECOND = 30;
 const TOKEN = /\s*\S{1,6}|\s+/gu; // about as long as an LLM's
@@ -27,6 +28,12 @@ const SAMPLES = {
 
 const modes = byId("modes");
 const isLive = () => chosen(modes) === "live";
+const isSample = () => Object.values(SAMPLES).includes(box.value);
+const ownButton = byId("own-text");
+
+/** What the user had written when a sample took its place. @type {string} */
+let ownText = remember("own text", () => ownText) ?? "";
+let isReplacing = false;
 
 /** @param {string} text */
 async function* atAnLlmsPace(text) {
@@ -45,37 +52,51 @@ function speak() {
     box.focus();
     return;
   }
-  finishTyping();
-  attempt(() => {
+  restartTyping();
+  attempt(async () => {
     const text = chosen(modes) === "paced" ? atAnLlmsPace(box.value) : box.value;
-    return perform((client, audio) => client.speak(text, { ...checkedSettings(), ...audio }), { show: lighter() });
+    const view = { show: lighter() };
+    const playback = await perform((client, audio) => client.speak(text, { ...checkedSettings(), ...audio }), view);
+    if (playback && !playback.stopped && !playback.turn.seconds) notify("That text had no words to speak.");
   });
 }
 
-/** @param {string} text */
+/** Put a text in the box without speaking it. The user's own stays one press away. @param {string} text */
 function replaceText(text) {
   stop();
-  finishTyping();
-  setText(text);
-  noteTextBefore();
+  restartTyping();
+  if (box.value.trim() && !isSample()) ownText = box.value;
+  isReplacing = true;
+  pasteText(text);
+  isReplacing = false;
+  restartTyping();
+  ownButton.hidden = !ownText || ownText === text;
 }
 
 function showMode() {
-  finishTyping();
-  noteTextBefore();
   box.placeholder = isLive() ? "Start typing, and it is spoken as you go…" : "Write something to hear…";
-  if (isLive() && Object.values(SAMPLES).includes(box.value)) replaceText("");
   if (!isLive() && !box.value) setText(SAMPLES.Greeting);
 }
 
 for (const [name, text] of Object.entries(SAMPLES)) {
-  byId("samples").append(element("button", { type: "button", textContent: name, onclick: () => replaceText(text) }));
+  ownButton.before(element("button", { type: "button", textContent: name, onclick: () => replaceText(text) }));
 }
+ownButton.addEventListener("click", () => replaceText(ownText));
 for (const kind of /** @type {const} */ (["input", "compositionend"])) {
-  box.addEventListener(kind, (event) => isLive() && typed(/** @type {InputEvent} */ (event)));
+  box.addEventListener(kind, (event) => isLive() && !isReplacing && typed(/** @type {InputEvent} */ (event)));
 }
 box.addEventListener("keydown", ({ key, ctrlKey, metaKey }) => key === "Enter" && (ctrlKey || metaKey) && speak());
 byId("say").addEventListener("click", speak);
-modes.addEventListener("change", showMode);
-setText(box.value); // a browser may have restored it
+modes.addEventListener("change", () => {
+  if (isLive() && isSample()) {
+    stop();
+    setText("");
+  }
+  restartTyping();
+  showMode();
+});
+
+rememberChoice(modes);
+ownButton.hidden = !ownText || ownText === box.value;
+restartTyping();
 showMode();

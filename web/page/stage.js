@@ -1,20 +1,32 @@
-// Plays one turn at a time, and shows what the browser measured of it.
+// Plays one turn at a time, shows what the browser measured of it, and keeps its audio for Replay and Download.
 
-import { Player } from "../talkwire.js";
+import { Player, TalkwireError, Turn } from "../talkwire.js";
 import { byId, element } from "./dom.js";
+import { refreshLibrary } from "./library.js";
 import { attempt, notify } from "./notice.js";
-import { client, onReady } from "./server.js";
+import { gaveUp } from "./requests.js";
+import { client, disconnect, onReady } from "./server.js";
 import { Timeline } from "./timeline.js";
-import { wav } from "./wav.js";
+import { watch } from "./waiting.js";
+import { firstSeconds, wav } from "./wav.js";
 import { spanAt } from "./words.js";
 
-/** @import { Client, Playback, Turn } from "../talkwire.js" */
+/** @import { Client, Playback } from "../talkwire.js" */
 /** @import { Span } from "./words.js" */
 
 /**
  * @typedef {object} View how the part of the page that began a turn follows it
+ * @property {(playback: Playback) => void} [began]
  * @property {(turn: Turn, span?: Span) => void} [show] the text or the word has changed; with no span, playing is over
- * @property {boolean} [isTyped] the pace is a typist's, so RTF and underruns would say nothing about the server
+ * @property {(turn: Turn, seconds: number) => string} [explainSilence]
+ * @property {symbol} [series] marks typed turns. Those of a series are kept together, and have no RTF or underruns
+ */
+
+/**
+ * @typedef {object} Take a turn as it is kept
+ * @property {Playback} measured its first playing, which the figures describe
+ * @property {Turn} audio the turn, or as much of it as is kept
+ * @property {View} view
  */
 
 const timeline = new Timeline(byId("timeline", HTMLCanvasElement));
@@ -22,8 +34,8 @@ const replay = byId("replay", HTMLButtonElement);
 const download = byId("download", HTMLButtonElement);
 
 const player = new Player();
-/** The last turn's first playing, which the figures describe. @type {{ measured: Playback, view: View } | undefined} */
-let last;
+/** The last turn, after the earlier ones of its series. @type {Take[]} */
+let takes = [];
 /** @type {Playback | undefined} */
 let playing;
 let stops = 0;
@@ -44,19 +56,62 @@ export async function perform(begin, view = {}) {
   const stopsBefore = stops;
   const connection = await client();
   if (stops !== stopsBefore) return;
-  const measured = player.play(begin(connection, { sample_rate: player.sampleRate }));
-  last = { measured, view };
-  timeline.marksUnderruns = !view.isTyped;
-  await follow(measured, last);
-  const { reason, seconds } = measured.turn;
+  const turn = begin(connection, { sample_rate: player.sampleRate });
+  const measured = player.play(turn);
+  const take = { measured, audio: turn, view };
+  takes = [...takes.filter((earlier) => view.series && earlier.view.series === view.series), take];
+  watchTurn(measured, view);
+  view.began?.(measured);
+  await follow(measured, take);
   if (measured.stopped) return measured;
-  if (seconds) byId("summary").textContent = `Finished. The first audio took ${byId("ttfp").textContent}.`;
-  else notify("That text had no words to speak.");
-  if (reason === "length") notify("The reply reached a limit on its length, and was cut short.");
+  if (turn.seconds) byId("summary").textContent = `Finished. The first audio took ${byId("ttfp").textContent}.`;
+  if (turn.reason === "length") notify("The reply reached a limit on its length, and was cut short.");
   return measured;
 }
 
-/** @param {Playback} playback @param {NonNullable<typeof last>} take */
+/** Forget the rest of the last turn's audio, since another turn will say it. @param {number} seconds */
+export function keepOnly(seconds) {
+  const take = takes.at(-1);
+  if (!take) return;
+  const { text, words, chunks } = take.audio;
+  const finished = new Turn(
+    () => undefined,
+    () => {},
+  );
+  take.audio = Object.assign(finished, {
+    text,
+    words,
+    seconds,
+    chunks: firstSeconds(chunks, seconds),
+    reason: "complete",
+  });
+  showButtons();
+}
+
+/** @param {Playback} playback @param {View} view */
+function watchTurn(playback, { explainSilence = noSpeech }) {
+  const { turn } = playback;
+  if (turn.ended) return;
+  const endWatch = watch({
+    progress: () => turn.pieces.length + turn.chunks.length,
+    explain: (seconds) => (playback.buffered ? undefined : explainSilence(turn, seconds)),
+    giveUp() {
+      turn.fail(gaveUp());
+      disconnect(); // the socket may be what is dead
+    },
+  });
+  turn.addEventListener("change", () => {
+    if (turn.ended) endWatch();
+    if (turn.error instanceof TalkwireError && turn.error.code === "invalid_request") refreshLibrary(); // its voice may be gone
+  });
+}
+
+/** @param {Turn} _turn @param {number} seconds */
+function noSpeech(_turn, seconds) {
+  return `The server is up, but has sent no speech for ${seconds} s. It may be overloaded.`;
+}
+
+/** @param {Playback} playback @param {Take} take */
 async function follow(playback, { measured, view }) {
   const { turn } = playback;
   let shown = "";
@@ -65,7 +120,7 @@ async function follow(playback, { measured, view }) {
     if (playing !== playback) return;
     showFigures(measured, playback, view);
     timeline.show(measured, playback);
-    replay.disabled = download.disabled = !(turn.ended && turn.seconds);
+    showButtons();
     const span = spanAt(turn, playback.heard);
     const state = `${turn.text.length} ${span.to}`;
     if (playback.active && state !== shown) view.show?.(turn, span);
@@ -74,6 +129,7 @@ async function follow(playback, { measured, view }) {
   }
 
   playing = playback;
+  timeline.marksUnderruns = !view.series;
   byId("summary").textContent = "";
   document.body.classList.add("speaking");
   update();
@@ -87,44 +143,50 @@ async function follow(playback, { measured, view }) {
 }
 
 /** @param {Playback} measured @param {Playback} playback @param {View} view */
-function showFigures({ turn, underruns }, playback, { isTyped }) {
+function showFigures({ turn, underruns }, playback, { series }) {
   const [first, latest] = [turn.chunks.at(0), turn.chunks.at(-1)];
   const textAt = turn.pieces.at(0)?.at ?? turn.beganAt;
   const figures = {
     ttfp: first && `${Math.round(first.at - textAt)} ms`,
-    rtf: latest && !isTyped && ((latest.at - textAt) / 1000 / turn.seconds).toFixed(3),
+    rtf: latest && !series && ((latest.at - textAt) / 1000 / turn.seconds).toFixed(3),
     buffer: first && `${playback.buffered.toFixed(1)} s`,
-    underruns: first && !isTyped && String(underruns.length),
+    underruns: first && !series && String(underruns.length),
   };
   for (const [id, figure] of Object.entries(figures)) byId(id).textContent = figure || "";
 }
 
-/** Whether there is audio still to be played. */
-export const hasAudioLeft = () => Boolean(playing?.buffered);
+function showButtons() {
+  const isWhole = takes.every(({ audio }) => audio.ended) && takes.some(({ audio }) => audio.chunks.length);
+  replay.disabled = download.disabled = !isWhole;
+}
+
+async function playAgain() {
+  stop();
+  const stopsBefore = stops;
+  for (const take of takes.filter(({ audio }) => audio.chunks.length)) {
+    if (stops !== stopsBefore) return;
+    await follow(player.play(take.audio), take).catch(() => {}); // a failure was told the first time
+  }
+}
 
 onReady(() => player.ready); // or the first turn would be played late
 
-replay.addEventListener("click", () =>
-  attempt(async () => {
-    stop();
-    // A failure was told the first time.
-    if (last) await follow(player.play(last.measured.turn), last).catch(() => {});
-  }),
-);
+replay.addEventListener("click", () => attempt(playAgain));
 
 download.addEventListener("click", () => {
-  if (!last) return;
-  const link = element("a", { href: URL.createObjectURL(wav(last.measured.turn.chunks)), download: "speech.wav" });
+  const file = wav(takes.flatMap(({ audio }) => audio.chunks));
+  const link = element("a", { href: URL.createObjectURL(file), download: "speech.wav" });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 });
 
-/** @param {() => void} listener called when the user asks for silence */
+/** @param {() => void} listener called when the user asks for silence, or leaves the page */
 export function onStop(listener) {
   for (const button of document.querySelectorAll(".stop")) button.addEventListener("click", listener);
   addEventListener("keydown", ({ key, isComposing }) => {
     if (key === "Escape" && !isComposing) listener();
   });
+  addEventListener("pagehide", listener);
 }
 
 onStop(stop);

@@ -3,9 +3,10 @@
 /** @import { Playback, Turn } from "../talkwire.js" */
 
 const MIN_SECONDS = 2;
-const MIN_PIXELS_A_SECOND = 40; // a longer turn scrolls
+const MIN_PIXELS_A_SECOND = 40; // a longer turn scrolls while it plays
 const PEAKS_A_SECOND = 200;
 const BAR_PIXELS = 3;
+const AXIS_STEPS = [0.25, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800];
 // From the top, in CSS pixels.
 const Y = { text: 12, chunks: 40, waveTop: 84, wave: 119, waveBottom: 154, axis: 168 };
 const LANES = /** @type {const} */ ([
@@ -75,7 +76,7 @@ export class Timeline {
     pen.rect(left - 2, 0, width, height);
     pen.clip();
     if (this.#shown) this.#drawTurn(this.#shown.measured, this.#shown.playback, this.#shown.now);
-    else this.#ink("muted").fillText("Each reply is drawn here as it happens", left, Y.wave - 14);
+    else this.#ink("muted").fillText("Each reply is drawn here", left, Y.wave - 14);
     this.#drawAxis();
   }
 
@@ -88,7 +89,7 @@ export class Timeline {
     /** When this place in the audio is played. @param {number} place */
     const when = (place) => gaps.reduce((sum, gap) => sum + (gap.at < place ? gap.seconds : 0), start + place);
     const playhead = when(playback.heard) + (playback === measured ? gaps[gaps.length - 1].seconds : 0);
-    this.#aim(Math.max(when(turn.seconds), clock(now)), playhead, playback.active && !turn.ended);
+    this.#aim(Math.max(when(turn.seconds), clock(now)), playhead, playback);
 
     this.#ink("text-lane");
     for (const { at } of turn.pieces) this.#bar(this.#x(clock(at)), Y.text, 14);
@@ -107,12 +108,12 @@ export class Timeline {
     if (playback.active) this.#ink("ink").fillRect(this.#x(playhead) - 0.75, 2, 1.5, Y.waveBottom);
   }
 
-  /** @param {number} total @param {number} playhead @param {boolean} isGrowing */
-  #aim(total, playhead, isGrowing) {
+  /** @param {number} total @param {number} playhead @param {Playback} playback */
+  #aim(total, playhead, { active, turn }) {
     const view = this.#view;
-    const most = Math.max(view.width / MIN_PIXELS_A_SECOND, MIN_SECONDS);
+    const most = active ? Math.max(view.width / MIN_PIXELS_A_SECOND, MIN_SECONDS) : Infinity;
     const seconds = Math.min(Math.max(total, MIN_SECONDS), most);
-    view.seconds += (seconds - view.seconds) * (isGrowing ? 0.25 : 1);
+    view.seconds += (seconds - view.seconds) * (active && !turn.ended ? 0.25 : 1);
     view.from = Math.max(Math.min(playhead - 0.7 * view.seconds, total - most), 0);
   }
 
@@ -150,9 +151,9 @@ export class Timeline {
 
   #drawAxis() {
     const { from, seconds, width } = this.#view;
-    const step = [0.25, 0.5, 1, 2, 5].find((each) => (each / seconds) * width >= Math.max(64, width / 12)) ?? 10;
+    const step = AXIS_STEPS.find((each) => (each / seconds) * width >= Math.max(64, width / 12)) ?? 3600;
     const pen = this.#ink("muted");
-    for (let tick = Math.ceil(from / step) * step; tick < from + seconds * (1 - 30 / width); tick += step) {
+    for (let tick = Math.ceil(from / step) * step; tick < from + seconds * (1 - 40 / width); tick += step) {
       pen.fillRect(this.#x(tick), Y.axis - 4, 1, 8);
       pen.fillText(`${tick} s`, this.#x(tick) + 5, Y.axis);
     }

@@ -1,89 +1,117 @@
-// Speaks the text box as it is typed. A word is sent once it is whole, so it can be corrected until then.
+// Speaks the text box as it is typed. `TypedText` decides which words to send, and this runs their turns and timers.
 
+import { byId } from "./dom.js";
 import { box, lighter } from "./editor.js";
 import { attempt } from "./notice.js";
+import { client } from "./server.js";
 import { checkedSettings } from "./settings.js";
-import { hasAudioLeft, onStop, perform, stop } from "./stage.js";
+import { keepOnly, onStop, perform, stop } from "./stage.js";
+import { TypedText } from "./typed-text.js";
+import { lastWordHeard } from "./words.js";
 
-/** @import { Turn } from "../talkwire.js" */
+/** @import { Playback } from "../talkwire.js" */
+/** @typedef {{ playback?: Playback, takesText: boolean }} Run a turn, from when it is wanted until it has been played */
 
-const IDLE_MS = 2000;
-const WHOLE_WORDS = /^.*[\s.!?。！？，、；：]/su;
-const LETTER = /[\p{L}\p{N}]/u;
+const PAUSE_MS = 2000;
+const PAUSE_IN_A_WORD_MS = 4000; // the rest of a long word may take some thought
+const HINT_MS = 1000;
 
-let before = "";
-/** Where the text of the open turn, or of the next one, begins. @type {number | undefined} */
-let from;
-/** @type {Turn | undefined} */
-let turn;
-let timer = 0;
+let text = new TypedText();
+/** Turns that share this are replayed and downloaded together. */
+let series = Symbol();
+/** @type {Run | undefined} */
+let run;
+let hasPaused = false;
+/** @type {number[]} */
+let timers = [];
 
-export function noteTextBefore() {
-  before = box.value;
+/** Speak only what is typed from now on. A turn that is open is left to finish. */
+export function restartTyping() {
+  if (run?.takesText) {
+    run.playback?.turn.write(text.take(true));
+    run.playback?.turn.end();
+  }
+  run = undefined;
+  text = new TypedText(box.value);
+  clearTimers();
 }
 
-/** @param {InputEvent | CompositionEvent} event */
+/** Follow an edit of the box. @param {InputEvent | CompositionEvent} event */
 export function typed(event) {
   if ("isComposing" in event && event.isComposing) return;
-  const text = box.value;
-  let changedAt = 0;
-  while (changedAt < text.length && text[changedAt] === before[changedAt]) changedAt++;
-  const isDeletion = text.length < before.length && before.endsWith(text.slice(changedAt));
-  before = text;
+  const heard = lastWordHeard(run?.playback);
+  if (text.edit(box.value, box.selectionEnd, heard.textEnd)) {
+    run = undefined;
+    stop();
+    keepOnly(heard.end);
+  }
+  if (!box.value) series = Symbol(); // an emptied box is a new beginning
+  hasPaused = false;
+  advance();
+  if (run?.takesText && "inputType" in event && event.inputType === "insertLineBreak") run.playback?.turn.flush();
 
-  if (turn && !turn.ended && changedAt < sentTo()) stop(); // what was sent cannot be taken back
-  if (turn?.ended) turn = from = undefined;
-  if (!turn && isDeletion) from = undefined;
-  else if (!turn) from = Math.min(from ?? Infinity, wordStart(text, changedAt));
-  send(false);
-  waitForIdle();
+  clearTimers();
+  timers = [setTimeout(pause, text.unfinished ? PAUSE_IN_A_WORD_MS : PAUSE_MS), setTimeout(showHint, HINT_MS)];
 }
 
-/** Leave a typed turn to finish. */
-export function finishTyping() {
-  clearTimeout(timer);
-  turn?.end();
-  turn = from = undefined;
+function pause() {
+  clearTimers();
+  hasPaused = true;
+  advance();
 }
 
-onStop(finishTyping);
-
-const sentTo = () => (from ?? box.value.length) + (turn?.text.length ?? 0);
-
-/** @param {string} text @param {number} index */
-function wordStart(text, index) {
-  return LETTER.test(text[index] ?? "") ? (WHOLE_WORDS.exec(text.slice(0, index))?.[0].length ?? 0) : index;
+/** Send the words that are ready. Those that come after a turn's end wait until it has been played. */
+function advance() {
+  if (!run && text.hasSpeech(hasPaused)) attempt(speakWaitingWords);
+  else if (run?.playback && run.takesText) {
+    const piece = text.take(hasPaused);
+    if (piece) run.playback.turn.write(piece);
+    if (hasPaused) run.playback.turn.end();
+    run.takesText = !hasPaused;
+  }
 }
 
-/** @param {boolean} all also a word that may not be whole @returns {boolean} whether there was anything to send */
-function send(all) {
-  const waiting = box.value.slice(sentTo(), box.selectionEnd);
-  const piece = all ? waiting : WHOLE_WORDS.exec(waiting)?.[0];
-  if (!piece || (!turn && !LETTER.test(piece))) return false;
-  if (turn) {
-    turn.write(piece);
-    if (all || piece.endsWith("\n")) turn.flush();
-  } else open(sentTo(), all);
-  return true;
+async function speakWaitingWords() {
+  if (run || !text.hasSpeech(hasPaused)) return client(); // "Try again" after the words have gone
+  /** @type {Run} */
+  const mine = { takesText: true };
+  const [words, number] = [text, text.turn];
+  run = mine;
+  try {
+    await perform((connection, audio) => connection.open({ ...checkedSettings(), ...audio }), {
+      series,
+      show: lighter((_, span) => (words === text ? words.locate(number, span) : undefined)),
+      began(playback) {
+        mine.playback = playback;
+        if (run === mine) advance();
+        else playback.turn.end();
+      },
+    });
+  } catch (error) {
+    if (run === mine) takeBack(mine);
+    throw error;
+  }
+  if (run !== mine) return;
+  run = undefined;
+  text.endTurn();
+  if (mine.playback && !mine.playback.stopped) advance();
 }
 
-/** @param {number} start @param {boolean} all */
-function open(start, all) {
-  /** @type {Parameters<typeof perform>[0]} */
-  const begin = (client, audio) => {
-    [turn, from] = [client.open({ ...checkedSettings(), ...audio }), start];
-    send(all);
-    waitForIdle();
-    return turn;
-  };
-  attempt(() => perform(begin, { show: lighter(start), isTyped: true }));
+/** After a failure, the next turn goes on from the last word heard. @param {Run} failed */
+function takeBack({ playback }) {
+  const heard = lastWordHeard(playback);
+  text.endTurn(heard.textEnd);
+  if (playback) keepOnly(heard.end);
+  run = undefined;
 }
 
-function waitForIdle() {
-  clearTimeout(timer);
-  timer = setTimeout(() => {
-    if (!turn) send(true);
-    else if (!turn.ended && (send(true) || hasAudioLeft())) waitForIdle();
-    else finishTyping();
-  }, IDLE_MS);
+function showHint() {
+  byId("typing-hint").textContent = text.unfinished ? `Waiting for the end of “${text.unfinished}”` : "";
 }
+
+function clearTimers() {
+  timers.forEach(clearTimeout);
+  byId("typing-hint").textContent = "";
+}
+
+onStop(restartTyping);

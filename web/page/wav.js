@@ -9,3 +9,13 @@ export function wav(chunks) {
   const data = ["data", Uint32Array.of(size), ...chunks.map(({ samples }) => samples)];
   return new Blob([...header, ...data], { type: "audio/wav" });
 }
+
+/** @param {Chunk[]} chunks @param {number} seconds @returns {Chunk[]} */
+export function firstSeconds(chunks, seconds) {
+  let left = Math.round(seconds * (chunks.at(0)?.sampleRate ?? 0));
+  return chunks.flatMap((chunk) => {
+    const samples = chunk.samples.subarray(0, left);
+    left -= samples.length;
+    return samples.length ? [{ ...chunk, samples }] : [];
+  });
+}

@@ -2,13 +2,21 @@
 
 import { element } from "./dom.js";
 
-/** @import { Turn } from "../talkwire.js" */
+/** @import { Playback, Turn } from "../talkwire.js" */
 /** @typedef {{ from: number, to: number }} Span a word's place in a text; all before it has been heard */
+
+const ROUNDING_SECONDS = 0.001; // of word times
 
 /** The last word to have begun. @param {Turn} turn @param {number} seconds @returns {Span} */
 export function spanAt(turn, seconds) {
   const word = turn.words.findLast(({ start }) => start < seconds);
   return word ? { from: word.textEnd - word.text.length, to: word.textEnd } : { from: 0, to: 0 };
+}
+
+/** Where the last word that was heard to its end ends, in the text and in seconds. @param {Playback} [playback] */
+export function lastWordHeard(playback) {
+  const heard = (playback?.heard ?? 0) + ROUNDING_SECONDS;
+  return playback?.turn.words.findLast(({ end }) => end <= heard) ?? { textEnd: 0, end: 0 };
 }
 
 /**
