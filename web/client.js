@@ -25,8 +25,8 @@ import { decode, encode } from "./msgpack.js";
 
 /** @typedef {{ role: "system" | "user" | "assistant", content: string }} ChatMessage */
 /**
- * @typedef {{ text: string, start: number, end: number, textEnd: number }} Word in seconds from the turn's first
- * sample. `turn.text.slice(0, textEnd)` ends with it
+ * @typedef {{ text: string, start: number, end: number, textEnd: number, estimated: boolean }} Word in seconds from
+ * the turn's first sample. `turn.text.slice(0, textEnd)` ends with it
  */
 /** @typedef {{ text: string, at: number }} Piece `at` is when it left or came, by `performance.now()` */
 /** @typedef {{ samples: Int16Array<ArrayBuffer>, sampleRate: number, at: number }} Chunk */
@@ -257,7 +257,7 @@ export class Turn extends EventTarget {
       this.#changed();
     } else if (message.type === "words") {
       for (const [index, word] of message.words.entries()) {
-        this.words.push({ ...word, textEnd: this.#indexOf(message.text_ends[index]) });
+        this.words.push({ ...word, estimated: message.estimated, textEnd: this.#indexOf(message.text_ends[index]) });
       }
       this.#changed();
     } else if (message.type === "reply") this.#note(message.text);

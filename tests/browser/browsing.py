@@ -53,8 +53,9 @@ async def new_page(browser, expected_errors=(), **options):
 
 
 def _is_error(message):
-    """The page asks for /health whenever it waits, so such a request may outlast a test's server."""
-    return message.type == "error" and not message.location.get("url", "").endswith("/health")
+    """A test's server stops before its page does, and the page asks for /health whenever it waits."""
+    is_too_late = "ERR_CONNECTION_REFUSED" in message.text or message.location.get("url", "").endswith("/health")
+    return message.type == "error" and not is_too_late
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """Speech as you type. The page's clock stands still, so that a slow machine makes no pause in the typing."""
 
+import re
 from collections import Counter
 
 from browsing import HERE, downloaded, in_the_browsers_loop, messages_sent, notice, press, texts, until_finished, visit
@@ -88,19 +89,30 @@ async def test_a_correction_loses_no_word_that_was_not_yet_heard(page):
 
 
 async def test_speech_goes_on_from_the_last_word_heard(page):
-    text = "one two " + " ".join(f"word{number}" for number in range(150))
+    words = "one two three four five six seven eight nine".split()
     async with serving(fake()) as server:
         sent = await begin_typing(page, server.url)
-        await page.keyboard.insert_text(f"{text} ")
-        while "two " not in await page.evaluate("mirror.querySelector('span')?.textContent ?? ''"):
+        await page.keyboard.insert_text(" ".join([*words, "tex "]))
+        while "five " not in await page.evaluate("mirror.querySelector('span')?.textContent ?? ''"):
             await page.clock.run_for(16)
-        await page.evaluate("speakers.hold()")
-        await page.clock.run_for(16)
-        lit = await page.locator("mark").text_content()
         await press_times(page, "Backspace", 2)
-        await until(lambda: len(turns(sent)) == 2 and turns(sent)[1])
-        words, resumed = text.split()[:-1], turns(sent)[1].split()
-        assert resumed == words[-len(resumed) :] and abs(words.index(resumed[0]) - words.index(lit)) <= 1
+        await page.keyboard.type("n ")
+        await pause(page, sent)
+        # The fake's word times are estimates, so a few words may be said again. None may fall between the turns.
+        spoken = " ".join(await saved_words(page))
+        assert re.fullmatch(".*".join([*words, "ten"]), spoken) and spoken.count("one") == 1
+
+
+async def test_exact_word_times_cut_the_speech_between_two_words(page):
+    script = """async ([heard, estimated]) => {
+      const { surelyHeard } = await import("./static/page/words.js");
+      const words = [1, 2, 3].map((end) => ({ start: end - 1, end, textEnd: 4 * end, estimated }));
+      return surelyHeard({ heard, waiting: 0, turn: { words } });
+    }"""
+    async with serving(fake()) as server:
+        await visit(page, server.url)
+        assert await page.evaluate(script, [2.5, False]) == {"textEnd": 8, "seconds": 2}
+        assert await page.evaluate(script, [2.5, True]) == {"textEnd": 4, "seconds": 2.5}
 
 
 async def test_a_word_is_never_spoken_in_halves(page):

@@ -8,7 +8,6 @@ import { attempt, dismiss, notify, sentence } from "./notice.js";
 import { withoutReasoning } from "./reasoning.js";
 import { checkedSettings } from "./settings.js";
 import { perform, stop } from "./stage.js";
-import { spanAt } from "./words.js";
 
 /** @import { Playback, Turn } from "../talkwire.js" */
 /** @import { Message } from "./conversation.js" */
@@ -63,8 +62,8 @@ function showProgress(message, turn, span) {
 /** Give an answer its last text, and the mark of how it ended. @param {Message} message @param {Playback} [playback] */
 function settle(message, playback) {
   if (playback) {
-    const { turn, stopped, heard } = playback;
-    message.content = withoutReasoning(stopped ? turn.text.slice(0, spanAt(turn, heard).to) : turn.text).trimEnd();
+    const { turn, stopped } = playback;
+    if (!stopped) message.content = withoutReasoning(turn.text).trimEnd();
     if (stopped) message.mark = "interrupted";
     else if (turn.reason !== "complete") message.mark = "cut";
     else message.mark = turn.seconds ? "" : "silent";

@@ -10,6 +10,8 @@ const button = byId("notice-action");
 /** @param {string} message @param {string} [label] @param {() => void} [action] @param {boolean} [asksForKey] */
 export function notify(message, label = "Dismiss", action, asksForKey = false) {
   const cameFrom = document.activeElement;
+  // Someone who is writing would go on writing into the key's field, or over the half of the key that is there.
+  const isWriting = cameFrom?.matches("textarea, input:not([type]), #seed") || (cameFrom === keyField && !form.hidden);
   form.hidden = false;
   keyField.hidden = keyField.disabled = !asksForKey;
   byId("notice-text").textContent = message;
@@ -20,8 +22,7 @@ export function notify(message, label = "Dismiss", action, asksForKey = false) {
     if (cameFrom instanceof HTMLElement) cameFrom.focus();
     action?.();
   };
-  // Someone who is writing would go on writing into the key's field.
-  if (asksForKey && !cameFrom?.matches("textarea, input:not([type]), #seed")) keyField.select();
+  if (asksForKey && !isWriting) keyField.select();
 }
 
 /** Take the notice away. A question for the key stays, since nothing works until it is answered. */

@@ -10,13 +10,14 @@ export const gaveUp = () => new TalkwireError("You stopped waiting.", "gave_up",
 
 /** @param {string} path @param {RequestInit} [options] @returns {Promise<any>} */
 export async function request(path, options) {
-  const control = new AbortController();
+  const [control, keyUsed] = [new AbortController(), key()];
   const endWatch = watch({
     giveUp: () => control.abort(),
     explain: (seconds) => `The server is up, but has not finished a request after ${seconds} s.`,
   });
   try {
     const response = await fetch(serverUrl + path, { ...options, headers: headers(), signal: control.signal });
+    if (response.status === 401 && key() !== keyUsed) return await request(path, options); // it was entered meanwhile
     return answerIn(response.status, await response.text());
   } catch (error) {
     if (error instanceof TalkwireError) throw error;

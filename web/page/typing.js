@@ -7,7 +7,7 @@ import { client } from "./server.js";
 import { checkedSettings } from "./settings.js";
 import { keepOnly, onStop, perform, stop } from "./stage.js";
 import { TypedText } from "./typed-text.js";
-import { lastWordHeard } from "./words.js";
+import { surelyHeard } from "./words.js";
 
 /** @import { Playback } from "../talkwire.js" */
 /** @typedef {{ playback?: Playback, takesText: boolean }} Run a turn, from when it is wanted until it has been played */
@@ -39,11 +39,11 @@ export function restartTyping() {
 /** Follow an edit of the box. @param {InputEvent | CompositionEvent} event */
 export function typed(event) {
   if ("isComposing" in event && event.isComposing) return;
-  const heard = lastWordHeard(run?.playback);
+  const heard = surelyHeard(run?.playback);
   if (text.edit(box.value, box.selectionEnd, heard.textEnd)) {
     run = undefined;
     stop();
-    keepOnly(heard.end);
+    keepOnly(heard.seconds);
   }
   if (!box.value) series = Symbol(); // an emptied box is a new beginning
   hasPaused = false;
@@ -99,9 +99,9 @@ async function speakWaitingWords() {
 
 /** After a failure, the next turn goes on from the last word heard. @param {Run} failed */
 function takeBack({ playback }) {
-  const heard = lastWordHeard(playback);
+  const heard = surelyHeard(playback);
   text.endTurn(heard.textEnd);
-  if (playback) keepOnly(heard.end);
+  if (playback) keepOnly(heard.seconds);
   run = undefined;
 }
 

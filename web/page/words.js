@@ -6,6 +6,8 @@ import { element } from "./dom.js";
 /** @typedef {{ from: number, to: number }} Span a word's place in a text; all before it has been heard */
 
 const ROUNDING_SECONDS = 0.001; // of word times
+const MAX_DRIFT_SECONDS = 1;
+const CAUGHT_UP_SECONDS = 0.5; // of silence, after which the listener has heard all that there is
 
 /** The last word to have begun. @param {Turn} turn @param {number} seconds @returns {Span} */
 export function spanAt(turn, seconds) {
@@ -13,10 +15,20 @@ export function spanAt(turn, seconds) {
   return word ? { from: word.textEnd - word.text.length, to: word.textEnd } : { from: 0, to: 0 };
 }
 
-/** Where the last word that was heard to its end ends, in the text and in seconds. @param {Playback} [playback] */
-export function lastWordHeard(playback) {
-  const heard = (playback?.heard ?? 0) + ROUNDING_SECONDS;
-  return playback?.turn.words.findLast(({ end }) => end <= heard) ?? { textEnd: 0, end: 0 };
+/**
+ * How much of a turn has surely been heard, in whole words.
+ * @param {Playback} [playback]
+ * @returns {{ textEnd: number, seconds: number }} where that ends in its text and in its audio
+ */
+export function surelyHeard(playback) {
+  if (!playback) return { textEnd: 0, seconds: 0 };
+  const { heard, waiting, turn } = playback;
+  // Estimated times may run early, and a word said twice is better than one lost.
+  const isInDoubt = turn.words.at(0)?.estimated && waiting < CAUGHT_UP_SECONDS;
+  const until = isInDoubt ? heard - Math.min(heard / 2, MAX_DRIFT_SECONDS) : heard + ROUNDING_SECONDS;
+  const word = turn.words.findLast(({ end }) => end <= until);
+  if (!word) return { textEnd: 0, seconds: 0 };
+  return { textEnd: word.textEnd, seconds: word.estimated ? heard : word.end };
 }
 
 /**
