@@ -54,8 +54,8 @@ async def new_page(browser, expected_errors=(), **options):
 
 def _is_error(message):
     """A test's server stops before its page does, and the page asks for /health whenever it waits."""
-    is_too_late = "ERR_CONNECTION_REFUSED" in message.text or message.location.get("url", "").endswith("/health")
-    return message.type == "error" and not is_too_late
+    found_no_server = "net::ERR_CONNECTION_" in message.text or "net::ERR_EMPTY_RESPONSE" in message.text
+    return message.type == "error" and not found_no_server and not message.location.get("url", "").endswith("/health")
 
 
 @asynccontextmanager

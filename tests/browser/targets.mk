@@ -1,4 +1,4 @@
-# The demo page and its JavaScript module, in the `chromium` on PATH or in $CHROMIUM. This needs npm too.
+# The demo page and its JavaScript module, in Chromium and Firefox. docs/page.md lists what this needs.
 BROWSER_TOOLS := tests/browser/node_modules
 
 .PHONY: test-browser lint-web
