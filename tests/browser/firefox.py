@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import subprocess
 from contextlib import asynccontextmanager, contextmanager
 
@@ -14,6 +15,7 @@ from websockets.asyncio.client import connect
 from servers import PATIENCE_SECONDS, until
 
 ENTER = "\ue006"  # WebDriver's name for that key
+FROZEN_SECONDS = 40
 PREFERENCES = {
     "network.dns.forceResolve": "127.0.0.1",  # for every name, so that nothing leaves the machine
     "network.dns.localDomains": PLAIN_HOST,
@@ -25,6 +27,10 @@ PREFERENCES = {
     "browser.download.folderList": 2,
     "browser.download.alwaysOpenPanel": False,
 }
+
+
+class FrozenError(Exception):
+    """Firefox has stopped answering its driver."""
 
 
 class Firefox:
@@ -42,10 +48,9 @@ class Firefox:
     async def call(self, method, **params):
         command = {"id": next(self._ids), "method": method, "params": params}
         await self._socket.send(json.dumps(command))
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while (message := json.loads(await self._socket.recv())).get("id") != command["id"]:
-                if message["params"].get("level") == "error" and message["params"]["source"].get("context") == self.tab:
-                    self.errors.append(message["params"]["text"])
+        while (message := await self._receive(method)).get("id") != command["id"]:
+            if message["params"].get("level") == "error" and message["params"]["source"].get("context") == self.tab:
+                self.errors.append(message["params"]["text"])
         assert message["type"] == "success", message
         return message["result"]
 
@@ -56,9 +61,6 @@ class Firefox:
     async def reload(self):
         await self.call("browsingContext.reload", context=self.tab, wait="complete")
         await self.until_shown("#connection.up")
-
-    async def leave(self):
-        await self.call("browsingContext.navigate", context=self.tab, url="about:blank", wait="complete")
 
     async def evaluate(self, expression):
         target = {"context": self.tab}
@@ -86,6 +88,12 @@ class Firefox:
     async def choose_file(self, selector, path):
         await self.call("input.setFiles", context=self.tab, element=await self._element(selector), files=[str(path)])
 
+    async def _receive(self, method):
+        try:
+            return json.loads(await asyncio.wait_for(self._socket.recv(), FROZEN_SECONDS))
+        except TimeoutError:
+            raise FrozenError(f"Firefox did not answer {method}") from None
+
     async def _element(self, selector):
         locator = {"type": "css", "value": selector}
         nodes = (await self.call("browsingContext.locateNodes", context=self.tab, locator=locator))["nodes"]
@@ -99,11 +107,12 @@ class Firefox:
 
 @contextmanager
 def _running(command, environment):
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=environment, start_new_session=True, **silent) as process:
         try:
             yield process
         finally:
-            process.kill()
+            os.killpg(process.pid, signal.SIGKILL)  # a frozen tab would not notice that its browser has gone
 
 
 @asynccontextmanager

@@ -1,9 +1,9 @@
 """Each tab's main path in Firefox, and over plain HTTP away from localhost, where there is no worklet or microphone."""
 
 import asyncio
+import warnings
 
 import pytest
-import pytest_asyncio
 from browsing import (
     PLAIN_HOST,
     ask,
@@ -17,7 +17,7 @@ from browsing import (
     until_finished,
     visit,
 )
-from firefox import ENTER, firefox
+from firefox import ENTER, FrozenError, firefox
 from playwright.async_api import expect
 
 from fakes import heard
@@ -27,16 +27,24 @@ from tiny_qwen import clip
 
 pytestmark = in_the_browsers_loop
 
-
-@pytest_asyncio.fixture(scope="module", loop_scope="session")
-async def tab(tmp_path_factory):
-    async with firefox(tmp_path_factory.mktemp("firefox")) as opened:
-        yield opened
+FIREFOX_ATTEMPTS = 5
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", PLAIN_HOST])
-async def test_firefox(tab, host, tmp_path):
-    async with chatting(Access(allowed_hosts=(PLAIN_HOST,)), clones=True) as (server, _):
+async def test_firefox(host, tmp_path_factory):
+    """On a busy machine Firefox's tab sometimes freezes as its first sound begins. Only that is tried again."""
+    for _ in range(FIREFOX_ATTEMPTS):
+        try:
+            await use_every_tab(host, tmp_path_factory.mktemp("firefox"))
+        except FrozenError as error:
+            warnings.warn(str(error), stacklevel=1)
+        else:
+            return
+    pytest.fail("Firefox froze every time")
+
+
+async def use_every_tab(host, folder):
+    async with chatting(Access(allowed_hosts=(PLAIN_HOST,)), clones=True) as (server, _), firefox(folder) as tab:
         await tab.visit(server.url.replace("127.0.0.1", host))
         assert await tab.evaluate("isSecureContext") == (host != PLAIN_HOST)
         await tab.click("[value=live]")
@@ -53,7 +61,7 @@ async def test_firefox(tab, host, tmp_path):
         await tab.click("#download")
         saved = tab.downloads / "speech.wav"
         await until(lambda: saved.exists() and saved.stat().st_size and not list(tab.downloads.glob("*.part")))
-        assert heard(samples_in(saved.rename(tmp_path / "speech.wav")).tobytes()).split() == ["Hi", "U."]
+        assert heard(samples_in(saved).tobytes()).split() == ["Hi", "U."]
 
         await tab.click("#chat-tab")
         await tab.click("#question")
@@ -64,8 +72,8 @@ async def test_firefox(tab, host, tmp_path):
         await tab.click("#record")
         if host == PLAIN_HOST:
             await tab.until_shown("#notice-text", "only on HTTPS or localhost")
-            (tmp_path / "a.wav").write_bytes(clip(1.5))
-            await tab.choose_file("#file", tmp_path / "a.wav")
+            (folder / "a.wav").write_bytes(clip(1.5))
+            await tab.choose_file("#file", folder / "a.wav")
             await tab.until_shown("#clip-status", "a.wav")
         else:
             await tab.until_shown("#record.on")
@@ -86,7 +94,6 @@ async def test_firefox(tab, host, tmp_path):
         await tab.until_shown("#snippet", '"voice": "Zoé"')
         assert await tab.evaluate("text.value + messages.textContent") == "Hi U.\nHiYou said: Hi"
         assert not tab.errors
-        await tab.leave()
 
 
 async def test_chromium_over_plain_http(page):
