@@ -55,8 +55,9 @@ async def test_a_heavy_load_is_shared_among_processes(server, monkeypatch):
     monkeypatch.setattr("multiprocessing.cpu_count", lambda: 6)
     monkeypatch.setattr("talkwire.bench.requests.Target.requests_a_second_per_process", 1)
     load = Arrivals([0, 0.1, 0.2])
-    assert [part.times for part in load.split(2)] == [[0, 0.2], [0.1]]
-    assert summarise(await measure(load, HttpTarget(server.url, None, {}), ["Hi"], int))["completed"] == 3
+    target = HttpTarget(server.url, None, {})
+    assert [part.times for part in load.split(target, 2)] == [[0, 0.2], [0.1]]
+    assert summarise(await measure(load, target, ["Hi"], int))["completed"] == 3
 
 
 async def test_conversations_have_mixed_lengths_and_some_cancels(server, monkeypatch):

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from contextlib import AsyncExitStack, aclosing
+from socket import socket as Socket
 
 import httpx
 import psutil
@@ -15,6 +16,7 @@ import ways
 from fakes import DIE, heard
 from processes import descendants, is_running
 from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, audio_of, serve_command, socket_to, talkwire, until
+from talkwire.server.uvicorn_server import accepting, bind
 from tiny_qwen import clip
 
 ENDLESS = "On and on. " * 5000
@@ -135,6 +137,14 @@ async def test_no_process_outlives_a_killed_server():
             server.kill()
             await until(lambda: not any(map(is_running, children)))
     assert len(children) >= 3
+
+
+def test_one_that_is_starting_never_makes_the_shared_port_block():
+    with bind("127.0.0.1", 0) as serving:
+        serving.setblocking(False)
+        for copy in accepting(Socket(fileno=os.dup(serving.fileno()))):  # as a new process is given it
+            copy.close()
+        assert not os.get_blocking(serving.fileno())
 
 
 def test_a_front_ends_error_stops_the_server_with_its_cause():

@@ -37,6 +37,8 @@ def bind(host: str, port: int) -> socket.socket:
 
 def accepting(listener: socket.socket) -> list[socket.socket]:
     """libuv accepts one connection a socket in each pass of the loop, which under load is too few."""
+    # `dup` gives its mode to every process that shares the port, and a blocking accept would freeze a front end.
+    listener.setblocking(False)
     return [listener, *(listener.dup() for _ in range(7))]
 
 

@@ -34,6 +34,7 @@ _ERROR_TYPES = {
     401: "AuthenticationError",
     403: "PermissionDeniedError",
     404: "NotFoundError",
+    409: "ConflictError",
     429: "RateLimitError",
     500: "InternalServerError",
     503: "ServiceUnavailableError",

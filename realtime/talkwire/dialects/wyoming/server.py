@@ -25,6 +25,7 @@ async def serving_wyoming(service: Service, listener: socket.socket) -> AsyncIte
         handlers.add(task := asyncio.create_task(_serve(service, reader, writer)))
         task.add_done_callback(handlers.discard)
 
+    listener.setblocking(False)  # else `dup` would make it block, in the other front ends too
     server = await asyncio.start_server(accept, sock=listener.dup(), limit=MAX_LINE_BYTES, backlog=BACKLOG)
     try:
         yield
