@@ -188,7 +188,7 @@ async def soak(server: Started, turns: int, seed: int) -> None:
     _, _, log = server.log.read_text().partition(f"Ready on {server.url}\n")
     assert not (others := [line for line in log.splitlines() if not line.startswith("{")]), "\n".join(others[:40])
     lines = [line for line in map(json.loads, log.splitlines()) if line["outcome"] != "refused"]
-    assert sorted(line["turn"] for line in lines) == list(range(ended)), "a turn did not end exactly once"
+    assert len({line["turn"] for line in lines}) == len(lines) == ended, "a turn did not end exactly once"
     growth = memory[-1] / max(memory[:WARM_UP_ROUNDS]) - 1
     print(f"Clients: {dict(run.done)}\nEndings: {dict(Counter(line['code'] or line['outcome'] for line in lines))}")
     print(f"Memory after warm-up: {growth:+.1%}")

@@ -276,9 +276,9 @@ async def test_a_slow_engine_counts_as_a_stall(server):
 
 def test_waiting_for_text_is_no_stall():
     playback = Playback()
-    playback.text_came(1, last=False)
+    playback.on_text(1, last=False)
     playback.deliver(0.5, now=1.25)
-    playback.audio_came(9, mid_segment=False)
+    playback.on_audio(9, mid_segment=False)
     assert (playback.ttfp, playback.stalls) == (0.25, 0)
-    playback.audio_came(9, mid_segment=True)
+    playback.on_audio(9, mid_segment=True)
     assert playback.stalls == 1

@@ -48,7 +48,9 @@ def serve(
     pronunciations: Annotated[Path | None, _option("A YAML or JSON map of words to what is said for them.")] = None,
     voices_dir: Annotated[Path, typer.Option(help="Where voices are stored.")] = DEFAULT_VOICES_DIR,
     voice_alias: Annotated[list[str] | None, _option("NAME=VOICE, such as alloy=ryan. Repeatable.")] = None,
-    tts_max_instructions_length: int = DEFAULTS.tts_max_instructions_length,
+    tts_max_instructions_length: Annotated[
+        int, _option("The most characters in `instructions`.")
+    ] = DEFAULTS.tts_max_instructions_length,
     stream_as_sse: Annotated[bool, _option("Answer a bare `stream: true` with events.", "--stream-as-sse")] = False,
     pace_audio: Annotated[bool, _option("Deliver audio no faster than it plays.", "--pace-audio")] = False,
     shutdown_timeout: Annotated[

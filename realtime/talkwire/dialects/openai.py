@@ -52,7 +52,7 @@ async def speech(request: Request) -> Response:
     as_events = settings.stream_format == "sse" if settings.stream_format else settings.stream and prefers_events
     if streamed and settings.word_timestamps and not as_events:
         raise TurnError('raw audio has no room for word_timestamps; use stream_format "sse"', param="stream")
-    shape = ReplyShape(whole=not streamed, never_silent=as_openai)
+    shape = ReplyShape(whole=not streamed, silence_if_empty=as_openai)
     turn = service.open(caller_of(request), settings, settings.input, shape)
     headers = {"Content-Type": turn.output.media_type, "X-Sample-Rate": str(turn.output.sample_rate)}
     headers |= ignored_fields(fields, SpeechRequest.names() - dropped)

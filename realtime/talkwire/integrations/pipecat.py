@@ -24,7 +24,7 @@ from pipecat.utils.types import NOT_GIVEN, NotGiven
 from talkwire.client import DEFAULT_URL, FLUSH, Chunk, Piece, TalkwireError
 from talkwire.integrations.link import Link
 from talkwire.limits import IDLE_TURN_SECONDS
-from talkwire.text.cover import Cover
+from talkwire.text.gapless_words import GaplessWords
 from talkwire.text.timing import TimedWord
 
 RETRY_SECONDS = (0.1, 0.5, 2.0)  # only while none of the turn has been heard
@@ -48,11 +48,11 @@ class _Reply:
         self._changed = asyncio.Event()
         self._ended = False
         self.was_heard = False
-        self.cover = Cover()
+        self.gapless = GaplessWords()
 
     def add(self, *pieces: Piece, last: bool = False) -> None:
         self._pieces += pieces
-        self.cover.add("".join(piece for piece in pieces if isinstance(piece, str)))
+        self.gapless.add("".join(piece for piece in pieces if isinstance(piece, str)))
         self._ended = self._ended or last
         self._changed.set()
 
@@ -181,7 +181,7 @@ class TalkwireTTSService(TTSService):
                     seconds += len(event.data) / 2 / event.sample_rate
                     frame = TTSAudioRawFrame(event.data, event.sample_rate, 1, context_id=context_id)
                     await self.append_to_audio_context(context_id, frame)
-                elif words := reply.cover.words([TimedWord(event.text, event.start, event.end, event.text_end)]):
+                elif words := reply.gapless.words([TimedWord(event.text, event.start, event.end, event.text_end)]):
                     is_unspaced = bool(_HAS_NO_SPACES.search(event.text))
                     timed = [(word.text, word.start + stalled) for word in words]
                     await self.add_word_timestamps(timed, context_id, is_unspaced)

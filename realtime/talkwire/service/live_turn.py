@@ -31,7 +31,7 @@ class ReplyShape:
     whole: bool = False  # as one file at the end, and not as a stream
     parts: Break | None = None  # as a file or stream for each clause or sentence, or with `END` for all the text
     max_ahead_seconds: float = math.inf  # of audio sent ahead of its playing
-    never_silent: bool = False  # nothing to say gives a moment of silence, for clients that take none for a failure
+    silence_if_empty: bool = False  # nothing to say gives a moment of silence, for clients that take none for a failure
     abandoned_after: float = math.inf  # seconds of quiet, after which any new turn may take its place
 
 
@@ -66,7 +66,7 @@ class LiveTurn:
         # These hold once `events` has ended.
         self.reason: Reason = "complete"
         self.error: TurnError | None = None
-        self._settle()
+        self._after_change()
 
     @property
     def text_ended(self) -> bool:
@@ -86,17 +86,20 @@ class LiveTurn:
 
     def quiet_seconds(self, now: float) -> float:
         """Return how long it has waited for its client, who has had nothing left to play."""
-        if self.text_ended and not self._turn.has_news:
+        if self.text_ended and not self._turn.has_output:
             return 0.0
         return max(now - max(self._active_at, self.playback.underrun_at), 0.0)
 
     def add_text(self, text: str, *, last: bool = False, flush_after: float = math.inf) -> None:
-        """Add text that may be cut anywhere. It is flushed if no more has come in `flush_after` seconds."""
+        """Add text that may be cut anywhere. It is flushed if no more has come in `flush_after` seconds.
+
+        It never raises: a fault, such as too much text, ends the turn with an error.
+        """
         now = time.monotonic()
         self.characters += len(text)
         if last or text.strip():  # blank text would keep a hoard of turns from being quiet
             self._active_at = now
-            self.playback.text_came(now, last)
+            self.playback.on_text(now, last)
         self._apply(lambda: self._turn.add_text(text, now, last=last, flush_after=flush_after))
 
     def flush(self, acknowledged: bool = False) -> None:
@@ -104,14 +107,14 @@ class LiveTurn:
         self._apply(lambda: self._turn.flush(time.monotonic(), acknowledged))
 
     def cancel(self) -> None:
-        """End the turn now, and free its place. It does nothing more if the turn has already ended."""
+        """End the turn now, and free its place. Unread audio is dropped. Calling it again is harmless."""
         self._turn.cancel()
-        self._settle()
+        self._after_change()
 
     def fail(self, error: TurnError) -> None:
         """End the turn with an error, after the audio that has been made."""
         self._turn.fail(error)
-        self._settle()
+        self._after_change()
 
     def drop(self, error: TurnError) -> None:
         """End the turn with an error now, whether or not its client is reading."""
@@ -120,9 +123,9 @@ class LiveTurn:
 
     def receive_event(self, event: Event) -> None:
         now, is_audio = time.monotonic(), type(event) is Audio
-        if is_audio and not self._turn.has_news:  # the client has been waiting for the engine
+        if is_audio and not self._turn.has_output:  # the client has been waiting for the engine
             self._active_at = now
-            self.playback.audio_came(now, self._mid_segment)
+            self.playback.on_audio(now, self._mid_segment)
         self._mid_segment = is_audio
         self._apply(lambda: self._turn.receive_event(event, now))
 
@@ -143,7 +146,7 @@ class LiveTurn:
                     self._changed.clear()
                     await self._changed.wait()
                     continue
-                self._settle()
+                self._after_change()
                 if isinstance(item, TimedAudio):
                     if item.words:
                         yield Words(self._from_part_start(item.words))
@@ -190,7 +193,7 @@ class LiveTurn:
         return [word._replace(start=max(word.start - began, 0), end=max(word.end - began, 0)) for word in words]
 
     async def _finish_file(self) -> AudioChunk | None:
-        needs_silence = self.shape.never_silent and not self.audio_seconds
+        needs_silence = self.shape.silence_if_empty and not self.audio_seconds
         return await self._convert(self.output.moment_of_silence() if needs_silence else b"", last=True)
 
     async def _convert(self, pcm: bytes, last: bool = False) -> AudioChunk | None:
@@ -254,12 +257,12 @@ class LiveTurn:
             change()
         except Exception as error:  # it would end the socket that called, which may be the engine's
             self.drop(as_turn_error(error))
-        self._settle()
+        self._after_change()
 
-    def _settle(self) -> None:
+    def _after_change(self) -> None:
         """After any change: wake the reader, and keep the timer no later than the turn needs it."""
         turn = self._turn
-        if turn.has_news:
+        if turn.has_output:
             self._changed.set()
         if work := turn.slow_encoding:
             turn.slow_encoding = None

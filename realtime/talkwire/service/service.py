@@ -82,20 +82,23 @@ class Service:
     def open(
         self, caller: Caller, settings: Settings, text: str | None = None, shape: ReplyShape = STREAMED
     ) -> LiveTurn:
-        """Begin a turn, with its complete `text` or with none yet. Raises `TurnError` if it is refused."""
+        """Begin a turn, with its complete `text` or with none yet. Raises `TurnError` if it is refused.
+
+        A fault in the text itself, such as its length, is raised later, by the turn's `events`.
+        """
         try:
-            self._check_welcome(caller)
+            self._check_accepting(caller)
             return self._admit(caller, settings, text, shape)
         except Exception as error:
-            raise self.refusal(caller, as_turn_error(error)) from None
+            raise self.count_refusal(caller, as_turn_error(error)) from None
 
     @contextmanager
     def job(self, caller: Caller) -> Iterator[Job]:
         """Begin a job, which a stopping server waits for. Raises `TurnError` if it is refused."""
         try:
-            self._check_welcome(caller)
+            self._check_accepting(caller)
         except TurnError as error:
-            raise self.refusal(caller, error) from None
+            raise self.count_refusal(caller, error) from None
         self._jobs.add(job := Job(caller))
         try:
             yield job
@@ -103,12 +106,12 @@ class Service:
             self._jobs.discard(job)
 
     def open_in_job(self, job: Job, settings: Settings, text: str) -> LiveTurn:
-        """Begin a job's next whole reply. A job may wait and try again, so it counts its own `refusal`."""
+        """Begin a job's next whole reply. A job may wait and try again, so it calls `count_refusal` itself."""
         if job not in self._jobs:
             raise _stopping()
         return self._admit(job.caller, settings, text, ReplyShape(whole=True))
 
-    def refusal(self, caller: Caller, error: TurnError) -> TurnError:
+    def count_refusal(self, caller: Caller, error: TurnError) -> TurnError:
         """Count and log a turn that was not begun, and return the error to raise."""
         self.metrics.refused(caller, error)
         return error.detached()
@@ -142,7 +145,7 @@ class Service:
         link.on_event = self._route
         link.lost.add_done_callback(lambda _: self._fail_all())
 
-    def _check_welcome(self, caller: Caller) -> None:
+    def _check_accepting(self, caller: Caller) -> None:
         if self._is_draining:
             raise _stopping()
         if caller.has_expired:

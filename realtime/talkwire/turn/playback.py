@@ -16,12 +16,12 @@ class Playback:
     ttfp: float | None = None
     stalls: int = 0
 
-    def text_came(self, now: float, last: bool) -> None:
+    def on_text(self, now: float, last: bool) -> None:
         self.first_text_at = min(self.first_text_at, now)
         if last:
             self.text_ended_at = now
 
-    def audio_came(self, now: float, mid_segment: bool) -> None:
+    def on_audio(self, now: float, mid_segment: bool) -> None:
         """For a reader who was waiting. A gap between segments, while text is awaited, is no fault of the server's."""
         if (
             self.underrun_at

@@ -159,7 +159,7 @@ class Turn:
     # To the client
 
     @property
-    def has_news(self) -> bool:
+    def has_output(self) -> bool:
         return bool(self.outcome) or self._outbox.is_readable
 
     @property

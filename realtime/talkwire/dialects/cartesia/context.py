@@ -10,7 +10,7 @@ from typing import Any
 from talkwire.dialects.common.http import status_of
 from talkwire.dialects.common.lazy_turn import LazyTurn
 from talkwire.service.live_turn import LiveTurn
-from talkwire.text.cover import Cover
+from talkwire.text.gapless_words import GaplessWords
 from talkwire.text.timing import TimedWord
 from talkwire.turn.events import AudioChunk, Flushed, Words
 from talkwire_engine.errors import TurnError
@@ -24,7 +24,7 @@ class Translator:
     def __init__(self, context_id: str) -> None:
         self._id = context_id
         self._flush_id = 1
-        self.cover = Cover()  # it must be given all the turn's text
+        self.gapless = GaplessWords()  # it must be given all the turn's text
 
     async def messages(self, turn: LiveTurn) -> AsyncIterator[Message]:
         """Yield all but the ending. Raises `TurnError` if that is an error."""
@@ -37,7 +37,7 @@ class Translator:
                     yield message(self._id, "chunk", data=encoded, step_time=step_time, flush_id=self._flush_id)
                     waiting_since = time.monotonic()
                 case Words(words):
-                    times = word_times(self.cover.words(words))
+                    times = word_times(self.gapless.words(words))
                     yield message(self._id, "timestamps", word_timestamps=times, flush_id=self._flush_id)
                 case Flushed():
                     yield self.flush_done()
@@ -68,7 +68,7 @@ class Context:
             text += " "
         self._lazy.add_text(text, last=last and not flush, flush_after=math.inf if flush else delay_seconds)
         if turn := self._lazy.turn:
-            self._translator.cover.add(text)
+            self._translator.gapless.add(text)
             if flush:
                 turn.flush(acknowledged=True)
         if flush and last:

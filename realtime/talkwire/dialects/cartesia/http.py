@@ -41,7 +41,7 @@ async def speech(http: HttpRequest) -> Response:
     settings = request.settings(service.model, word_timestamps=False)
     is_wav = request.output_format.container == "wav"  # it states its length, so it comes whole
     headers = ignored_fields(request.unused(settings), known=set())
-    turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(whole=is_wav, never_silent=True))
+    turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(whole=is_wav, silence_if_empty=True))
 
     if not is_wav:
         return Stream(turn, checked_audio(turn), headers | {"Content-Type": turn.output.media_type})
@@ -58,9 +58,9 @@ async def events(http: HttpRequest) -> Response:
         raise TurnError("output_format.container must be raw in events", param="output_format")
     settings = request.settings(service.model, request.add_timestamps)
     context_id = request.context_id or str(uuid.uuid4())
-    turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(never_silent=True))
+    turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(silence_if_empty=True))
     translator = Translator(context_id)
-    translator.cover.add(request.transcript)
+    translator.gapless.add(request.transcript)
     body = _events(translator.messages(turn), context_id, http.scope["request_id"])
     return Stream(turn, body, EVENT_STREAM_HEADERS | ignored_fields(request.unused(settings), known=set()))
 

@@ -78,7 +78,7 @@ class MultiplexedSocket(ABC, Generic[Reply]):
     def require_room(self) -> None:
         if len(self.running) >= MAX_TURNS_PER_SOCKET:
             full = TurnError(f"a socket carries at most {MAX_TURNS_PER_SOCKET} turns at once", "overloaded")
-            raise self.service.refusal(self.caller, full)
+            raise self.service.count_refusal(self.caller, full)
 
     def run(self, turn_id: str, reply: Reply, sending: Coroutine[Any, Any, None]) -> None:
         """Start to send a reply. `sending` must take its id out of `running` when it ends."""

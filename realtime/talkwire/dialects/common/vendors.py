@@ -15,7 +15,7 @@ from talkwire.text.languages import offered_language
 from talkwire_engine.languages import english_names
 
 # Neither Pipecat nor LiveKit always says that it has left a context, so the limits bound what a forgotten one costs.
-CONTEXT_SHAPE = ReplyShape(max_ahead_seconds=10.0, never_silent=True, abandoned_after=20.0)
+CONTEXT_SHAPE = ReplyShape(max_ahead_seconds=10.0, silence_if_empty=True, abandoned_after=20.0)
 MAX_AUDIO_BYTES = 192 << 10  # in one message: Pipecat fails on a line of 512 KiB, and many sockets on 1 MiB
 
 

@@ -7,7 +7,7 @@ import regex
 
 from talkwire.dialects.common.vendors import base64_pieces
 from talkwire.service.live_turn import LiveTurn
-from talkwire.text.cover import Cover
+from talkwire.text.gapless_words import GaplessWords
 from talkwire.text.timing import TimedWord
 from talkwire.turn.events import AudioChunk, Words
 
@@ -58,12 +58,12 @@ def exact_characters(text: str, words: list[TimedWord], audio_seconds: float) ->
     return characters + spread(text[len(characters) :], reached, audio_end)
 
 
-async def timed_audio(turn: LiveTurn, cover: Cover) -> AsyncIterator[tuple[str, list[TimedWord]]]:
+async def timed_audio(turn: LiveTurn, gapless: GaplessWords) -> AsyncIterator[tuple[str, list[TimedWord]]]:
     """Yield audio in base64, with the words that begin in it. Raises `TurnError` if the turn fails or is cut."""
     words: list[TimedWord] = []
     async for event in turn.events():
         if isinstance(event, Words):
-            words += cover.words(event.words)
+            words += gapless.words(event.words)
         elif isinstance(event, AudioChunk):
             for piece in base64_pieces(event.data):
                 yield piece, words

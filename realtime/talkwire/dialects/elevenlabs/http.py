@@ -22,7 +22,7 @@ from talkwire.dialects.elevenlabs.request import SpeechBody, caller_without_voic
 from talkwire.service.live_turn import LiveTurn, ReplyShape
 from talkwire.service.service import Service
 from talkwire.settings import parse
-from talkwire.text.cover import Cover
+from talkwire.text.gapless_words import GaplessWords
 
 
 @with_detail_errors
@@ -66,17 +66,17 @@ async def _open(request: Request, whole: bool, timed: bool) -> tuple[LiveTurn, s
     body = parse(SpeechBody, await read_json(request))
     speed = body.voice_settings.speed
     settings = speech_settings(request, body.language_code, speed=speed, seed=body.seed, word_timestamps=timed)
-    turn = service.open(caller_without_voice(request), settings, body.text, ReplyShape(whole, never_silent=True))
+    turn = service.open(caller_without_voice(request), settings, body.text, ReplyShape(whole, silence_if_empty=True))
     return turn, body.text, ignored_fields(body.unused(), known=set())
 
 
 async def _lines(turn: LiveTurn, text: str) -> AsyncIterator[bytes]:
-    cover = Cover()
-    cover.add(text)
+    gapless = GaplessWords()
+    gapless.add(text)
     # Pipecat starts the next sentence's clock at the last character's end. So the latest space is kept back, to be
     # stretched to the end of the audio if no word follows it.
     space: list[Character] = []
-    async for audio, words in timed_audio(turn, cover):
+    async for audio, words in timed_audio(turn, gapless):
         characters = space + spaced_characters(words)
         space = characters[-1:]
         yield _timed_json(audio, characters[:-1]) + b"\n"

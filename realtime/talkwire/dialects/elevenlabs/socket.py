@@ -17,7 +17,7 @@ from talkwire.dialects.elevenlabs.alignment import counted_from, spaced_characte
 from talkwire.dialects.elevenlabs.request import VoiceSettings, caller_without_voice, speech_settings
 from talkwire.service.live_turn import LiveTurn, ReplyShape
 from talkwire.settings import Settings, parse
-from talkwire.text.cover import Cover
+from talkwire.text.gapless_words import GaplessWords
 from talkwire_engine.errors import TurnError
 
 _ONLY = ""  # the id of stream-input's context, and of a context that was given none
@@ -48,7 +48,7 @@ class _Context(LazyTurn):
     def __init__(self, open_turn: Callable[[str | None], LiveTurn], query: _Query) -> None:
         super().__init__(open_turn)
         self._query = query
-        self._cover = Cover()
+        self._gapless = GaplessWords()
 
     def add(self, message: _Input, last: bool) -> None:
         """Take one message. Raises `TurnError` if the turn is refused."""
@@ -58,7 +58,7 @@ class _Context(LazyTurn):
                 text += " "
             self.add_text(text, last=last, flush_after=0 if is_whole else math.inf)
             if self.turn:
-                self._cover.add(text)
+                self._gapless.add(text)
         if message.flush and self.turn and not last:
             self.turn.flush()
 
@@ -71,7 +71,7 @@ class _Context(LazyTurn):
         is_livekit = self._query.sync_alignment
         reads_both = is_livekit and (self._query.language_code or "")[:2] in ("ja", "ko", "zh")
         previous_end = 0
-        async for audio, words in timed_audio(turn, self._cover):
+        async for audio, words in timed_audio(turn, self._gapless):
             message: dict[str, Any] = {"audio": audio or None, "isFinal": None}
             if characters := spaced_characters(words, space_every_word=not is_livekit):
                 relative = counted_from(previous_end, characters)
@@ -179,7 +179,7 @@ class _SingleStream(_Connection):
         try:
             message = parse(_Input, decode_json(frame.get("text") or ""))
             if not self._context:
-                self._context = self.new_context(message, ReplyShape(never_silent=True))
+                self._context = self.new_context(message, ReplyShape(silence_if_empty=True))
                 self.run(_ONLY, self._context, self._deliver(self._context))
             self._context.add(message, last=message.text == "")
         except TurnError as error:

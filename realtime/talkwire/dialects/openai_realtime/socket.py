@@ -30,7 +30,7 @@ from talkwire.service.live_turn import LiveTurn, ReplyShape
 from talkwire.settings import Settings, parse
 from talkwire_engine.errors import TurnError, quoted
 
-SHAPE = ReplyShape(never_silent=True)  # clients take a response with no audio for a failure
+SHAPE = ReplyShape(silence_if_empty=True)  # clients take a response with no audio for a failure
 MAX_WAITING_ITEMS = 256
 
 

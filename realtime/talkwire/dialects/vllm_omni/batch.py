@@ -55,7 +55,7 @@ class _BatchTurns:
                 refusal = as_turn_error(error)
                 can_wait = self._open or time.monotonic() < self._gives_up_at
                 if refusal.code != "overloaded" or not can_wait:
-                    raise self._service.refusal(self._job.caller, refusal) from None
+                    raise self._service.count_refusal(self._job.caller, refusal) from None
             self._one_ended.clear()
             await (self._one_ended.wait() if self._open else asyncio.sleep(BATCH_RETRY_SECONDS))
 

@@ -15,7 +15,7 @@ from talkwire.service.service import Service
 from talkwire.settings import parse
 from talkwire_engine.errors import TurnError
 
-SHAPE = ReplyShape(never_silent=True)
+SHAPE = ReplyShape(silence_if_empty=True)
 IDLE_SECONDS = IDLE_TURN_SECONDS + 10  # so that an idle turn's own error comes first
 
 

@@ -11,10 +11,10 @@ _ATTACHED = regex.compile(rf"(?:(?:{TAG.pattern})[^\w\s<\[\]]*){{0,8}}", TAG.fla
 # Its Cartesia service also makes one space of any white space within a word, which then no longer matches.
 _GAPS = regex.compile(r"(?<!\S)(?:<[^<>]{1,300}>){1,8}(?!\S)|\s{2,}|[^\S ]")
 _TAGS = regex.compile(r"<[^<>]+>")
-_FROM_FIRST_SOLID = regex.compile(r"[<\p{L}\p{N}].*", regex.DOTALL)
+_FROM_FIRST_WORD = regex.compile(r"[<\p{L}\p{N}].*", regex.DOTALL)
 
 
-class Cover:
+class GaplessWords:
     """Keeps a turn's text, so that what was not spoken can be given back among the timed words."""
 
     def __init__(self) -> None:
@@ -41,11 +41,11 @@ class Cover:
         if text_end <= self._covered:
             return []
         start = max(text_end - len(word), self._covered)
-        *earlier, nearest = map(_solid, _GAPS.split(self._text[self._covered : start]))
+        *earlier, nearest = map(_without_stray_marks, _GAPS.split(self._text[self._covered : start]))
         self._covered = _ATTACHED.match(self._text, text_end).end()  # type: ignore[union-attr]
         return [*(text.rstrip() for text in earlier if text), nearest + self._text[start : self._covered]]
 
 
-def _solid(skipped: str) -> str:
-    found = _FROM_FIRST_SOLID.search(skipped)
+def _without_stray_marks(skipped: str) -> str:
+    found = _FROM_FIRST_WORD.search(skipped)
     return found[0] if found and has_speech(_TAGS.sub("", skipped)) else ""
