@@ -194,3 +194,11 @@ async def test_every_format_through_the_server(server, name):
 async def test_a_rate_that_the_codec_lacks_is_refused(server):
     response = await server.speech(input="Hi", response_format="opus", sample_rate=22_050)
     assert "opus takes only 8000" in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(("name", "magic"), [("wav", b"RIFF"), ("flac", b"fLaC"), ("opus", b"OggS")])
+def test_a_part_with_no_audio_leaves_the_next_one_whole(name, magic):
+    output = Output(24_000, 24_000, name, 1.0, False, 1.0)
+    output.convert(b"", last=True)
+    output.restart()
+    assert output.convert(bytes(4800), last=True).startswith(magic)

@@ -13,10 +13,15 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 import ways
-from fakes import DIE, heard
+from fakes import DIE, fake, heard
 from processes import descendants, is_running
 from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, audio_of, serve_command, socket_to, talkwire, until
+from talkwire.config import Config
+from talkwire.front_ends import pool
+from talkwire.front_ends.process import Setup
+from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import accepting, bind
+from talkwire_engine.config.merge import read_deploy
 from tiny_qwen import clip
 
 ENDLESS = "On and on. " * 5000
@@ -137,6 +142,34 @@ async def test_no_process_outlives_a_killed_server():
             server.kill()
             await until(lambda: not any(map(is_running, children)))
     assert len(children) >= 3
+
+
+async def test_one_that_hangs_is_replaced_and_a_stopping_server_replaces_none(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(pool, "HUNG_CHECKS", 4)
+    checkpoint = fake()
+    layers = read_deploy(
+        checkpoint.deploy_file, checkpoint.deploy_schema, None, {"distributed_executor_backend": "uni"}
+    )
+    with bind("127.0.0.1", 0) as listener:
+        setup = Setup(Config(voices_dir=tmp_path), Access(), checkpoint, layers, listener)
+        async with pool.start_pool(1, setup, lambda *progress: None) as running:
+            [worker] = running._workers
+            hung = worker._process.pid
+            os.kill(hung, signal.SIGSTOP)
+            await until(lambda: "front end 0 has hung" in caplog.text and not is_running(hung) and worker._process)
+            worker.drain(hurry=False)  # while its replacement is starting
+            await worker.until_ended()
+            replacement = worker._process
+            await asyncio.sleep(1.2)
+            assert worker._process is replacement and not replacement.is_alive()
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("200000 100000", 2), ("max 100000", 64), ("9000000 100000", 64)])
+def test_a_containers_quota_bounds_the_cores(monkeypatch, tmp_path, quota, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(pool, "CPU_QUOTA", tmp_path / "cpu.max")
+    pool.CPU_QUOTA.write_text(f"{quota}\n")
+    assert pool.usable_cores() == cores
 
 
 def test_one_that_is_starting_never_makes_the_shared_port_block():

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 
 import yaml
@@ -22,8 +21,6 @@ async def test_they_name_only_real_metrics_and_labels(server, monkeypatch):
     families = text_string_to_metric_families((await server.http.get("/metrics")).text)
     samples = [sample for family in families for sample in family.samples]
     known = {name for sample in samples for name in (sample.name, *sample.labels)} | PROMQL_WORDS
-    if sys.platform != "linux":  # only there does the process report its memory
-        known.add("process_resident_memory_bytes")
 
     dashboard = json.loads((FOLDER / "grafana.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]

@@ -210,6 +210,15 @@ async def test_a_key_shares_its_limit_with_its_tokens_and_with_no_other_key():
             assert response.status_code == status
 
 
+async def test_a_full_key_loses_an_abandoned_turn_unasked_and_shares_nothing_with_the_keyless():
+    async with serving(fake(), Access(("one",)), {"max_turns_per_key": 1}) as server:
+        abandoned = server.service.open(Caller(key=0), Settings(), shape=live_turn.ReplyShape(abandoned_after=0))
+        keyless = server.service.open(Caller(), Settings())
+        server.service.evict_for_others()
+        assert (abandoned.error.code, keyless.cancelled) == ("overloaded", False)
+        keyless.cancel()
+
+
 async def test_an_expired_token_finishes_its_turn_and_begins_no_other(monkeypatch):
     headers = {"X-API-Key": make_token("one", Grant(expiry := time.time() + 600, False))}
     async with serving(fake(), Access(("one",))) as server, socket_to(server.url, additional_headers=headers) as socket:

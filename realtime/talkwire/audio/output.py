@@ -69,6 +69,7 @@ class Output:
             self._retimer_seconds += speed * RESAMPLER_SAMPLES / min(model_rate, sample_rate)
         # An mp3 frame is twice as long above 24 kHz.
         codec_samples = described.held_samples * (2 if audio_format == "mp3" and sample_rate > 24_000 else 1)
+        self._is_finished = False
         self.held_seconds = self._retimer_seconds + speed * (described.held_seconds + codec_samples / sample_rate)
         """The most of the model's audio that may be inside."""
         self.cost = described.cost * sample_rate / 24_000 + RESAMPLER_COST * resamples + STRETCH_COST * stretches
@@ -80,8 +81,8 @@ class Output:
 
     def restart(self) -> None:
         """Begin a new file, after the last push of the one before."""
-        if self._samples:
-            self._filters, self._samples = [], 0
+        if self._is_finished:
+            self._filters, self._samples, self._is_finished = [], 0, False
 
     def moment_of_silence(self) -> bytes:
         return bytes(2 * round(SILENCE_SECONDS * self._model_rate))
@@ -109,6 +110,7 @@ class Output:
         for each in filters:
             pcm = each.push(pcm, last)
         self._samples += len(pcm) // 2
+        self._is_finished = last
         return encoder.push(pcm, last) if pcm or last else b""
 
 

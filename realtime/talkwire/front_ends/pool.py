@@ -11,10 +11,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from talkwire.front_ends.process import DRAIN, HURRY, Setup, Shared, run_front_end
-from talkwire.launch import chat_server, may_use_gpu
+from talkwire.front_ends.process import DRAIN, HEARTBEAT_SECONDS, HURRY, Setup, Shared, run_front_end
+from talkwire.launch import chat_server, may_use_gpu, service_options
 from talkwire.server.uvicorn_server import CLOSING_SECONDS
-from talkwire.service.counters import Counters
+from talkwire.service.counters import HEARTBEATS, Counters
 from talkwire.service.engine.worker import EngineWorker
 from talkwire.service.supervisor import supervised
 from talkwire_engine.config.merge import DeployLayers
@@ -23,6 +23,8 @@ from talkwire_engine.interface import Report
 
 MAX_DEFAULT_COUNT = 8  # enough for all that one GPU can speak, in any format
 NVIDIA_DEVICE = Path("/dev/nvidiactl")
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+HUNG_CHECKS = 30  # with no heartbeat. They are counted, not timed, in case the whole machine was paused
 
 
 def front_end_count(asked: int | None, layers: DeployLayers) -> int:
@@ -35,7 +37,16 @@ def front_end_count(asked: int | None, layers: DeployLayers) -> int:
         return asked
     if not (may_use_gpu(layers) and NVIDIA_DEVICE.exists()):
         return 1
-    return min(max(len(os.sched_getaffinity(0)) // 2, 1), MAX_DEFAULT_COUNT)
+    return min(max(usable_cores() // 2, 1), MAX_DEFAULT_COUNT)
+
+
+def usable_cores() -> int:
+    """Return the cores that this process may run on, or fewer if its container has a quota."""
+    cores = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):  # there may be no such file, or "max" for a quota
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        return min(cores, quota // period)
+    return cores
 
 
 def engine_listener() -> socket.socket:
@@ -52,17 +63,19 @@ class FrontEndWorker:
         self.name = f"front end {number}"
         self._number, self._setup, self._shared = number, setup, shared
         self._process: BaseProcess | None = None
-        self._is_draining = False
+        self._is_serving = self._is_draining = False
 
     def spawn(self) -> None:
         """Start the process, and do not wait until it serves."""
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=run_front_end, args=(self._number, self._setup, self._shared, far_end))
+        process = context.Process(target=run_front_end, args=(self._number, self._setup, self._shared, far_end))
         with far_end:
-            self._process.start()
+            process.start()
+        self._process = process
 
     async def start(self) -> None:
+        await self._wait_for_ever_if_draining()
         if not self._process:
             self.spawn()
         await _readable(self._pipe.fileno())
@@ -70,14 +83,15 @@ class FrontEndWorker:
             problem = self._pipe.recv()
         except (EOFError, ConnectionError):
             problem = f"{self.name} stopped while it was starting"
+        await self._wait_for_ever_if_draining()
         if problem:
             raise SetupError(problem)
+        self._is_serving = True
 
     async def until_lost(self) -> str:
-        await self.until_ended()
-        if self._is_draining:
-            await asyncio.Future()  # it is not to be replaced
-        return "has stopped"
+        what = await self._watch()
+        await self._wait_for_ever_if_draining()
+        return what
 
     async def until_ended(self) -> None:
         if self._process:
@@ -87,16 +101,34 @@ class FrontEndWorker:
 
     def drain(self, hurry: bool) -> None:
         self._is_draining = True
+        if self._process and not self._is_serving:
+            self._process.kill()
         with suppress(OSError):
             self._pipe.send(HURRY if hurry else DRAIN)
 
     async def stop(self) -> None:
         if process := self._process:
-            self._process = None
+            self._process, self._is_serving = None, False
             process.kill()
             process.join()
             self._pipe.close()
             self._shared.counters.clear(self._number)
+
+    async def _watch(self) -> str:
+        last_beat, silent = -1.0, 0
+        while silent < HUNG_CHECKS:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT_SECONDS):  # `wait_for` may swallow a cancellation
+                    await self.until_ended()
+                return "has stopped"
+            beat = self._shared.counters.cell(HEARTBEATS, self._number)
+            last_beat, silent = beat, silent + 1 if beat == last_beat else 0
+        return "has hung"
+
+    async def _wait_for_ever_if_draining(self) -> None:
+        """A server that is stopping replaces no front end."""
+        if self._is_draining:
+            await asyncio.Future()
 
 
 class Pool:
@@ -131,6 +163,8 @@ async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[
     """Start the engine and `count` front ends, and wait until all serve. Raises `SetupError` if one cannot."""
     async with AsyncExitStack() as stack:
         chat = await stack.enter_async_context(chat_server(setup.config, setup.layers, report))
+        async with service_options(setup.config, chat):
+            pass  # so that a bad flag or file is reported before the model loads
         listener = stack.enter_context(engine_listener())
         shared = Shared(os.getpid(), listener.getsockname(), Counters(count, len(setup.access.keys)), chat)
         workers = [FrontEndWorker(number, setup, shared) for number in range(count)]

@@ -15,7 +15,7 @@ from talkwire.launch import ChatServer, check_model_flags, service_options
 from talkwire.logs import logging_to_stderr
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import accepting, build_server
-from talkwire.service.counters import Counters
+from talkwire.service.counters import HEARTBEATS, Counters
 from talkwire.service.engine.link import EngineLink
 from talkwire.service.served_model import ServedModel
 from talkwire.service.service import Service, load_libraries
@@ -26,7 +26,7 @@ from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Checkpoint
 
-EVICTION_CHECK_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
 DRAIN, HURRY = "drain", "hurry"  # what the parent can ask
 
 
@@ -100,7 +100,7 @@ async def _joined_service(setup: Setup, shared: Shared) -> AsyncIterator[Service
         service = Service(options, ServedModel(options.model, frontend, link, shared.counters), shared.counters)
         check_model_flags(setup.config, service)
         tune_gc()
-        keepers = [asyncio.create_task(_stay_attached(service, shared)), asyncio.create_task(_evict_when_full(service))]
+        keepers = [asyncio.create_task(_stay_attached(service, shared)), asyncio.create_task(_beat(service, shared))]
         try:
             yield service
         finally:
@@ -129,7 +129,9 @@ async def _stay_attached(service: Service, shared: Shared) -> None:
             service.metrics.restarts.inc()
 
 
-async def _evict_when_full(service: Service) -> None:
+async def _beat(service: Service, shared: Shared) -> None:
+    """Show the parent that this event loop is turning, and make room for turns that other front ends may get."""
     while True:
-        await asyncio.sleep(EVICTION_CHECK_SECONDS)
+        await asyncio.sleep(HEARTBEAT_SECONDS)
+        shared.counters.tally(HEARTBEATS).add(1)
         service.evict_for_others()

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 # The columns. The first three say what is held now, and are cleared when a front end dies.
-CONNECTIONS, HELD_BYTES, OPEN_TURNS, ADMITTED_TURNS, METRICS = range(5)
+CONNECTIONS, HELD_BYTES, OPEN_TURNS, ADMITTED_TURNS, HEARTBEATS, METRICS = range(6)
 METRIC_COLUMNS = 128
-KEYS = METRICS + METRIC_COLUMNS  # open turns for each key, which are cleared too
+# Open turns for callers with no key, and then for each key. These are cleared too.
+KEYLESS = METRICS + METRIC_COLUMNS
+KEYS = KEYLESS + 1
 
 
 class Tally:
@@ -49,8 +51,11 @@ class Counters:
         cells = memoryview(self._memory).cast("B").cast("d")
         return Tally(cells[column * self.front_ends : (column + 1) * self.front_ends], self.own)
 
+    def cell(self, column: int, front_end: int) -> float:
+        return float(self._memory[column * self.front_ends + front_end])
+
     def clear(self, front_end: int) -> None:
         """Forget what a dead front end held. What it counted for the metrics stays."""
         cells = np.frombuffer(self._memory).reshape(-1, self.front_ends)[:, front_end]
         cells[[CONNECTIONS, HELD_BYTES, OPEN_TURNS]] = 0
-        cells[KEYS:] = 0
+        cells[KEYLESS:] = 0

@@ -7,10 +7,12 @@ import multiprocessing
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import get_args
 
+import psutil
 from prometheus_client import CollectorRegistry, Gauge, Info, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
@@ -71,6 +73,7 @@ class Metrics:
         parent = multiprocessing.parent_process()
         server_id = parent.pid if parent and counters.front_ends > 1 else os.getpid()
         ProcessCollector(pid=lambda: server_id or "self", registry=self.registry)
+        self.watch("resident_memory_bytes", "Of all the server's processes", lambda: _resident_bytes(server_id))
         Info("talkwire_build", "The server's version", registry=self.registry).info({"version": version("talkwire")})
         self._tallies = map(counters.tally, itertools.count(METRICS))
         self._turns = self._counter("turns", "Turns that have ended", "outcome", (*get_args(Reason), "error"))
@@ -125,6 +128,14 @@ class Metrics:
         histogram = _Histogram(f"talkwire_{name}", meaning, edges, self._tallies)
         self.registry.register(histogram)
         return histogram
+
+
+def _resident_bytes(server_id: int | None) -> int:
+    server, total = psutil.Process(server_id), 0
+    for process in (server, *server.children()):
+        with suppress(psutil.Error):  # it may just have ended
+            total += process.memory_info().rss
+    return total
 
 
 def _log(caller: Caller, **fields: object) -> None:

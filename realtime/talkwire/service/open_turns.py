@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from talkwire.limits import MAX_QUIET_SECONDS
 from talkwire.service.admission import Admission
 from talkwire.service.caller import Caller
-from talkwire.service.counters import KEYS, OPEN_TURNS, Counters, Tally
+from talkwire.service.counters import KEYLESS, KEYS, OPEN_TURNS, Counters, Tally
 from talkwire.service.live_turn import LiveTurn
 from talkwire_engine.errors import TurnError
 
@@ -46,12 +46,17 @@ class OpenTurns:
         self.count.add(-1)
 
     def evict_for_others(self, admission: Admission, now: float) -> None:
-        """On a full server, evict a quiet turn unasked, since a new one may come to any front end."""
+        """Where the server or a key is full, evict a quiet turn unasked, since a new one may come to any front end."""
+        if self._max_per_key < math.inf:
+            of_full_keys = (
+                turn for turn in self.turns.values() if self._of_key(turn.caller).total >= self._max_per_key
+            )
+            _evict(_abandoned(of_full_keys, now), lambda: None)
         if self.count.total >= admission.max_turns:
             _evict(self._quietest(None, now), lambda: None)
 
     def _of_key(self, caller: Caller) -> Tally:
-        return self._counters.tally(KEYS + (caller.key or 0))
+        return self._counters.tally(KEYLESS if caller.key is None else KEYS + caller.key)
 
     def _quietest(self, newcomer: Caller | None, now: float) -> LiveTurn | None:
         """Quiet time adds up over a connection, so one long pause is safe, and a hoard of turns is not."""

@@ -47,6 +47,7 @@ class ServedModel:
 
     def __init__(self, options: ModelOptions, frontend: Frontend, link: EngineLink, counters: Counters) -> None:
         self.options, self.frontend, self.info = options, frontend, frontend.info
+        self._front_ends = counters.front_ends
         self.admission = Admission(link.ready.result().max_turns, counters)
         self.attach(link)
 
@@ -59,7 +60,7 @@ class ServedModel:
         options, ready = self.options, link.ready.result()
         self.link, self.ready = link, ready
         self.admission.max_turns = ready.max_turns
-        capacity = ready.deploy.talker.max_cached_voices
+        capacity = -(-ready.deploy.talker.max_cached_voices // self._front_ends)  # all hold theirs in one engine
         self.clips = ClipCache(link.send, options.sources, options.library, self.info, capacity)
 
     def resolve(self, settings: Settings, text_is_complete: bool = True) -> Resolved:
