@@ -46,6 +46,31 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Match `^\d+$` ⇒ Match caret backslash d plus dollar
         So $\frac{a + b}{2}$ it is ⇒ So a plus b divided by two it is
         Call Dr. Lee at St. Mary's on Oak Dr. It is near. ⇒ Call Dr Lee at Saint Mary's on Oak Drive. It is near.
+        Send W-2s for over-65s and under-6s ⇒ Send W-twos for over-sixty fives and under-sixes
+        An under-5s reply at T-10s ⇒ An under-five seconds reply at T-ten seconds
+        It runs 10/16–11/15 ⇒ It runs October sixteenth to November fifteenth
+        Odds of 5/2-7/2 ⇒ Odds of five slash two to seven slash two
+        Save $$$5 now ⇒ Save five dollars now
+        Add 1/4-1/2 cup ⇒ Add one quarter to one half cup
+        Take the 4/5/6 ⇒ Take the four slash five slash six
+        It went to (***) ***-7734. ⇒ It went to (XXX) X X X, seven seven three four.
+        It is ***-1200*** now ⇒ It is minus one thousand two hundred now
+        The door code is 4092#. ⇒ The door code is four zero nine two pound.
+        Limes are 3/$5, or $1/$2 ⇒ Limes are three for five dollars, or one dollar slash two dollars
+        Dinner is $$$, lunch is less ⇒ Dinner is three dollar signs, lunch is less
+        Today: ~~$12~~ **$8** ⇒ Today: previously twelve dollars, eight dollars
+        Down from ~~$12~~ to $8 ⇒ Down from twelve dollars to eight dollars
+        It is 48"W x 2'D ⇒ It is forty eight inches wide by two feet deep
+        He leads by 3'09" and is 5'11" ⇒ He leads by three minutes nine seconds and is five foot eleven
+        Havertz (90+4') won it ⇒ Havertz (minute ninety plus four) won it
+        Press ⌘⇧P ⇒ Press Command Shift P
+        Use `x === 5` or `a ?? b` ⇒ Use x triple equals five or a question mark question mark b
+        Write `def f() -> int` for `a -> b` ⇒ Write def f() returns int for a to b
+        Use `a[-1]` in `__init__` ⇒ Use a open bracket dash one close bracket in underscore underscore init underscore underscore
+        Run `cd ..` with `2>&1` ⇒ Run cd dot dot with two greater than ampersand one
+        Then run `cd ..`. ⇒ Then run cd dot dot.
+        Pin `^4.1` and end with `\r\n` ⇒ Pin caret four dot one and end with backslash r backslash n
+        Use `*/5 * * * *` or `0 9 * * *` ⇒ Use star slash five star star star star or zero, nine star star star
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -81,6 +106,9 @@ CUES = table("""
     HEAT ⇒ Bake at 350F ⇒ degrees Fahrenheit ⇒ The oven is in unit 3F ⇒ three F
     PRESSURE ⇒ BP was 120/80 ⇒ twenty over eighty ⇒ Check BP 1/2 hour later ⇒ one half hour
     MATCH_CLOCK ⇒ He scored on 45' ⇒ forty five' ⇒ The goal is 8' tall ⇒ eight feet
+    BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
+    PRINTING ⇒ It prints 10 ppm ⇒ pages per minute ⇒ The printer emits 3 ppm of ozone ⇒ parts per million
+    SCORERS ⇒ Goals from Saka (23') ⇒ minute twenty three ⇒ Both goals need a net (24') ⇒ twenty four feet
     SCORE ⇒ We won 4-2 ⇒ four to two ⇒ The score is 4 - 2 = 2 ⇒ four minus two
     SUM ⇒ Calculate 4 - 9 ⇒ four minus nine ⇒ The dose = 5-10 mg ⇒ five to ten
     HOURS ⇒ We are open 9-5 ⇒ nine to five ⇒ Open case 9021-5113 ⇒ nine zero two one, five

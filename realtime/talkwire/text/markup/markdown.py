@@ -34,8 +34,16 @@ _LIST_NUMBER = re.compile(r"\d{1,3}[.)]")
 # A telephone's star key, perhaps in bold or in quotes: *, *67, **\***.
 _STAR_KEY = re.compile(r"(?:\*\*|[`\"“'(])?\\?(\*(?:\d[\d*]*#|\d*))(?:\*\*|[`\"”')])?([.,;:!?]?)")
 _BEFORE_KEYS = frozenset("press pressing dial dialing hit tap push enter then or by sie sur pulse prema tecle".split())
-# Inline code that is a regular expression, in which every mark has meaning.
-_PATTERN = re.compile(r"(?:[(*]*`)?([^`]*(?:\[\^?\w-\w|\\[^\w`]|\\[dws]\b|\{\d+,?\d*\})[^`]*)(?:`[)*]*)?([.,;:]?)\**")
+# Inline code in which every mark has meaning.
+_EXACT_CODE = r"""
+      \[\^?\w-\w | \\[^\w`] | \\[dws]\b | \{\d+,?\d*\}                # a regular expression
+    | (?<![\w:])\\[nrt]\b | \w\[-\d | \b__[a-z]+__\b | \?\?(?<![^`]..)   # \n, a[-1], __init__, ??
+    | (?<![^`]) (?: [12]>[&/] | \^\d+\. | \*/\d | (?:\.\.|\*)(?=`) )  # 2>&1, ^4.17, */15, and a last .. or *
+"""
+_PATTERN = re.compile(rf"(?:[(*]*`)?([^`]*(?:{_EXACT_CODE})[^`]*)(?:`[)*]*)?([.,;:]?)\**", re.VERBOSE)
+# The hidden digits of ***-**-6789, or of a phone's (***). They are not emphasis.
+_MASK = re.compile(r"^\*{3,4}-(?:\*{2,4}-)*(?=\d{4}[.,;:!?)]*$)|(?<=^\()\*{3}(?=\)$)")
+_DISPLAY_MATH = re.compile(r"(?<!\$)\$\$(?!\$)|\$\$(?=\$\d)")  # not a price level: $$$
 _POWER_IN_CODE = re.compile(r"(?<=[a-z)])\*\*(?=[\w(])")
 _GROUPING_SPACES = "\u00a0\u2007\u2009\u202f"
 _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
@@ -114,6 +122,7 @@ class Markup:
             self._latex.was_formula = False
             text = self._undecorated(text, token.is_tag)
             say_as = say_as or ("formula" if self._latex.was_formula else "")
+            say_as = say_as or ("struck" if raw.startswith("~~") else "")
         is_item_number = self._line_is_new and _LIST_NUMBER.fullmatch(text) and not ends_line and token.after is None
         before = self._begin_item() if is_item_number else []
         if is_item_number:
@@ -170,7 +179,8 @@ class Markup:
             return key[1] + key[2]
         if self._in_row:
             text = text.strip("|").replace("|", ", ") + "," * text.endswith("|")
-        text = _DECORATION.sub("", self._latex.plain(text.replace("$$", "")))
+        text = _MASK.sub(lambda mask: mask[0].replace("*", "X"), text)
+        text = _DECORATION.sub("", self._latex.plain(_DISPLAY_MATH.sub("", text)))
         if text.count("[") != text.count("]"):
             text = text.replace("[", "").replace("]", "")  # around a link's text
         return text.replace("`", "")

@@ -78,12 +78,16 @@ class Notation:
     def feed(self, word: Word) -> list[Word]:
         if word.settled and not word.say_as:
             return [*self._read_held(is_closed=True), word]
-        if not self._held and self._language.is_plain(word.text.strip(" \n,.!?;:")):
+        if not self._held and self._is_plain(word):
             self._remember(word)
             return [word]
         self._held.append(word)
         ends_clause = word.after == Break.CLAUSE and not word.text.rstrip().endswith((",", "–", "—"))
         return self._read_held(is_closed=ends_clause or word.after >= Break.SENTENCE or word.settled)
+
+    def _is_plain(self, word: Word) -> bool:
+        """Whether a word can begin no span. In a pattern, even punctuation does."""
+        return word.say_as != "pattern" and self._language.is_plain(word.text.strip(" \n,.!?;:"))
 
     def _read_held(self, is_closed: bool) -> list[Word]:
         done: list[Word] = []
@@ -102,9 +106,8 @@ class Notation:
 
     def _read_first(self, is_closed: bool) -> tuple[int, str]:
         """Read the first held word, with any that its spans reach into. Return how many that is, and their reading."""
-        first = self._held[0].text
-        if self._language.is_plain(first.strip(" \n,.!?;:")):
-            return 1, first
+        if self._is_plain(self._held[0]):
+            return 1, self._held[0].text
         text = "".join([word.text for word in self._held])
         if THIN_SPACE in text:
             text = _LOOSE_THIN_SPACE.sub(" ", text)

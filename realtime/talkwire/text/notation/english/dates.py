@@ -5,7 +5,7 @@ import re
 from babel.dates import get_day_names, get_month_names
 
 from talkwire.text.notation.context import Context
-from talkwire.text.notation.english import cues
+from talkwire.text.notation.english import cues, numerals
 from talkwire.text.notation.english.numerals import END, NUMBER, cardinal, digits, last_pair, number, ordinal, year
 from talkwire.text.notation.numbers import DASH
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form, one_of
@@ -61,6 +61,17 @@ def numeric_date(match: Match, context: Context) -> str | None:
         return None
     said_year = year(int(written_year)) if len(written_year) == 4 else _short_year(written_year)
     return f"{_day_of(day, month, context) if is_day_first else f'{MONTHS[month - 1]} {ordinal(day)}'}, {said_year}"
+
+
+@form(rf"(1[0-2]|0?[1-9])/({_DAY}){DASH}(1[0-2]|0?[1-9])/({_DAY})(?![\d/%A-Za-z\"]|\.\d)", DIGIT)
+def short_date_range(match: Match, context: Context) -> str | None:
+    """10/16–11/15. A range of fractions, ratings or odds, such as 1/4-1/2 or 5/2-7/2, is not one."""
+    ends = [(int(match[1]), int(match[2])), (int(match[3]), int(match[4]))]
+    are_fractions = all(top <= bottom and bottom in (2, 3, 4, 5, 6, 8, 10, 12, 16, 20) for top, bottom in ends)
+    are_odds = match[2] == match[4] and int(match[2]) <= 4
+    if are_fractions or are_odds or context.say_as.startswith(("fraction", "date d")):
+        return None
+    return " to ".join(f"{MONTHS[month - 1]} {ordinal(day)}" for month, day in ends)
 
 
 @form(r"(\d\d?)/(\d\d?)(?![\d/%A-Za-z\"]|\.\d)", DIGIT)
@@ -144,7 +155,7 @@ def decade(match: Match, context: Context) -> str | None:
         if not (in_a_list or context.previous.lower() == "the" or context.has(cues.DECADE)):
             return None
     words = year(int(written)) if len(written) == 4 else cardinal(int(written) or 2000)
-    return re.sub("y$", "ie", words) + "s"
+    return numerals.plural(words)
 
 
 @form(r"10{1,3}s\b", DIGIT)

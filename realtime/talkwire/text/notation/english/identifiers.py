@@ -13,7 +13,7 @@ ADDRESS_MARKS = {".": "dot", "/": "slash", "@": "at", "_": "underscore", "-": "d
 _PATTERN_MARKS = ADDRESS_MARKS | {
     ":": "colon", "^": "caret", "$": "dollar", "*": "star", "?": "question mark", "|": "bar", "\\": "backslash",
     "%": "percent", ",": "comma", "(": "open paren", ")": "close paren", "[": "open bracket", "]": "close bracket",
-    "{": "open brace", "}": "close brace",
+    "{": "open brace", "}": "close brace", ">": "greater than", "&": "ampersand",
 }  # fmt: skip
 STATE_CODES = frozenset(
     "AL AK AZ AR CA CO CT DE DC FL GA HI ID IL IN IA KS KY LA ME MD MA MI MN MS MO MT NE NV NH NJ NM NY NC ND OH OK OR "
@@ -63,7 +63,7 @@ def in_groups(written: str) -> str:
     return ", ".join([spell_in_groups(group, "en") for group in re.findall(r"\d+", written)])
 
 
-@form(r"(?<!\S)(?:\S+(?<![.,;:])|\S+)", DIGIT, LETTER, MARK)
+@form(r"(?<!\S)(?:\S+(?<![.,;:])|\.\.|\S+)", DIGIT, LETTER, MARK)
 def pattern(match: Match, context: Context) -> str | None:
     """`^[a-z]+\\d$`, which is said a character at a time."""
     if context.say_as != "pattern":

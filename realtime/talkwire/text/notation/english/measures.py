@@ -34,7 +34,7 @@ _OTHERS = {
     "GiB": "gibibyte*", "TiB": "tebibyte*", "¢": "cent*", "pts": "point*", "pcs": "piece*", "tabs": "tab*",
     "fl oz": "fluid ounce*", "fl. oz": "fluid ounce*", "sq mi": "square mile*", "sq m": "square meter*",
     "sq km": "square kilometer*", "mm Hg": "millimeter* of mercury", "y/o": "year* old",
-    "★": "star*", "m/s²": "meter* per second squared",
+    "pages/min": "page* per minute", "★": "star*", "m/s²": "meter* per second squared",
 }  # fmt: skip
 _IN_LOCALE_DATA |= {
     "sq ft": "area-square-foot", "sq. ft": "area-square-foot", "sq in": "area-square-inch",
@@ -44,6 +44,8 @@ _IN_LOCALE_DATA |= {
 UNITS = frozenset([*_IN_LOCALE_DATA, *_OTHERS])
 UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰★])|(?![A-Za-z\d²³&]|['’][a-z]))"
 _SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion", "mn": "million"}
+_BABY_SIZES = ("3", "6", "9", "12", "18", "24")
+_DIMENSIONS = {"W": "wide", "D": "deep", "H": "high", "L": "long"}
 
 
 def name_of(symbol: str, is_plural: bool) -> str:
@@ -88,6 +90,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         if is_attached or is_size or match["stop"] or re.match(r"[,)]| [x×] ", context.after(1)):
             return symbol if match["gap"] != "-" else None
         return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
+    if symbol == "ppm" and context.has(cues.PRINTING) and context.next_word != "of":
+        return "pages/min"
     if len(symbol) > 1 or not symbol.isalpha():
         return symbol
     if (
@@ -131,6 +135,9 @@ def scaled_number(match: Match, context: Context) -> str | None:
     amount, letter = match.groups()
     if context.say_as == "formula" or context.has(cues.LABEL):
         return None
+    is_age = letter == "M" and amount in _BABY_SIZES and context.has(cues.BABY)
+    if is_age and re.search(r"\d[-–]\Z", context.before) and not cues.counts_something(context):  # 0-3M
+        return f"{number(amount)} months"
     if letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context):
         return None
     if letter in "KBm":
@@ -146,6 +153,32 @@ def bare_temperature(match: Match, context: Context) -> str | None:
     if context.has(cues.LABEL) or not context.has(cues.HEAT):
         return None
     return f"{number(match[1])} {name_of('°' + match[2], is_plural=True)}"
+
+
+@form(r"(\d{1,3})(?:\+(\d\d?))?['’′](?![\w'’])", DIGIT)
+def match_minute(match: Match, context: Context) -> str | None:
+    """A goal from Saka (23'), or one at 90+4'."""
+    if match[2]:
+        return f"minute {number(match[1])} plus {number(match[2])}" if match[1] in ("45", "90", "105", "120") else None
+    follows_name = re.search(r"[A-Z]\w+ \((?:[\d+]+['’′], )*\Z", context.before)
+    return f"minute {number(match[1])}" if follows_name and context.has(cues.SCORERS) else None
+
+
+@form(r"(\d\d?)['’′]([0-5]\d)(?:[\"”″]|'')", DIGIT)
+def minutes_and_seconds(match: Match, context: Context) -> str | None:
+    """A lead of 3'09", or a pace of 5'30". What could be feet and inches is left to be a length."""
+    minutes, seconds = match[1], str(int(match[2]))
+    is_padded = match[2].startswith("0") and not 4 <= int(minutes) <= 7
+    if "°" in context.previous or not (int(seconds) >= 12 or is_padded):
+        return None
+    return f"{number(minutes)} {name_of('min', minutes != '1')} {number(seconds)} {name_of('s', seconds != '1')}"
+
+
+@form(rf"({NUMBER})([\"”″'’′])([WDHL]){END}", DIGIT)
+def dimension(match: Match, context: Context) -> str:
+    """48"W x 24"D"""
+    unit = name_of("ft" if match[2] in "'’′" else "in", match[1] != "1")
+    return f"{number(match[1])} {unit} {_DIMENSIONS[match[3]]}"
 
 
 @form(r"(\d)['’′] ?(1[01]|\d)(\.\d+)?(?:[\"”″]|''|’’|(?<!['’′] \d)(?![\d'’′]))", DIGIT)

@@ -89,7 +89,16 @@ def money(match: Match, context: Context) -> str:
     """$4.20, $-75.20, ₹3 lakh, USD 12MM, $50 CAD"""
     name = match["code"] if match["code"] in CODES else match["sign"]
     currency = Currency("peso", "pesos") if match["code"] == "pesos" else _currency(name)
-    return ("minus " if match["minus"] else "") + _say(match, currency, context)
+    words = ("minus " if match["minus"] else "") + _say(match, currency, context)
+    if context.say_as == "struck" and context.previous.lower() not in ("was", "were", "from", "of", "originally"):
+        return f"previously {words}{'' if context.attached else ','}"
+    return words
+
+
+@form(r"\${3,4}(?![\w$])", MARK)
+def price_level(match: Match, context: Context) -> str:
+    """A restaurant that is $$$."""
+    return f"{number(str(len(match[0])))} dollar signs"
 
 
 @form(rf"(?P<amount>{_AMOUNT})(?P<scale>{_SCALE})?(?P<sign> ?(?:[€£₹₽]|{_CODE}){END}(?! ?\d)|\$(?!\d))", DIGIT)

@@ -16,7 +16,8 @@ _GROUPED = (
 )
 NUMBER = rf"(?:(?:{_GROUPED}|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 FRACTION = (
-    rf"(?:(?:\d+(?: |{DASH})?)?[{FRACTION_CHARACTERS}]|(?:\d{{1,3}}(?: |{DASH}))?\d{{1,3}}[/⁄]\d{{1,4}}(?!\d|[./]\d))"
+    rf"(?:(?:\d+(?: |{DASH})?)?[{FRACTION_CHARACTERS}]"
+    rf"|(?<!\d/)(?:\d{{1,3}}(?: |{DASH}))?\d{{1,3}}[/⁄]\d{{1,4}}(?!\d|[./]\d))"  # no part of 4/5/6
 )
 
 _INDIAN = re.compile(r"\d\d?(?:,\d\d)+,\d{3}")
@@ -38,6 +39,11 @@ def digits(text: str) -> str:
 
 def year(number: int) -> str:
     return spell(number, "en", "numbering-year").replace("-", " ")
+
+
+def plural(words: str) -> str:
+    """Return the plural of a number's name: twos, sixes, thirties."""
+    return re.sub("y$", "ie", words) + ("es" if words.endswith("x") else "s")
 
 
 def in_pairs(text: str) -> str:

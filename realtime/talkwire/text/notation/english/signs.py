@@ -19,6 +19,7 @@ SYMBOLS = {
     "&": "and", "&&": "and", "||": "or", "±": "plus or minus", "+/-": "plus or minus", "÷": "divided by", "@": "at",
     "%": "percent", "√": "the square root of", "π": "pi", "∞": "infinity", "§": "section", "№": "number",
     "°": "degrees", "°C": "degrees Celsius", "°F": "degrees Fahrenheit",
+    "⌘": "Command", "⌥": "Option", "⇧": "Shift", "⌃": "Control",
 }  # fmt: skip
 PERIODS = frozenset("second minute hour day night week month quarter year annum".split())
 
@@ -181,6 +182,8 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
         is_other_unit = base and not base[0].endswith((left["unit"] or "$").strip())
         return "per" if is_other_unit and (left["unit"] or "").strip() not in ("mi", "lb", "lbs", "oz") else "slash"
     top, bottom = left["number"], right["number"]
+    if right["sign"] and top.isdecimal() and not is_spaced and not _is_in_sum(is_spaced, context):
+        return "for"  # 3/$5
     if not re.fullmatch(NUMBER, top) or not re.fullmatch(NUMBER, bottom) or re.match(r"[\d.]+/\d", after):
         return "slash"
     if value(top) > value(bottom) >= 30 and (context.has(cues.PRESSURE) or re.match(r" ?\d+ ?mm ?Hg", after)):
@@ -197,6 +200,8 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
 def times(match: Match, context: Context) -> str | None:
     """8' x 10' is by, and 6 × 7 = 42 and 2x faster are times. In 2x + 1 it is a letter."""
     left = _left(context)
+    if re.search(r"\d[\"”″'’′][WDHL] \Z", context.before):
+        return "by"
     if not left:
         return "times" if match[0] == "×" else None
     is_attached = not context.before.endswith(" ")
@@ -226,7 +231,8 @@ def keypad_keys(match: Match, context: Context) -> str | None:
     if _left(context) and (match[0][1:].isdecimal() or _RIGHT.match(context.after(1))):  # 6 * 7
         return None
     is_numbering = re.fullmatch(r"#\d+", match[0]) and context.previous.lower() != "dial"
-    if is_numbering or not context.has(cues.KEYPAD):
+    ends_code = match[0] == "#" and re.search(r"\d{3}\Z", context.before) and context.has(cues.CODE)
+    if is_numbering or not (ends_code or context.has(cues.KEYPAD)):
         return None
     keys = {"*": "star", "#": "pound"}
     return " ".join(keys.get(part) or in_groups(part) for part in re.findall(r"\d+|.", match[0]))
@@ -249,6 +255,8 @@ def number_sign(match: Match, context: Context) -> str | None:
 def star(match: Match, context: Context) -> str | None:
     """6 * 7, 2**8, x^2, SELECT *"""
     previous = context.previous
+    if match[0] == "*" and context.say_as == "code" and (previous.startswith("*/") or context.after(1)[:2] == " *"):
+        return "star"  # a cron schedule
     if match[0] == "*" and len(previous) > 1 and previous.isalpha() and context.before.endswith(" "):
         return "times" if previous.islower() and context.after(1)[:1] == " " and context.after(1).strip() else "star"
     if not re.search(r"[\w)%]\Z", previous):
@@ -267,6 +275,10 @@ def grade(match: Match, context: Context) -> str:
 @form(rf"(?:{one_of(SYMBOLS)})(?!(?<=°[CF])[a-z])", MARK)
 def symbol(match: Match, context: Context) -> str:
     """The marks that have one reading."""
+    if context.say_as == "code" and match[0] == "===":
+        return "triple equals"
+    if context.say_as == "code" and match[0] == "->" and re.search(r"\b(?:def|fn|func) .*\) \Z", context.before):
+        return "returns"
     is_bound = match[0] in ("≤", "≥") and context.previous in ("", "is", "are", "of", "be", "for", "aged")
     return SYMBOLS[match[0]].removeprefix("is ") if is_bound else SYMBOLS[match[0]]
 
