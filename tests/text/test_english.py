@@ -71,6 +71,17 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Then run `cd ..`. ⇒ Then run cd dot dot.
         Pin `^4.1` and end with `\r\n` ⇒ Pin caret four dot one and end with backslash r backslash n
         Use `*/5 * * * *` or `0 9 * * *` ⇒ Use star slash five star star star star or zero, nine star star star
+        It is 0.92 EUR, C$0.73 or $0.50 ⇒ It is ninety two euro cents, seventy three Canadian cents or fifty cents
+        Come Mon–Fri, 9–5 ⇒ Come Monday to Friday, nine to five
+        As of Friday, 11-3 is their record ⇒ As of Friday, eleven, three is their record
+        Go to 55 W 46th St for a 65 W charger ⇒ Go to fifty five West forty sixth Street for a sixty five watt charger
+        The onesie comes in 12M ⇒ The onesie comes in twelve M
+        Buy 2x4s and rest 3x45s ⇒ Buy two by fours and rest three by forty five seconds
+        Use `==` or `!==`, not `=` ⇒ Use double equals or is strictly not, not equals
+        Pass `*args` and `**kwargs`, *not* **`x`** ⇒ Pass star args and star star kwargs, not x
+        The diff is +21/-8 ⇒ The diff is plus twenty one slash minus eight
+        He took 4/32 in all, and I took 1/2 at noon ⇒ He took four slash thirty two in all, and I took one half at noon
+        They are 10W-4D-2L ⇒ They are ten W, four D, two L
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -109,6 +120,8 @@ CUES = table("""
     BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
     PRINTING ⇒ It prints 10 ppm ⇒ pages per minute ⇒ The printer emits 3 ppm of ozone ⇒ parts per million
     SCORERS ⇒ Goals from Saka (23') ⇒ minute twenty three ⇒ Both goals need a net (24') ⇒ twenty four feet
+    STANDINGS ⇒ They are 2 GB in the NL East ⇒ two GB ⇒ The standings app is 2GB ⇒ two gigabytes
+    TALLY ⇒ They went 2/5 on the power play ⇒ two out of five ⇒ We went 3/4 of the way ⇒ three quarters
     SCORE ⇒ We won 4-2 ⇒ four to two ⇒ The score is 4 - 2 = 2 ⇒ four minus two
     SUM ⇒ Calculate 4 - 9 ⇒ four minus nine ⇒ The dose = 5-10 mg ⇒ five to ten
     HOURS ⇒ We are open 9-5 ⇒ nine to five ⇒ Open case 9021-5113 ⇒ nine zero two one, five

@@ -39,6 +39,7 @@ _EXACT_CODE = r"""
       \[\^?\w-\w | \\[^\w`] | \\[dws]\b | \{\d+,?\d*\}                # a regular expression
     | (?<![\w:])\\[nrt]\b | \w\[-\d | \b__[a-z]+__\b | \?\?(?<![^`]..)   # \n, a[-1], __init__, ??
     | (?<![^`]) (?: [12]>[&/] | \^\d+\. | \*/\d | (?:\.\.|\*)(?=`) )  # 2>&1, ^4.17, */15, and a last .. or *
+    | (?<=`) \*\*?[a-z]+ (?=`)                                        # *args, **kwargs
 """
 _PATTERN = re.compile(rf"(?:[(*]*`)?([^`]*(?:{_EXACT_CODE})[^`]*)(?:`[)*]*)?([.,;:]?)\**", re.VERBOSE)
 # The hidden digits of ***-**-6789, or of a phone's (***). They are not emphasis.

@@ -34,6 +34,8 @@ FORMS = [
     identifiers.dotted_numbers,
     identifiers.retirement_plan,
     counts.set_phrase,
+    counts.plural_size,
+    counts.team_record,
     counts.scientific_number,
     measures.dosing_interval,
     identifiers.mixed_code,

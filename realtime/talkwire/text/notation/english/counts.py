@@ -15,6 +15,7 @@ from talkwire.text.notation.spans import DIGIT, MARK, Match, form
 _USUAL_DENOMINATORS = (2, 3, 4, 6, 8, 16, 32, 64)
 _YEARS = re.compile(rf"\b(1\d{{3}}){DASH}((?:1\d|20)\d\d)\b")
 _SIZES = frozenset("of inch inches cup cups mile miles teaspoon tablespoon tablet pound acre".split())
+_AFTER_TALLIES = ("", "in", "on", "from", "for", "with", "at", "against", "off")
 
 
 @form(rf"({FRACTION})(?:(?:rd|th|nd)s?\b)?", DIGIT, MARK)
@@ -23,6 +24,9 @@ def fraction(match: Match, context: Context) -> str | None:
     whole, top, bottom = numerals.fraction_parts(match[1])
     if "/" in match[0] and context.say_as != "fraction":
         if not 0 < top < bottom or re.search(r"(?<!\d)0", match[0]):
+            return None
+        is_tally = context.has(cues.TALLY) or (context.previous == "took" and bottom > 8)  # shots, or wickets
+        if is_tally and not whole and context.next_word in _AFTER_TALLIES:
             return None
         is_usual = bottom in _USUAL_DENOMINATORS or (top <= 2 and bottom in (5, 10, 100))
         if not is_usual and match[0] == match[1] and not (bottom <= 10 and whole) and context.next_word not in _SIZES:
@@ -51,6 +55,18 @@ def plural_name(match: Match, context: Context) -> str | None:
     if not is_name or re.search(r"\b(?:[Aa]n? \w+|T)-\Z", context.before):
         return None
     return numerals.plural(number(match[1]))
+
+
+@form(rf"([124])x([2468])s{END}", DIGIT)
+def plural_size(match: Match, context: Context) -> str:
+    """2x4s, 4x4s"""
+    return f"{number(match[1])} by {numerals.plural(number(match[2]))}"
+
+
+@form(rf"\d+W(?:{DASH}\d+[DLT]){{1,2}}{END}", DIGIT)
+def team_record(match: Match, context: Context) -> str:
+    """10W-4D-2L"""
+    return ", ".join(f"{number(count)} {letter}" for count, letter in re.findall(r"(\d+)([A-Z])", match[0]))
 
 
 @form(r"(49|76)ers\b", DIGIT)

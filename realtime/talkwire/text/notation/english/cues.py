@@ -73,6 +73,8 @@ BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper
 PRINTING = cue("print prints printing printer printers scans scanner copier", before=8)
 MATCH_CLOCK = cue("minute goal scored penalty", before=4, after=1)
 SCORERS = cue("goal goals scored scorer scorers equaliser equalizer", before=12)
+STANDINGS = cue("nl al division standings", before=6, after=3)
+TALLY = cue("went shot shooting hit converted figures", before=2)
 
 # Signs
 SCORE = cue(

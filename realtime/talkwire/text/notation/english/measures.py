@@ -92,6 +92,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
     if symbol == "ppm" and context.has(cues.PRINTING) and context.next_word != "of":
         return "pages/min"
+    if symbol == "GB" and not is_attached and context.has(cues.STANDINGS):  # games behind
+        return None
     if len(symbol) > 1 or not symbol.isalpha():
         return symbol
     if (
@@ -104,9 +106,14 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return None
     if re.fullmatch(r"[2-9]0s\.?", match[0]) and not context.has(cues.TIMED):  # it may be a decade
         return None
-    if symbol == "W" and not is_attached and (match["stop"] or context.next_word.istitle()):  # 20 W Main St
+    if symbol == "W" and not is_attached and (match["stop"] or _precedes_street(context)):
         return None
     return symbol
+
+
+def _precedes_street(context: Context) -> bool:
+    """20 W Main St, 55 W 46th St"""
+    return context.next_word.istitle() or bool(re.match(r" \d+(?:st|nd|rd|th)\b", context.after(1)))
 
 
 def _meant_by_m(is_attached: bool, context: Context) -> str | None:
@@ -136,8 +143,8 @@ def scaled_number(match: Match, context: Context) -> str | None:
     if context.say_as == "formula" or context.has(cues.LABEL):
         return None
     is_age = letter == "M" and amount in _BABY_SIZES and context.has(cues.BABY)
-    if is_age and re.search(r"\d[-–]\Z", context.before) and not cues.counts_something(context):  # 0-3M
-        return f"{number(amount)} months"
+    if is_age and not cues.counts_something(context):  # 0-3M is months, and a lone 12M may be
+        return f"{number(amount)} months" if re.search(r"\d[-–]\Z", context.before) else None
     if letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context):
         return None
     if letter in "KBm":

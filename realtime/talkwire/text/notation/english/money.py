@@ -126,6 +126,9 @@ def _amount(amount: str, currency: Currency) -> str:
     parts = []
     if whole.strip("0") or cents == "00":
         parts.append(f"{number(whole or '0')} {currency.one if whole == '1' else currency.several}")
+    elif currency.hundredth == "cent" and currency.one != "dollar":  # nothing else says whose cents they are
+        whose = currency.one.removesuffix(" dollar")
+        currency = currency._replace(hundredth=f"{whose} cent", hundredths=f"{whose} {currency.hundredths}")
     if cents != "00":
         parts.append(
             f"{number(cents.removeprefix('0'))} {currency.hundredth if cents == '01' else currency.hundredths}"

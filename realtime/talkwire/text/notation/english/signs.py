@@ -21,6 +21,7 @@ SYMBOLS = {
     "°": "degrees", "°C": "degrees Celsius", "°F": "degrees Fahrenheit",
     "⌘": "Command", "⌥": "Option", "⇧": "Shift", "⌃": "Control",
 }  # fmt: skip
+_SYMBOLS_IN_CODE = {"==": "double equals", "===": "triple equals", "!==": "is strictly not"}
 PERIODS = frozenset("second minute hour day night week month quarter year annum".split())
 
 _AMOUNT_STARTS = rf"(?:{SIGN})?(?:\.?\d|[{FRACTION_CHARACTERS}])"
@@ -31,6 +32,7 @@ _LEFT = re.compile(
 )
 _RIGHT = re.compile(rf" ?\(?{DASH}?(?P<sign>{SIGN})?(?P<number>{NUMBER}|[{FRACTION_CHARACTERS}])")
 _VARIABLE_BEFORE = re.compile(r"(?:[*+/]\([A-Z]|(?<![A-Za-z'’])[b-z]|[)²³]) ?\Z")
+_HOUR_AFTER_DAYS = re.compile(rf"(?:{DASH} ?(?:Fri|Sat|Sun)[a-z]*|daily|[Ww]eekdays|[Ww]eekends)[.,:]* \d\d? ?\Z")
 _LENGTHS = frozenset("m cm mm km in ft yd mi px ' \" ’ ”".split())
 _DOSE_BASES = re.compile(r" ?[\d.]+ ?(?:mL|ml|dL|L|h|hrs?|hours|days|km|kg|m²)(?![A-Za-z])| ?100 ?g\b")
 
@@ -83,6 +85,8 @@ def dash(match: Match, context: Context) -> str | None:
     if left["sign"] and not is_spaced:
         return "to"
     if left["unit"] or not left["number"].replace(".", "").replace(",", "").isdecimal() or _rises(left, context):
+        return "to"
+    if _HOUR_AFTER_DAYS.search(context.before):  # Mon–Fri, 9–5
         return "to"
     is_hours = re.match(rf" ?\d\d?(?::\d\d| ?{MERIDIEM})", context.after(2 if is_spaced else 1))
     is_years = re.fullmatch(r"(?:19|20)\d\d", left["number"]) and len(right["number"]) == 2
@@ -188,6 +192,8 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
         return "slash"
     if value(top) > value(bottom) >= 30 and (context.has(cues.PRESSURE) or re.match(r" ?\d+ ?mm ?Hg", after)):
         return "over"
+    if re.search(r"(?<!\S)\+[\d.,]+\Z", context.before) and re.match(DASH, after):  # +214/-87
+        return "slash"
     if _is_in_sum(is_spaced, context) or re.search(r"(?i)\bwhat(?: is|['’]s) \S+ ?\Z", context.before):
         return "divided by"
     is_rating = bottom in ("5", "10", "100") and value(top) <= value(bottom) and not re.match(r"0\d", top)
@@ -275,8 +281,8 @@ def grade(match: Match, context: Context) -> str:
 @form(rf"(?:{one_of(SYMBOLS)})(?!(?<=°[CF])[a-z])", MARK)
 def symbol(match: Match, context: Context) -> str:
     """The marks that have one reading."""
-    if context.say_as == "code" and match[0] == "===":
-        return "triple equals"
+    if context.say_as == "code" and match[0] in _SYMBOLS_IN_CODE:
+        return _SYMBOLS_IN_CODE[match[0]]
     if context.say_as == "code" and match[0] == "->" and re.search(r"\b(?:def|fn|func) .*\) \Z", context.before):
         return "returns"
     is_bound = match[0] in ("≤", "≥") and context.previous in ("", "is", "are", "of", "be", "for", "aged")
