@@ -82,6 +82,22 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         The diff is +21/-8 ⇒ The diff is plus twenty one slash minus eight
         He took 4/32 in all, and I took 1/2 at noon ⇒ He took four slash thirty two in all, and I took one half at noon
         They are 10W-4D-2L ⇒ They are ten W, four D, two L
+        Test `n % 2`, `10 % 3` or i % 5 ⇒ Test n modulo two, ten modulo three or i modulo five
+        It is 10 % off, and the % sign is `50%` ⇒ It is ten percent off, and the percent sign is fifty percent
+        Keep `.env`, `~/.ssh` and `*.pyc` from .NET ⇒ Keep dot env, tilde slash dot ssh and star dot pyc from dot NET
+        Well ...maybe .Then go ⇒ Well ...maybe .Then go
+        Run `ls | wc` if `!done` ⇒ Run ls pipe wc if exclamation mark done
+        Use `x => user?.name` in `$HOME` ⇒ Use x arrow user question mark dot name in dollar HOME
+        Open `C:\Users\ann` ⇒ Open C: backslash Users backslash ann
+        Map `8080:80` ⇒ Map eight thousand and eighty colon eighty
+        Send the 1099-INT ⇒ Send the ten ninety nine I N T
+        You are 32w1d ⇒ You are thirty two weeks one day
+        Bring 2 × 23 kg ⇒ Bring two times twenty three kilograms
+        It is €9 (≈ $10) ⇒ It is nine euros (about ten dollars)
+        Take seats 14A–C ⇒ Take seats fourteen A to C
+        It is 18K white gold, with 14k reviews ⇒ It is eighteen karat white gold, with fourteen thousand reviews
+        The U21s had a goal at 23' ⇒ The U twenty ones had a goal at minute twenty three
+        Set the goal at 8' high ⇒ Set the goal at eight feet high
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -118,6 +134,7 @@ CUES = table("""
     PRESSURE ⇒ BP was 120/80 ⇒ twenty over eighty ⇒ Check BP 1/2 hour later ⇒ one half hour
     MATCH_CLOCK ⇒ He scored on 45' ⇒ forty five' ⇒ The goal is 8' tall ⇒ eight feet
     BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
+    GAME_MONEY ⇒ It costs 10k gold ⇒ ten thousand gold ⇒ It costs more in 14k gold ⇒ fourteen karat gold
     PRINTING ⇒ It prints 10 ppm ⇒ pages per minute ⇒ The printer emits 3 ppm of ozone ⇒ parts per million
     SCORERS ⇒ Goals from Saka (23') ⇒ minute twenty three ⇒ Both goals need a net (24') ⇒ twenty four feet
     STANDINGS ⇒ They are 2 GB in the NL East ⇒ two GB ⇒ The standings app is 2GB ⇒ two gigabytes

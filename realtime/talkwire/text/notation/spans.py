@@ -87,7 +87,7 @@ class Notation:
 
     def _is_plain(self, word: Word) -> bool:
         """Whether a word can begin no span. In a pattern, even punctuation does."""
-        return word.say_as != "pattern" and self._language.is_plain(word.text.strip(" \n,.!?;:"))
+        return word.say_as != "pattern" and self._language.is_plain(word.text.lstrip().rstrip(" \n,.!?;:"))
 
     def _read_held(self, is_closed: bool) -> list[Word]:
         done: list[Word] = []

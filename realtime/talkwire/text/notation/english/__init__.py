@@ -33,13 +33,16 @@ FORMS = [
     identifiers.spaced_digits,
     identifiers.dotted_numbers,
     identifiers.retirement_plan,
+    identifiers.tax_form,
     counts.set_phrase,
     counts.plural_size,
     counts.team_record,
     counts.scientific_number,
     measures.dosing_interval,
+    measures.karats,
     identifiers.mixed_code,
     measures.hours_and_minutes,
+    measures.weeks_and_days,
     measures.decimal_comma,
     measures.measure,
     measures.scaled_number,
@@ -56,6 +59,8 @@ FORMS = [
     counts.superscript,
     counts.subscript,
     signs.grade,
+    signs.mark_in_code,
+    signs.modulo,
     signs.symbol,
     signs.minus_sign,
     signs.dash,
@@ -80,6 +85,7 @@ FORMS = [
     names.world_war,
     names.lost_space,
     names.dot_in_name,
+    names.leading_dot,
 ]
 
 _SHORT = [name.rstrip(".") for name in (*names.ABBREVIATIONS, *names.BEFORE_NUMBERS)]

@@ -48,10 +48,10 @@ def ordinal(match: Match, context: Context) -> str | None:
     return numerals.ordinal(int(value(match[1]))) + match[2]
 
 
-@form(rf"(?<=[A-Za-z]-)(\d\d?)s{END}", DIGIT)
+@form(rf"(?:(?<=[A-Za-z]-)|(?<=U))(\d\d?)s{END}", DIGIT)
 def plural_name(match: Match, context: Context) -> str | None:
-    """W-2s, under-18s. An under-5s reply is left to be a measure."""
-    is_name = re.search(r"\b(?:[A-Z]|[Uu]nder|[Oo]ver)-\Z", context.before)
+    """W-2s, under-18s, U21s. An under-5s reply is left to be a measure."""
+    is_name = re.search(r"\b(?:[A-Z]|[Uu]nder|[Oo]ver)-\Z|\bU\Z", context.before)
     if not is_name or re.search(r"\b(?:[Aa]n? \w+|T)-\Z", context.before):
         return None
     return numerals.plural(number(match[1]))

@@ -70,6 +70,7 @@ RACE = cue("run race ran running runner marathon finish pace", before=3, after=1
 HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
 PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
 BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper rompers", before=12)
+GAME_MONEY = cue("cost costs earn earned earns pay paid spend spent reward rewards drops", before=2)
 PRINTING = cue("print prints printing printer printers scans scanner copier", before=8)
 MATCH_CLOCK = cue("minute goal scored penalty", before=4, after=1)
 SCORERS = cue("goal goals scored scorer scorers equaliser equalizer", before=12)

@@ -202,6 +202,8 @@ def ratio(match: Match, context: Context) -> str:
     """1:20, 16:9. With no cue, numbers that could be a chapter and verse or a line and column get only a pause."""
     parts = match[0].split(":")
     is_ratio = "1" in parts or match[0] in ("16:9", "4:3", "3:2") or context.has(cues.RATIO) or context.has(cues.SCORE)
+    if context.say_as == "code" and not is_ratio:  # `-p 8080:80`
+        return " colon ".join(map(number, parts))
     is_verse = context.previous.istitle() and len(context.terms_before) > 1
     return (" to " if is_ratio and (not is_verse or context.has(cues.RATIO)) else ", ").join(map(number, parts))
 

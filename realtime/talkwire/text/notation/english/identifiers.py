@@ -5,7 +5,7 @@ import re
 from talkwire.text.notation.addresses import ADDRESS, read_address
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues
-from talkwire.text.notation.english.numerals import END, digits, number
+from talkwire.text.notation.english.numerals import END, digits, in_pairs, number
 from talkwire.text.notation.numbers import spell_in_groups
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form
 
@@ -153,6 +153,12 @@ def dotted_numbers(match: Match, context: Context) -> str:
 def retirement_plan(match: Match, context: Context) -> str:
     """401(k), 403b"""
     return f"{digits(match[1]).replace('zero', 'oh')} {match[2].upper()}"
+
+
+@form(rf"(1040|109[589])-([A-Z]{{1,4}}){END}", DIGIT)
+def tax_form(match: Match, context: Context) -> str:
+    """1099-INT, 1040-ES"""
+    return f"{in_pairs(match[1])} {_letters(match[2], is_code=False)}"
 
 
 @form(

@@ -90,6 +90,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         if is_attached or is_size or match["stop"] or re.match(r"[,)]| [x×] ", context.after(1)):
             return symbol if match["gap"] != "-" else None
         return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
+    if symbol == "%" and not is_attached and context.say_as == "code":  # `10 % 3`
+        return None
     if symbol == "ppm" and context.has(cues.PRINTING) and context.next_word != "of":
         return "pages/min"
     if symbol == "GB" and not is_attached and context.has(cues.STANDINGS):  # games behind
@@ -136,6 +138,21 @@ def hours_and_minutes(match: Match, context: Context) -> str:
     return f"{number(hours)} {name_of('h', hours != '1')} {number(minutes)} {name_of('min', minutes != '1')}"
 
 
+@form(rf"(\d\d?)w([0-6])d{END}", DIGIT)
+def weeks_and_days(match: Match, context: Context) -> str:
+    """32w4d"""
+    weeks, days = match.groups()
+    return f"{number(weeks)} {name_of('wk', weeks != '1')} {number(days)} {name_of('d', days != '1')}"
+
+
+@form(rf"(9|10|14|18|22|24)(?:[kK]|kt){END}", DIGIT)
+def karats(match: Match, context: Context) -> str | None:
+    """14k gold, 18K white gold"""
+    after = context.after(2 if context.next_word in ("white", "yellow", "rose") else 1)
+    is_gold = re.match(r" (?:white |yellow |rose )?gold\b", after) and not context.has(cues.GAME_MONEY)
+    return f"{number(match[1])} karat" if is_gold else None
+
+
 @form(rf"({NUMBER})(bn|mn|[kKMBm]){END}", DIGIT)
 def scaled_number(match: Match, context: Context) -> str | None:
     """50k, 4.2m users. A 5K run, a 4K screen and seat 12B keep their letters."""
@@ -168,7 +185,8 @@ def match_minute(match: Match, context: Context) -> str | None:
     if match[2]:
         return f"minute {number(match[1])} plus {number(match[2])}" if match[1] in ("45", "90", "105", "120") else None
     follows_name = re.search(r"[A-Z]\w+ \((?:[\d+]+['’′], )*\Z", context.before)
-    return f"minute {number(match[1])}" if follows_name and context.has(cues.SCORERS) else None
+    is_moment = follows_name or (context.previous == "at" and context.next_word not in cues.LENGTH.words)
+    return f"minute {number(match[1])}" if is_moment and context.has(cues.SCORERS) else None
 
 
 @form(r"(\d\d?)['’′]([0-5]\d)(?:[\"”″]|'')", DIGIT)

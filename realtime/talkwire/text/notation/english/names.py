@@ -144,3 +144,9 @@ def lost_space(match: Match, context: Context) -> str:
 def dot_in_name(match: Match, context: Context) -> str | None:
     """main.py, os.path, but not a.m."""
     return "dot" if re.search(r"\w\w\Z|\d\Z", context.before) else None
+
+
+@form(r"(?<![^\s/*(\"“])\.(?=[a-z]{2}|[A-Z]{2})", MARK)
+def leading_dot(match: Match, context: Context) -> str:
+    """.env, ~/.ssh, *.pyc, .NET"""
+    return "dot"

@@ -21,7 +21,8 @@ SYMBOLS = {
     "°": "degrees", "°C": "degrees Celsius", "°F": "degrees Fahrenheit",
     "⌘": "Command", "⌥": "Option", "⇧": "Shift", "⌃": "Control",
 }  # fmt: skip
-_SYMBOLS_IN_CODE = {"==": "double equals", "===": "triple equals", "!==": "is strictly not"}
+_SYMBOLS_IN_CODE = {"==": "double equals", "===": "triple equals", "!==": "is strictly not", "=>": "arrow"}
+_MARKS_IN_CODE = {"|": "pipe", "!": "exclamation mark", "?.": "question mark dot", "\\": "backslash", "$": "dollar"}
 PERIODS = frozenset("second minute hour day night week month quarter year annum".split())
 
 _AMOUNT_STARTS = rf"(?:{SIGN})?(?:\.?\d|[{FRACTION_CHARACTERS}])"
@@ -101,6 +102,8 @@ def _dash_after_word(mark: str, context: Context) -> str | None:
     if mark == "−":
         return "minus"
     before = context.before
+    if mark == "–" and re.search(r"(?<![A-Za-z])[A-Z]\Z", before) and re.match(r"[A-Z]\b", context.attached):
+        return "to"  # seats 14A–C
     if not before.endswith(" "):
         return "minus" if _VARIABLE_BEFORE.search(before) and context.attached[:1].isdecimal() else None
     if context.attached or mark == "—":
@@ -222,6 +225,8 @@ def times(match: Match, context: Context) -> str | None:
         return "times"
     if _is_in_sum(not is_attached, context) or re.match(rf" ?(?:10[⁰-⁹¹²³⁻^]|{SIGN}|[\d.]+ ?(?:mg|mcg|mL|ml))", after):
         return "times"
+    if re.match(rf" ?{NUMBER} ?(?:kg|g|lbs?|oz)\b", after):  # 2 × 23 kg
+        return "times"
     is_length = (left["unit"] or "m").strip(" .") in _LENGTHS
     if left["sign"] or not is_length or after.startswith(" ("):
         return "times"
@@ -278,6 +283,22 @@ def grade(match: Match, context: Context) -> str:
     return f"{match[1]} {'plus' if match[2] == '+' else 'minus'}"
 
 
+@form(r"(?<!\S)\|(?!\S)|(?<!\w)[!$](?=[A-Za-z_])|\?\.(?=\w)|\\", MARK)
+def mark_in_code(match: Match, context: Context) -> str | None:
+    """`ls | wc`, `!done`, `$HOME`, `user?.name`"""
+    return _MARKS_IN_CODE[match[0]] if context.say_as == "code" else None
+
+
+@form("%", MARK)
+def modulo(match: Match, context: Context) -> str | None:
+    """n % 2, `size % step`"""
+    is_code = context.say_as == "code"
+    has_left = re.search(r"[\w)\]] \Z", context.before) if is_code else None
+    if not has_left and not _VARIABLE_BEFORE.search(context.before):
+        return None
+    return "modulo" if re.match(r" [\w(]|\d" if is_code else r" ?\d", context.after(1)) else None
+
+
 @form(rf"(?:{one_of(SYMBOLS)})(?!(?<=°[CF])[a-z])", MARK)
 def symbol(match: Match, context: Context) -> str:
     """The marks that have one reading."""
@@ -296,6 +317,8 @@ def comparison(match: Match, context: Context) -> str | None:
     words = {"<": "less than", ">": "greater than", "≈": "about"}[match[0]]
     if attached:
         return words if re.match(rf"\w|{SIGN}|{DASH}\d", attached) else None
+    if context.before.endswith("(") and _RIGHT.match(context.after(1)):
+        return words
     if not context.before.endswith(" ") and previous:
         return None
     if match[0] == ">" and previous[:1].isupper() and len(previous) > 1 and not _RIGHT.match(context.after(1)):
