@@ -46,6 +46,58 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Match `^\d+$` ⇒ Match caret backslash d plus dollar
         So $\frac{a + b}{2}$ it is ⇒ So a plus b divided by two it is
         Call Dr. Lee at St. Mary's on Oak Dr. It is near. ⇒ Call Dr Lee at Saint Mary's on Oak Drive. It is near.
+        Send W-2s for over-65s and under-6s ⇒ Send W-twos for over-sixty fives and under-sixes
+        An under-5s reply at T-10s ⇒ An under-five seconds reply at T-ten seconds
+        It runs 10/16–11/15 ⇒ It runs October sixteenth to November fifteenth
+        Odds of 5/2-7/2 ⇒ Odds of five slash two to seven slash two
+        Save $$$5 now ⇒ Save five dollars now
+        Add 1/4-1/2 cup ⇒ Add one quarter to one half cup
+        Take the 4/5/6 ⇒ Take the four slash five slash six
+        It went to (***) ***-7734. ⇒ It went to (XXX) X X X, seven seven three four.
+        It is ***-1200*** now ⇒ It is minus one thousand two hundred now
+        The door code is 4092#. ⇒ The door code is four zero nine two pound.
+        Limes are 3/$5, or $1/$2 ⇒ Limes are three for five dollars, or one dollar slash two dollars
+        Dinner is $$$, lunch is less ⇒ Dinner is three dollar signs, lunch is less
+        Today: ~~$12~~ **$8** ⇒ Today: previously twelve dollars, eight dollars
+        Down from ~~$12~~ to $8 ⇒ Down from twelve dollars to eight dollars
+        It is 48"W x 2'D ⇒ It is forty eight inches wide by two feet deep
+        He leads by 3'09" and is 5'11" ⇒ He leads by three minutes nine seconds and is five foot eleven
+        Havertz (90+4') won it ⇒ Havertz (minute ninety plus four) won it
+        Press ⌘⇧P ⇒ Press Command Shift P
+        Use `x === 5` or `a ?? b` ⇒ Use x triple equals five or a question mark question mark b
+        Write `def f() -> int` for `a -> b` ⇒ Write def f() returns int for a to b
+        Use `a[-1]` in `__init__` ⇒ Use a open bracket dash one close bracket in underscore underscore init underscore underscore
+        Run `cd ..` with `2>&1` ⇒ Run cd dot dot with two greater than ampersand one
+        Then run `cd ..`. ⇒ Then run cd dot dot.
+        Pin `^4.1` and end with `\r\n` ⇒ Pin caret four dot one and end with backslash r backslash n
+        Use `*/5 * * * *` or `0 9 * * *` ⇒ Use star slash five star star star star or zero, nine star star star
+        It is 0.92 EUR, C$0.73 or $0.50 ⇒ It is ninety two euro cents, seventy three Canadian cents or fifty cents
+        Come Mon–Fri, 9–5 ⇒ Come Monday to Friday, nine to five
+        As of Friday, 11-3 is their record ⇒ As of Friday, eleven, three is their record
+        Go to 55 W 46th St for a 65 W charger ⇒ Go to fifty five West forty sixth Street for a sixty five watt charger
+        The onesie comes in 12M ⇒ The onesie comes in twelve M
+        Buy 2x4s and rest 3x45s ⇒ Buy two by fours and rest three by forty five seconds
+        Use `==` or `!==`, not `=` ⇒ Use double equals or is strictly not, not equals
+        Pass `*args` and `**kwargs`, *not* **`x`** ⇒ Pass star args and star star kwargs, not x
+        The diff is +21/-8 ⇒ The diff is plus twenty one slash minus eight
+        He took 4/32 in all, and I took 1/2 at noon ⇒ He took four slash thirty two in all, and I took one half at noon
+        They are 10W-4D-2L ⇒ They are ten W, four D, two L
+        Test `n % 2`, `10 % 3` or i % 5 ⇒ Test n modulo two, ten modulo three or i modulo five
+        It is 10 % off, and the % sign is `50%` ⇒ It is ten percent off, and the percent sign is fifty percent
+        Keep `.env`, `~/.ssh` and `*.pyc` from .NET ⇒ Keep dot env, tilde slash dot ssh and star dot pyc from dot NET
+        Well ...maybe .Then go ⇒ Well ...maybe .Then go
+        Run `ls | wc` if `!done` ⇒ Run ls pipe wc if exclamation mark done
+        Use `x => user?.name` in `$HOME` ⇒ Use x arrow user question mark dot name in dollar HOME
+        Open `C:\Users\ann` ⇒ Open C: backslash Users backslash ann
+        Map `8080:80` ⇒ Map eight thousand and eighty colon eighty
+        Send the 1099-INT ⇒ Send the ten ninety nine I N T
+        You are 32w1d ⇒ You are thirty two weeks one day
+        Bring 2 × 23 kg ⇒ Bring two times twenty three kilograms
+        It is €9 (≈ $10) ⇒ It is nine euros (about ten dollars)
+        Take seats 14A–C ⇒ Take seats fourteen A to C
+        It is 18K white gold, with 14k reviews ⇒ It is eighteen karat white gold, with fourteen thousand reviews
+        The U21s had a goal at 23' ⇒ The U twenty ones had a goal at minute twenty three
+        Set the goal at 8' high ⇒ Set the goal at eight feet high
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -81,6 +133,12 @@ CUES = table("""
     HEAT ⇒ Bake at 350F ⇒ degrees Fahrenheit ⇒ The oven is in unit 3F ⇒ three F
     PRESSURE ⇒ BP was 120/80 ⇒ twenty over eighty ⇒ Check BP 1/2 hour later ⇒ one half hour
     MATCH_CLOCK ⇒ He scored on 45' ⇒ forty five' ⇒ The goal is 8' tall ⇒ eight feet
+    BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
+    GAME_MONEY ⇒ It costs 10k gold ⇒ ten thousand gold ⇒ It costs more in 14k gold ⇒ fourteen karat gold
+    PRINTING ⇒ It prints 10 ppm ⇒ pages per minute ⇒ The printer emits 3 ppm of ozone ⇒ parts per million
+    SCORERS ⇒ Goals from Saka (23') ⇒ minute twenty three ⇒ Both goals need a net (24') ⇒ twenty four feet
+    STANDINGS ⇒ They are 2 GB in the NL East ⇒ two GB ⇒ The standings app is 2GB ⇒ two gigabytes
+    TALLY ⇒ They went 2/5 on the power play ⇒ two out of five ⇒ We went 3/4 of the way ⇒ three quarters
     SCORE ⇒ We won 4-2 ⇒ four to two ⇒ The score is 4 - 2 = 2 ⇒ four minus two
     SUM ⇒ Calculate 4 - 9 ⇒ four minus nine ⇒ The dose = 5-10 mg ⇒ five to ten
     HOURS ⇒ We are open 9-5 ⇒ nine to five ⇒ Open case 9021-5113 ⇒ nine zero two one, five

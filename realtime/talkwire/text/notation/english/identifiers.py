@@ -5,7 +5,7 @@ import re
 from talkwire.text.notation.addresses import ADDRESS, read_address
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues
-from talkwire.text.notation.english.numerals import END, digits, number
+from talkwire.text.notation.english.numerals import END, digits, in_pairs, number
 from talkwire.text.notation.numbers import spell_in_groups
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form
 
@@ -13,7 +13,7 @@ ADDRESS_MARKS = {".": "dot", "/": "slash", "@": "at", "_": "underscore", "-": "d
 _PATTERN_MARKS = ADDRESS_MARKS | {
     ":": "colon", "^": "caret", "$": "dollar", "*": "star", "?": "question mark", "|": "bar", "\\": "backslash",
     "%": "percent", ",": "comma", "(": "open paren", ")": "close paren", "[": "open bracket", "]": "close bracket",
-    "{": "open brace", "}": "close brace",
+    "{": "open brace", "}": "close brace", ">": "greater than", "&": "ampersand",
 }  # fmt: skip
 STATE_CODES = frozenset(
     "AL AK AZ AR CA CO CT DE DC FL GA HI ID IL IN IA KS KY LA ME MD MA MI MN MS MO MT NE NV NH NJ NM NY NC ND OH OK OR "
@@ -63,7 +63,7 @@ def in_groups(written: str) -> str:
     return ", ".join([spell_in_groups(group, "en") for group in re.findall(r"\d+", written)])
 
 
-@form(r"(?<!\S)(?:\S+(?<![.,;:])|\S+)", DIGIT, LETTER, MARK)
+@form(r"(?<!\S)(?:\S+(?<![.,;:])|\.\.|\S+)", DIGIT, LETTER, MARK)
 def pattern(match: Match, context: Context) -> str | None:
     """`^[a-z]+\\d$`, which is said a character at a time."""
     if context.say_as != "pattern":
@@ -153,6 +153,12 @@ def dotted_numbers(match: Match, context: Context) -> str:
 def retirement_plan(match: Match, context: Context) -> str:
     """401(k), 403b"""
     return f"{digits(match[1]).replace('zero', 'oh')} {match[2].upper()}"
+
+
+@form(rf"(1040|109[589])-([A-Z]{{1,4}}){END}", DIGIT)
+def tax_form(match: Match, context: Context) -> str:
+    """1099-INT, 1040-ES"""
+    return f"{in_pairs(match[1])} {_letters(match[2], is_code=False)}"
 
 
 @form(

@@ -89,7 +89,16 @@ def money(match: Match, context: Context) -> str:
     """$4.20, $-75.20, ₹3 lakh, USD 12MM, $50 CAD"""
     name = match["code"] if match["code"] in CODES else match["sign"]
     currency = Currency("peso", "pesos") if match["code"] == "pesos" else _currency(name)
-    return ("minus " if match["minus"] else "") + _say(match, currency, context)
+    words = ("minus " if match["minus"] else "") + _say(match, currency, context)
+    if context.say_as == "struck" and context.previous.lower() not in ("was", "were", "from", "of", "originally"):
+        return f"previously {words}{'' if context.attached else ','}"
+    return words
+
+
+@form(r"\${3,4}(?![\w$])", MARK)
+def price_level(match: Match, context: Context) -> str:
+    """A restaurant that is $$$."""
+    return f"{number(str(len(match[0])))} dollar signs"
 
 
 @form(rf"(?P<amount>{_AMOUNT})(?P<scale>{_SCALE})?(?P<sign> ?(?:[€£₹₽]|{_CODE}){END}(?! ?\d)|\$(?!\d))", DIGIT)
@@ -117,6 +126,9 @@ def _amount(amount: str, currency: Currency) -> str:
     parts = []
     if whole.strip("0") or cents == "00":
         parts.append(f"{number(whole or '0')} {currency.one if whole == '1' else currency.several}")
+    elif currency.hundredth == "cent" and currency.one != "dollar":  # nothing else says whose cents they are
+        whose = currency.one.removesuffix(" dollar")
+        currency = currency._replace(hundredth=f"{whose} cent", hundredths=f"{whose} {currency.hundredths}")
     if cents != "00":
         parts.append(
             f"{number(cents.removeprefix('0'))} {currency.hundredth if cents == '01' else currency.hundredths}"

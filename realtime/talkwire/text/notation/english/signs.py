@@ -19,7 +19,10 @@ SYMBOLS = {
     "&": "and", "&&": "and", "||": "or", "±": "plus or minus", "+/-": "plus or minus", "÷": "divided by", "@": "at",
     "%": "percent", "√": "the square root of", "π": "pi", "∞": "infinity", "§": "section", "№": "number",
     "°": "degrees", "°C": "degrees Celsius", "°F": "degrees Fahrenheit",
+    "⌘": "Command", "⌥": "Option", "⇧": "Shift", "⌃": "Control",
 }  # fmt: skip
+_SYMBOLS_IN_CODE = {"==": "double equals", "===": "triple equals", "!==": "is strictly not", "=>": "arrow"}
+_MARKS_IN_CODE = {"|": "pipe", "!": "exclamation mark", "?.": "question mark dot", "\\": "backslash", "$": "dollar"}
 PERIODS = frozenset("second minute hour day night week month quarter year annum".split())
 
 _AMOUNT_STARTS = rf"(?:{SIGN})?(?:\.?\d|[{FRACTION_CHARACTERS}])"
@@ -30,6 +33,7 @@ _LEFT = re.compile(
 )
 _RIGHT = re.compile(rf" ?\(?{DASH}?(?P<sign>{SIGN})?(?P<number>{NUMBER}|[{FRACTION_CHARACTERS}])")
 _VARIABLE_BEFORE = re.compile(r"(?:[*+/]\([A-Z]|(?<![A-Za-z'’])[b-z]|[)²³]) ?\Z")
+_HOUR_AFTER_DAYS = re.compile(rf"(?:{DASH} ?(?:Fri|Sat|Sun)[a-z]*|daily|[Ww]eekdays|[Ww]eekends)[.,:]* \d\d? ?\Z")
 _LENGTHS = frozenset("m cm mm km in ft yd mi px ' \" ’ ”".split())
 _DOSE_BASES = re.compile(r" ?[\d.]+ ?(?:mL|ml|dL|L|h|hrs?|hours|days|km|kg|m²)(?![A-Za-z])| ?100 ?g\b")
 
@@ -83,6 +87,8 @@ def dash(match: Match, context: Context) -> str | None:
         return "to"
     if left["unit"] or not left["number"].replace(".", "").replace(",", "").isdecimal() or _rises(left, context):
         return "to"
+    if _HOUR_AFTER_DAYS.search(context.before):  # Mon–Fri, 9–5
+        return "to"
     is_hours = re.match(rf" ?\d\d?(?::\d\d| ?{MERIDIEM})", context.after(2 if is_spaced else 1))
     is_years = re.fullmatch(r"(?:19|20)\d\d", left["number"]) and len(right["number"]) == 2
     return "to" if is_hours or is_years or context.has(cues.HOURS) or _is_score(context) else ","
@@ -96,6 +102,8 @@ def _dash_after_word(mark: str, context: Context) -> str | None:
     if mark == "−":
         return "minus"
     before = context.before
+    if mark == "–" and re.search(r"(?<![A-Za-z])[A-Z]\Z", before) and re.match(r"[A-Z]\b", context.attached):
+        return "to"  # seats 14A–C
     if not before.endswith(" "):
         return "minus" if _VARIABLE_BEFORE.search(before) and context.attached[:1].isdecimal() else None
     if context.attached or mark == "—":
@@ -181,10 +189,14 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
         is_other_unit = base and not base[0].endswith((left["unit"] or "$").strip())
         return "per" if is_other_unit and (left["unit"] or "").strip() not in ("mi", "lb", "lbs", "oz") else "slash"
     top, bottom = left["number"], right["number"]
+    if right["sign"] and top.isdecimal() and not is_spaced and not _is_in_sum(is_spaced, context):
+        return "for"  # 3/$5
     if not re.fullmatch(NUMBER, top) or not re.fullmatch(NUMBER, bottom) or re.match(r"[\d.]+/\d", after):
         return "slash"
     if value(top) > value(bottom) >= 30 and (context.has(cues.PRESSURE) or re.match(r" ?\d+ ?mm ?Hg", after)):
         return "over"
+    if re.search(r"(?<!\S)\+[\d.,]+\Z", context.before) and re.match(DASH, after):  # +214/-87
+        return "slash"
     if _is_in_sum(is_spaced, context) or re.search(r"(?i)\bwhat(?: is|['’]s) \S+ ?\Z", context.before):
         return "divided by"
     is_rating = bottom in ("5", "10", "100") and value(top) <= value(bottom) and not re.match(r"0\d", top)
@@ -197,6 +209,8 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
 def times(match: Match, context: Context) -> str | None:
     """8' x 10' is by, and 6 × 7 = 42 and 2x faster are times. In 2x + 1 it is a letter."""
     left = _left(context)
+    if re.search(r"\d[\"”″'’′][WDHL] \Z", context.before):
+        return "by"
     if not left:
         return "times" if match[0] == "×" else None
     is_attached = not context.before.endswith(" ")
@@ -210,6 +224,8 @@ def times(match: Match, context: Context) -> str | None:
     if re.match(r" ?\d+ (?:days?|weeks?)\b", after) and not is_attached:
         return "times"
     if _is_in_sum(not is_attached, context) or re.match(rf" ?(?:10[⁰-⁹¹²³⁻^]|{SIGN}|[\d.]+ ?(?:mg|mcg|mL|ml))", after):
+        return "times"
+    if re.match(rf" ?{NUMBER} ?(?:kg|g|lbs?|oz)\b", after):  # 2 × 23 kg
         return "times"
     is_length = (left["unit"] or "m").strip(" .") in _LENGTHS
     if left["sign"] or not is_length or after.startswith(" ("):
@@ -226,7 +242,8 @@ def keypad_keys(match: Match, context: Context) -> str | None:
     if _left(context) and (match[0][1:].isdecimal() or _RIGHT.match(context.after(1))):  # 6 * 7
         return None
     is_numbering = re.fullmatch(r"#\d+", match[0]) and context.previous.lower() != "dial"
-    if is_numbering or not context.has(cues.KEYPAD):
+    ends_code = match[0] == "#" and re.search(r"\d{3}\Z", context.before) and context.has(cues.CODE)
+    if is_numbering or not (ends_code or context.has(cues.KEYPAD)):
         return None
     keys = {"*": "star", "#": "pound"}
     return " ".join(keys.get(part) or in_groups(part) for part in re.findall(r"\d+|.", match[0]))
@@ -249,6 +266,8 @@ def number_sign(match: Match, context: Context) -> str | None:
 def star(match: Match, context: Context) -> str | None:
     """6 * 7, 2**8, x^2, SELECT *"""
     previous = context.previous
+    if match[0] == "*" and context.say_as == "code" and (previous.startswith("*/") or context.after(1)[:2] == " *"):
+        return "star"  # a cron schedule
     if match[0] == "*" and len(previous) > 1 and previous.isalpha() and context.before.endswith(" "):
         return "times" if previous.islower() and context.after(1)[:1] == " " and context.after(1).strip() else "star"
     if not re.search(r"[\w)%]\Z", previous):
@@ -264,9 +283,29 @@ def grade(match: Match, context: Context) -> str:
     return f"{match[1]} {'plus' if match[2] == '+' else 'minus'}"
 
 
+@form(r"(?<!\S)\|(?!\S)|(?<!\w)[!$](?=[A-Za-z_])|\?\.(?=\w)|\\", MARK)
+def mark_in_code(match: Match, context: Context) -> str | None:
+    """`ls | wc`, `!done`, `$HOME`, `user?.name`"""
+    return _MARKS_IN_CODE[match[0]] if context.say_as == "code" else None
+
+
+@form("%", MARK)
+def modulo(match: Match, context: Context) -> str | None:
+    """n % 2, `size % step`"""
+    is_code = context.say_as == "code"
+    has_left = re.search(r"[\w)\]] \Z", context.before) if is_code else None
+    if not has_left and not _VARIABLE_BEFORE.search(context.before):
+        return None
+    return "modulo" if re.match(r" [\w(]|\d" if is_code else r" ?\d", context.after(1)) else None
+
+
 @form(rf"(?:{one_of(SYMBOLS)})(?!(?<=°[CF])[a-z])", MARK)
 def symbol(match: Match, context: Context) -> str:
     """The marks that have one reading."""
+    if context.say_as == "code" and match[0] in _SYMBOLS_IN_CODE:
+        return _SYMBOLS_IN_CODE[match[0]]
+    if context.say_as == "code" and match[0] == "->" and re.search(r"\b(?:def|fn|func) .*\) \Z", context.before):
+        return "returns"
     is_bound = match[0] in ("≤", "≥") and context.previous in ("", "is", "are", "of", "be", "for", "aged")
     return SYMBOLS[match[0]].removeprefix("is ") if is_bound else SYMBOLS[match[0]]
 
@@ -278,6 +317,8 @@ def comparison(match: Match, context: Context) -> str | None:
     words = {"<": "less than", ">": "greater than", "≈": "about"}[match[0]]
     if attached:
         return words if re.match(rf"\w|{SIGN}|{DASH}\d", attached) else None
+    if context.before.endswith("(") and _RIGHT.match(context.after(1)):
+        return words
     if not context.before.endswith(" ") and previous:
         return None
     if match[0] == ">" and previous[:1].isupper() and len(previous) > 1 and not _RIGHT.match(context.after(1)):
