@@ -81,7 +81,7 @@ async def test_back_and_reload_bring_back_the_same_page(page):
         await ask(page, "Hi")
         await until_finished(page)
         await page.get_by_label("Message").fill("A draft")
-        await page.goto(f"{server.url}/static/icon.svg")
+        await page.goto("about:blank")
         for come_back in (page.go_back, page.reload):
             await come_back()
             await expect(page.locator("#connection.up")).to_be_visible()

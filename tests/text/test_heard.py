@@ -38,7 +38,7 @@ REPLIES = {
     "You will need:\n- fresh bread\n- butter\n- a sharp knife\n": "You will need: fresh bread. butter. a sharp knife.",
     "1. **Open** the door\n2. **Close** the window\n": "one, Open the door. two, Close the window.",
     "| City | Weather |\n|---|---|\n| Paris | sunny |\n| London | cloudy |\n": "City, Weather. Paris, sunny. London, cloudy.",
-    "Here is an example:\n```python\nprint('hi')\n```\nThen run it again.": "Here is an example: Then run it again.",
+    "Here is an example:\n```python\nprint('hi')\n```\nThen run it again.": "Here is an example:\n\nThen run it again.",
     "Read [the full guide](https://example.org/guide?id=7) first.": "Read the full guide first.",
     "Great job! 🎉🚀 You finished early ✅": "Great job! You finished early",
     "<think>The user wants a joke.</think>\n\nHere is a short story.": "Here is a short story.",

@@ -107,8 +107,8 @@ def tempo_factors(speed: float) -> list[float]:
     return [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
 
 
-class _Pipe(io.BytesIO):
-    """With nowhere to seek, a muxer never goes back to what has been sent."""
+class Pipe(io.BytesIO):
+    """With nowhere to seek, FFmpeg never goes back to what has been sent, nor looks ahead in what it reads."""
 
     def seekable(self) -> bool:
         return False
@@ -120,7 +120,7 @@ class Encoder:
     def __init__(self, audio_format: str, sample_rate: int, whole: bool) -> None:
         codec = CODECS[audio_format]
         self._frames, self._whole = _Frames(sample_rate), whole
-        self._sink = io.BytesIO() if whole else _Pipe()
+        self._sink = io.BytesIO() if whole else Pipe()
         # bitexact leaves out the encoder's name and Ogg's random serial number, so that a seed repeats the bytes.
         container_options, options = {"fflags": "+bitexact"}, dict(codec.options)
         if not whole:

@@ -10,6 +10,7 @@ import numpy as np
 import soxr
 from numpy.typing import NDArray
 
+from talkwire.audio.ffmpeg import Pipe
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import MAX_CLIP_SECONDS, ModelInfo
 
@@ -85,8 +86,10 @@ def _mono(frame: av.AudioFrame) -> Floats:
 def _frames(data: bytes) -> Iterator[av.AudioFrame]:
     """As a player would, it skips the odd bad packet: tags at the end, or a last one cut short."""
     packets = bad_packets = 0
+    # Given the chance, FFmpeg walks all that follows a WAV's samples, 8 bytes at a time if that is padding.
+    file = Pipe(data) if data.startswith(b"RIFF") and data[8:16] == b"WAVEfmt " else io.BytesIO(data)
     try:
-        with av.open(io.BytesIO(data), "r", container_options=_ONLY_CLIPS, metadata_errors="ignore") as container:
+        with av.open(file, "r", container_options=_ONLY_CLIPS, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise _bad("has no audio track")
             for packet in container.demux(container.streams.audio[0]):
