@@ -10,8 +10,9 @@ RUN_EXTRA := $(if $(filter-out piper:% %.onnx,$(MODEL)),torch,base)
 run: .venv/has-$(RUN_EXTRA)
 	$(BIN)/talkwire serve $(MODEL) $(ARGS)
 
+# Three workers fill two cores, since many tests wait for a server.
 test: .venv/has-test
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 include $(wildcard tests/*/targets.mk)
 
