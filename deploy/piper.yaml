@@ -11,7 +11,7 @@ connectors:
 
 stages:
   - stage_id: 0 # phonemes to latent frames
-    max_num_seqs: 32
+    max_num_seqs: 256 # open turns; how many may speak at once is measured
     default_sampling_params:
       # null: the value in the voice's own .onnx.json
       noise_scale: null

@@ -290,6 +290,7 @@ class Stages(NamedTuple):
     probe: Callable[[], None] = lambda: None  # raises if the device can no longer be used
     # Whether a pass is still running. Given if passes outlast many steps: the talker then goes on beside them.
     is_decoding: Callable[[], bool] | None = None
+    on_gpu: bool = False  # if so, admission trusts that a larger batch costs little more
 
 
 class Checkpoint(Protocol):

@@ -42,6 +42,7 @@ class Open:
     inherited: Sequence[Any] = ()  # frames from the turn's earlier segments
     wanted_frames: int = 0  # how many of its own first frames come back in `Finished`
     began_at: float = 0.0  # of its turn; when the KV cache is full, the newest turn is evicted
+    has_listener: bool = True  # if not, it is part of a whole reply, and runs on spare capacity
 
 
 @dataclass(slots=True)
@@ -149,11 +150,13 @@ class Load:
     """How busy the engine is. It goes with each batch of events."""
 
     segments: int
-    max_batch: int
-    real_time_factor: float  # of late, for a segment that is in every batch
+    max_batch: float  # segments that can share a step at that factor
+    real_time_factor: float  # of late, for a segment that is in every batch; 0 until it is known
     sent_at: float
     batch: int = 0  # segments in the talker's step, if there has been one since the last report
     step_seconds: float = 0.0
+    resting: int = 0  # of its segments, those of whole replies and those that wait for their client
+    on_gpu: bool = True
 
 
 @dataclass(slots=True)

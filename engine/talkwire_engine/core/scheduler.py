@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from talkwire_engine.config.schema import Deploy
+from talkwire_engine.core.meter import Meter
 from talkwire_engine.core.output import NO_SAMPLES, SegmentOutput, has_nan
 from talkwire_engine.core.pages import PagePool
 from talkwire_engine.errors import TurnError
@@ -17,7 +18,9 @@ from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Eve
 logger = logging.getLogger("talkwire.engine")
 
 DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
-LOAD_MEMORY_SECONDS = 0.3
+RELAXED_SECONDS = 10.0  # a listener with this much audio to play lets whole replies go first
+LAPSED_SECONDS = 1.0  # a listener who ran out this long ago is not listening, and goes on as a new turn would
+RECOUNT_SECONDS = 0.025  # segments that wait for their client are counted at most so often
 OUT_OF_SLOTS = TurnError("the server is full (max_num_seqs); try again shortly", "overloaded")
 OUT_OF_PAGES = TurnError("the KV cache is full; try again shortly", "overloaded")
 NOT_FINITE = TurnError("the model produced NaN in this turn", "engine_error")
@@ -27,6 +30,11 @@ def model_failure(error: Exception) -> TurnError:
     """Log an exception from the model, and return what its turn is told."""
     logger.error("the model failed", exc_info=error)
     return TurnError(f"the model failed with {type(error).__name__}; see the server's log", "engine_error")
+
+
+def _eviction_order(segment: Segment) -> tuple[bool, float, int]:
+    request = segment.request
+    return not request.has_listener, request.began_at, request.turn
 
 
 class Plan(NamedTuple):
@@ -40,6 +48,7 @@ class Plan(NamedTuple):
 class Scheduler:
     """Holds the open segments with their slots and pages, picks their work, and turns its results into events.
 
+    Whole replies have no listener, and get only the time that listeners can spare.
     An exception from the model about one segment fails that segment alone.
     """
 
@@ -50,11 +59,14 @@ class Scheduler:
         max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
         self._max_chunk = max(max_chunk, self._code2wav.chunk_multiple)
         self._events = defaultdict[int, list[Event]](list)  # by connection
-        self._step_seconds = 0.0  # about the longest of late
-        self._round_seconds = 0.0  # the same for a whole round
+        self._meter = Meter(self._talker.max_batch, stages.on_gpu or stages.overlap)
+        self._is_metered = True  # whether this round says how fast listeners are served
         self._unreported_step = 0, 0.0  # its batch and seconds
-        self._busy_seconds = 0.0  # of late
-        self._made_seconds = 0.0  # of audio in that time, for one segment of each batch
+        self._start_lead = 0.0  # how long listeners must be able to wait, beyond its first step, for a new turn
+        self._parked = 0  # listeners' segments that wait for their client
+        self._recount_at = 0.0
+        self._heard: dict[int, Segment] = {}  # the segments that have a listener, by slot
+        self._whole: dict[int, Segment] = {}  # and the others
         self._outputs: dict[int, SegmentOutput] = {}  # by slot
         self.segments: dict[tuple[int, int], Segment] = {}  # by connection and turn
         self.free_slots = list(reversed(range(stages.max_turns)))  # a stack, as the pages are
@@ -87,6 +99,7 @@ class Scheduler:
 
     def plan(self, now: float) -> Plan:
         """For stages that cannot run together: pick the work of the one whose deadline is earlier."""
+        self._start_lead = self._lead_for_listeners(now)
         steps = self.steps(now)
         chunks, wake_at = self.chunks(now)
         steps = [step for step in steps if step.segment.is_live]
@@ -96,13 +109,19 @@ class Scheduler:
                 steps = []
             else:
                 chunks = []
+        if chunks and chunks[0].segment.request.has_listener:  # who must not wait for a whole reply's long chunks
+            chunks, self._is_metered = [chunk for chunk in chunks if chunk.segment.request.has_listener], True
         return Plan(chunks, steps, wake_at)
 
     def steps(self, now: float) -> list[Step]:
         """Pick the talker's next batch, and give its segments the pages that they need."""
         talker, steps = self._talker, list[Step]()
         prompt_room = talker.max_prompt_positions
-        wanting = [each for each in self.segments.values() if not (each.ending or self._is_far_ahead(each))]
+        wanting = [each for each in self._heard.values() if not (each.ending or self._is_far_ahead(each))]
+        # Full batches of whole replies would make the engine look too slow for a listener.
+        self._is_metered = talker.max_batch == 1 or not self._whole
+        if self._whole:
+            wanting += self._whole_to_step(wanting, now)
         if len(wanting) > talker.max_batch:
             wanting.sort(key=lambda segment: self._next_frame_due(segment, now))
         for segment in wanting:
@@ -126,22 +145,26 @@ class Scheduler:
     ) -> tuple[list[Chunk], float | None]:
         """Pick the chunks that are due, and say when the next will be even if nothing else happens.
 
-        Only listeners who run out between the two times are looked at. A new turn's has run out at time 0.
+        Only listeners who run out between the two times are looked at. A new turn's has run out at time 0, and a whole
+        reply's never does.
         """
         segments = [
             segment
-            for segment in self.segments.values()
+            for segment in self._heard.values()
             if underrun_from <= segment.underrun_at < underrun_before and len(segment.frames) > segment.decoded
         ]
+        if underrun_before == math.inf:
+            segments += [segment for segment in self._whole.values() if len(segment.frames) > segment.decoded]
         return self._pick_chunks(segments, now)
 
     # Taking results
 
     def time_step(self, outputs: Sequence[StepOutput], seconds: float) -> None:
         """Count a step that gave these outputs toward the load."""
-        self._step_seconds = max(seconds, 0.9 * self._step_seconds)
         self._unreported_step = len(outputs), seconds
-        self._made_seconds += max(len(output.frames) for output in outputs) * self._code2wav.frame_seconds
+        if self._is_metered:
+            frames = max(len(output.frames) for output in outputs)
+            self._meter.stepped(len(outputs), frames * self._code2wav.frame_seconds, seconds)
 
     def stepped(self, results: Iterable[tuple[Step, StepOutput]], now: float) -> None:
         """Take the talker's output for each of these steps."""
@@ -173,10 +196,8 @@ class Scheduler:
 
     def worked(self, seconds: float) -> None:
         """Count a round's time toward the real-time factor."""
-        self._round_seconds = max(seconds, 0.9 * self._round_seconds)
-        fade = math.exp(-seconds / LOAD_MEMORY_SECONDS)
-        self._busy_seconds = fade * (self._busy_seconds + seconds)
-        self._made_seconds *= fade
+        if self._is_metered:
+            self._meter.worked(seconds)
 
     # Reporting
 
@@ -186,9 +207,20 @@ class Scheduler:
         return events
 
     def load(self, now: float) -> Load:
-        factor = self._busy_seconds / self._made_seconds if self._made_seconds else 0.0
+        if now >= self._recount_at:
+            self._parked, self._recount_at = self._count_parked(now), now + RECOUNT_SECONDS
+        meter, resting = self._meter, len(self._whole) + min(self._parked, len(self._heard))
         step, self._unreported_step = self._unreported_step, (0, 0.0)
-        return Load(len(self.segments), self._talker.max_batch, factor, now, *step)
+        return Load(len(self.segments), meter.batch, meter.real_time_factor, now, *step, resting, meter.on_gpu)
+
+    def _count_parked(self, now: float) -> int:
+        """Count the segments that have made all that their reader allows, or whose text has dried up."""
+        lookahead, lapsed_at = self._code2wav.lookahead_frames, now - LAPSED_SECONDS
+        return sum(
+            len(each.frames) - lookahead >= each.allowed_frames
+            or (0 < each.underrun_at < lapsed_at and not each.closed)
+            for each in self._heard.values()
+        )
 
     # A segment's life
 
@@ -198,7 +230,8 @@ class Scheduler:
             return
         segment = Segment.of(request, connection, self.free_slots.pop())
         self.segments[connection, request.turn] = segment
-        self._outputs[segment.slot] = SegmentOutput(segment, self._code2wav, self._round_seconds)
+        self._outputs[segment.slot] = SegmentOutput(segment, self._code2wav, self._meter.round_seconds)
+        (self._heard if request.has_listener else self._whole)[segment.slot] = segment
         try:
             self._talker.begin(segment)
             self._code2wav.begin(segment)
@@ -242,6 +275,7 @@ class Scheduler:
         segment.is_live = False
         del self.segments[segment.connection, segment.request.turn]
         del self._outputs[segment.slot]
+        del (self._heard if segment.request.has_listener else self._whole)[segment.slot]
         self.free_slots.append(segment.slot)
         self.pages.take_back(segment)
         for stage in (self._talker, self._code2wav):
@@ -258,13 +292,45 @@ class Scheduler:
 
     def _audio_due(self, segment: Segment, now: float) -> float:
         """Return when the listener runs out. A new turn goes before every listener who would outlast its first step."""
-        return segment.underrun_at or now + 2 * self._step_seconds + DECODE_MARGIN_SECONDS
+        if not segment.request.has_listener:
+            return now + RELAXED_SECONDS + self._start_lead
+        if segment.underrun_at > now - LAPSED_SECONDS and segment.underrun_at:
+            return segment.underrun_at
+        return now + 2 * self._meter.step_seconds + DECODE_MARGIN_SECONDS + self._start_lead
+
+    def _lead_for_listeners(self, now: float) -> float:
+        """Where listeners are served one after another, those who run out at about the same time need more notice."""
+        meter, lead = self._meter, 0.0
+        start = now + 2 * meter.step_seconds + DECODE_MARGIN_SECONDS
+        playing = (each for each in self._heard.values() if each.underrun_at > now - LAPSED_SECONDS)
+        for ahead, underrun_at in enumerate(sorted(each.underrun_at for each in playing)):
+            if underrun_at < start + ahead // self._code2wav.max_batch * meter.round_seconds:
+                lead = max(underrun_at + DECODE_MARGIN_SECONDS - start, 0.0) if ahead else 0.0
+        return lead
 
     def _next_frame_due(self, segment: Segment, now: float) -> float:
         ready = max(len(segment.frames) - segment.decoded - self._code2wav.lookahead_frames, 0)
         return self._audio_due(segment, now) + ready * self._frame_plays(segment)
 
     # The talker's side
+
+    def _whole_to_step(self, heard: list[Segment], now: float) -> list[Segment]:
+        """Return the whole replies that may share a step with these listeners. Each row makes a step longer."""
+        whole = [
+            each
+            for each in list(self._whole.values())
+            if not (each.ending or self._is_far_ahead(each)) and self._can_step_whole(each)
+        ]
+        relaxed_from = now + RELAXED_SECONDS
+        if not any(each.underrun_at < relaxed_from and self._next_context(each) is not None for each in heard):
+            return whole
+        self._is_metered = True
+        return whole[: self._meter.spare_rows(len(whole))]
+
+    def _can_step_whole(self, segment: Segment) -> bool:
+        """A whole reply waits for pages, where a listener's turn would be refused."""
+        context = self._next_context(segment)
+        return context is not None and bool(segment.pages or not context or self.pages.is_half_free)
 
     def _is_far_ahead(self, segment: Segment) -> bool:
         """Whether the talker should wait for this segment's reader or for code2wav."""
@@ -288,7 +354,7 @@ class Scheduler:
             self.fail([segment], OUT_OF_PAGES)
         while segment.is_live and len(self.pages.free) < needed:
             holders = [other for other in self.segments.values() if other.pages or other is segment]
-            self.fail([max(holders, key=lambda other: (other.request.began_at, other.request.turn))], OUT_OF_PAGES)
+            self.fail([max(holders, key=_eviction_order)], OUT_OF_PAGES)
         if segment.is_live:
             self.pages.give(segment, needed)
 
@@ -322,7 +388,9 @@ class Scheduler:
         code2wav, frame_plays = self._code2wav, self._frame_plays(segment)
         # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
         size = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
-        if segment.underrun_at:
+        if not segment.request.has_listener:
+            size = self._max_chunk
+        elif segment.underrun_at:
             size = max(size, segment.decoded, int((segment.underrun_at - now) / frame_plays))
         shortest, multiple = code2wav.shortest_chunk(segment), code2wav.chunk_multiple
         size = shortest + max(min(size, self._max_chunk) - shortest, 0) // multiple * multiple

@@ -135,7 +135,8 @@ class ModelLoader:
         summary = f"on {describe(self.device)}: {stages}, for up to {turns} turns"
         if reason := self.talker.why_no_graphs or self.code2wav.why_no_graphs:
             summary += f" (no CUDA graphs, since {reason})"
-        return Stages(talker, code2wav, turns, all(graphs), summary, any(graphs), cloner, probe=self._wait)
+        on_gpu = self.device.type != "cpu"
+        return Stages(talker, code2wav, turns, all(graphs), summary, any(graphs), cloner, self._wait, on_gpu=on_gpu)
 
     def _wait(self) -> None:
         if self.device.type == "cuda":
