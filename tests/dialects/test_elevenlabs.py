@@ -18,7 +18,7 @@ from servers import serving, until
 from talkwire.dialects.elevenlabs.alignment import exact_characters
 from talkwire.server.auth import Access
 from talkwire.text.timing import TimedWord
-from talkwire.voices.library import Voice
+from talkwire.voices.voice_file import Voice
 
 THEIR_VOICE = "hpp4J3VqNfWAUOO0d1Us"
 PCM = "output_format=pcm_24000"

@@ -162,7 +162,7 @@ async def test_the_library(base, tmp_path):
     }
     first = await audio(base, voice="ann lee")
     assert same(first, await audio(base, references=[{"audio_path": data_uri(CLIP), "text": "A day."}]))
-    [path] = (tmp_path / "voices").iterdir()
+    [path] = (tmp_path / "voices").glob("[!.]*")
     with zipfile.ZipFile(path) as archive:
         assert (archive.read("clip"), json.loads(archive.read("voice.json"))["format"]) == (CLIP, 1)
 
@@ -197,7 +197,7 @@ async def test_a_bad_upload_stores_nothing_and_loses_nothing(base, tmp_path):
         ("ann", None, {"speaker_embedding": "[1, NaN]"}),
     ]:
         assert (await upload(base.http, name, data, **fields)).status_code == 400, name
-    assert len(list(tmp_path.glob("**/*.*"))) == 1
+    assert len(list(tmp_path.glob("**/[!.]*.*"))) == 1
     assert same(before, await audio(base, voice="ann"))
 
 

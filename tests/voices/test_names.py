@@ -1,6 +1,7 @@
 """Which names the library takes, and who gets a name that is taken."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import pty
@@ -16,8 +17,9 @@ from hypothesis import strategies as st
 from fakes import fake
 from servers import serving
 from servers import talkwire as run_talkwire
-from talkwire.voices.library import Library, NameTakenError, Voice
+from talkwire.voices.library import Library, NameTakenError
 from talkwire.voices.names import checked_name
+from talkwire.voices.voice_file import Voice
 from tiny_qwen import clip
 
 CLIP = clip(1.5)
@@ -93,6 +95,8 @@ def test_one_of_many_libraries_on_a_folder_gets_a_name(tmp_path, monkeypatch, ha
         return str(number)
 
     monkeypatch.setattr(os, "link", link_together)
+    # As between machines, on a disk whose locks are local.
+    monkeypatch.setattr("talkwire.voices.library.FileLock", lambda *path, **options: contextlib.nullcontext())
     with ThreadPoolExecutor(8) as pool:
         winners = [each for each in pool.map(put, range(8)) if each]
     assert winners == [Library(tmp_path).get("ann").consent]

@@ -78,7 +78,7 @@ class _Connection(MultiplexedSocket[_Reply]):
     async def send_ready(self) -> None:
         model = self.service.model
         info = model.info
-        stored = await asyncio.to_thread(model.options.library.names) if info.clones else []
+        stored = await model.options.library.names() if info.clones else []
         await self._send(
             type="ready",
             protocol=PROTOCOL_VERSION,

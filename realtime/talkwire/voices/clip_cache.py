@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from talkwire.voices.library import Library, Voice
+from talkwire.voices.library import Library
 from talkwire.voices.references import Reference
 from talkwire.voices.sources import Sources
+from talkwire.voices.voice_file import Voice
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import ModelInfo
 from talkwire_engine.messages import Clip, ClipEncoded, EncodeClip, EvictClip

@@ -1,129 +1,167 @@
-"""Stored voices. Each is a zip file of `voice.json` and the clip as it was given, so it outlives any model."""
+"""The folder of stored voices, which several servers may share."""
 
-import hashlib
-import json
+import asyncio
 import os
 import tempfile
 import time
-import unicodedata
-import zipfile
-import zlib
-from contextlib import suppress
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from filelock import FileLock
 
-from talkwire_engine.errors import TurnError, first_problem, quoted
+from talkwire.voices.voice_file import Voice, bad_file, file_name, read_voice, write_voice
+from talkwire_engine.errors import TurnError, quoted
 
-FORMAT = 1
 MAX_VOICES = 1000
 ABANDONED_SECONDS = 3600
-
-
-class Voice(BaseModel):
-    """A stored voice's voice.json."""
-
-    format: int = FORMAT
-    name: str
-    consent: str
-    created_at: int
-    ref_text: str | None = None
-    speaker_description: str | None = None
-    # Either a clip or an embedding, which fits only the model that made it.
-    clip_sha256: str | None = None
-    file_size: int = 0
-    mime_type: str | None = None
-    speaker_embedding: list[float] | None = None
+LOCK_SECONDS = 10
 
 
 class NameTakenError(Exception):
     """A voice was not stored, since one of its name is there and was not to be replaced."""
 
 
+class Listing(NamedTuple):
+    """What the folder held at one moment."""
+
+    voices: list[Voice]  # by name
+    damaged: list[str]  # what is wrong with each file that cannot be read, or with the folder
+
+
+class _Known(NamedTuple):
+    stamp: tuple[int, ...]  # changes whenever the file does
+    content: Voice | TurnError
+
+
 class Library:
-    """Voices are read from disk each time, so servers that share the folder agree."""
+    """Every use checks the disk, so servers that share the folder agree. A file is opened only if it has changed."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._names: tuple[set[tuple[str, int]], list[str]] = (set(), [])
+        self._known: dict[str, _Known] = {}  # by file name
+        self._scanning = asyncio.Lock()
+        self._asked = self._answered = 0  # calls of `listing`
+        self._listing = Listing([], [])
 
     def get(self, name: str) -> Voice | None:
+        """Raises `TurnError` if the voice's file, or the folder, cannot be read."""
         try:
-            return _read(self._path(name), with_clip=False)[0]
+            content = self._content(file_name(name))
         except FileNotFoundError:
             return None
+        except OSError as error:
+            raise _unreadable_folder(error) from None
+        if isinstance(content, TurnError):
+            raise content.detached()
+        return content
 
     def clip(self, voice: Voice) -> bytes:
-        try:
-            stored, clip = _read(self._path(voice.name), with_clip=True)
+        with _saying("the voice's clip could not be read"), suppress(FileNotFoundError):
+            stored, clip = read_voice(self._folder / file_name(voice.name), with_clip=True)
             if stored.clip_sha256 == voice.clip_sha256:
                 return clip
-        except FileNotFoundError:
-            pass
         raise TurnError(f"the voice {quoted(voice.name)} has just been changed; try again", "unavailable", "voice")
 
-    def scan(self) -> tuple[list[Voice], list[str]]:
-        """The voices by name, and what is wrong with each entry that cannot be read."""
-        voices, damaged = [], []
-        for path in sorted(self._folder.glob("*.voice")):
-            try:
-                voices.append(_read(path, with_clip=False)[0])
-            except FileNotFoundError:
-                continue
-            except TurnError as error:
-                damaged.append(error.message)
-        return sorted(voices, key=lambda voice: voice.name.casefold()), damaged
+    async def listing(self) -> Listing:
+        """Return the folder as it is now. All who ask during one scan share the next, so scans take one thread."""
+        self._asked = number = self._asked + 1
+        async with self._scanning:
+            if self._answered < number:
+                self._answered, self._listing = self._asked, await asyncio.to_thread(self._scan)
+            return self._listing
 
-    def names(self) -> list[str]:
-        """Cheap enough for each new connection: they are read again only when the folder has changed."""
-        # By its files and not its time, which is coarse, and on a shared disk comes from another machine's clock.
-        files = {(each.name, each.inode()) for each in os.scandir(self._folder)} if self._folder.is_dir() else set()
-        known_files, names = self._names
-        if files != known_files:
-            voices, damaged = self.scan()
-            names = [voice.name for voice in voices]
-            if not damaged:  # one may be still being copied in
-                self._names = files, names
-        return names
+    async def names(self) -> list[str]:
+        return [voice.name for voice in (await self.listing()).voices]
 
     def put(self, voice: Voice, clip: bytes | None, replace: bool = True) -> None:
         """Once this returns, the voice survives a crash. Before that, an older one of its name does.
 
         Without `replace` it raises `NameTakenError`. Of several processes that race for a name, exactly one gets it.
         """
-        path = self._path(voice.name)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if not path.exists() and len(list(self._folder.glob("*.voice"))) >= MAX_VOICES:
-            raise TurnError(f"the library is full at {MAX_VOICES} voices; remove one first")
+        with _saying("the voice could not be saved"):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._remove_abandoned()
+            handle, partial = tempfile.mkstemp(".partial", dir=self._folder)
+            try:
+                with open(handle, "wb") as file:
+                    write_voice(file, voice, clip)
+                    file.flush()
+                    os.fsync(handle)
+                self._move_in(partial, self._folder / file_name(voice.name), replace)
+            except FileExistsError:
+                raise NameTakenError(f"a voice named “{self._stored_name(voice.name)}” is already stored") from None
+            finally:
+                Path(partial).unlink(missing_ok=True)
+            self._sync_folder()
+        with suppress(TurnError):
+            self.get(voice.name)  # now, so that its first turn does not open it on the event loop
+
+    def remove(self, name: str) -> bool:
+        with _saying("the voice could not be removed"):
+            try:
+                (self._folder / file_name(name)).unlink()
+            except FileNotFoundError:
+                return False
+            self._sync_folder()
+        return True
+
+    def _scan(self) -> Listing:
+        contents = []
+        try:
+            files = self._files()
+            for file in sorted(files):
+                with suppress(FileNotFoundError):
+                    contents.append(self._content(file))
+        except FileNotFoundError:
+            files = set()
+        except OSError as error:
+            return Listing([], [_unreadable_folder(error).message])
+        for gone in self._known.copy().keys() - files:
+            self._known.pop(gone, None)
+        voices = sorted((each for each in contents if isinstance(each, Voice)), key=lambda voice: voice.name.casefold())
+        return Listing(voices, [each.message for each in contents if isinstance(each, TurnError)])
+
+    def _files(self) -> set[str]:
+        """Hidden files are not voices: macOS puts a `._` one beside each that it copies."""
+        return {file for file in os.listdir(self._folder) if file.endswith(".voice") and not file.startswith(".")}
+
+    def _content(self, file: str) -> Voice | TurnError:
+        """Return a file's voice, or what is wrong with it. Raises `OSError` if the file cannot even be found."""
+        status = os.stat(os.path.join(self._folder, file))
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if (known := self._known.get(file)) and known.stamp == stamp:
+            return known.content
+        try:
+            voice = read_voice(self._folder / file, with_clip=False)[0]
+            if voice.speaker_embedding:
+                voice.speaker_embedding = array("d", voice.speaker_embedding)  # a quarter of a list's memory
+            known = _Known(stamp, voice)
+        except TurnError as error:
+            known = _Known(stamp, error.detached())
+        except FileNotFoundError:
+            raise
+        except OSError as error:  # not kept, since the cause may pass while the file stays the same
+            return bad_file(file, f"cannot be read ({error.strerror})")
+        self._known[file] = known
+        return known.content
+
+    def _move_in(self, partial: str, path: Path, replace: bool) -> None:
+        with FileLock(self._folder / ".lock", timeout=LOCK_SECONDS):  # so that the count holds until the move
+            if not path.exists() and len(self._files()) >= MAX_VOICES:
+                raise TurnError(f"the library is full at {MAX_VOICES} voices; remove one first")
+            if replace:
+                os.replace(partial, path)
+            else:
+                _move_if_absent(partial, path)  # on some shared disks, a lock holds only within one machine
+
+    def _remove_abandoned(self) -> None:
         for leftover in self._folder.glob("*.partial"):
             with suppress(FileNotFoundError):
                 if leftover.stat().st_mtime < time.time() - ABANDONED_SECONDS:
                     leftover.unlink()
-        handle, partial = tempfile.mkstemp(".partial", dir=self._folder)
-        try:
-            with open(handle, "wb") as file:
-                with zipfile.ZipFile(file, "w") as archive:
-                    archive.writestr("voice.json", voice.model_dump_json(exclude_none=True))
-                    archive.writestr("clip", clip or b"")
-                file.flush()
-                os.fsync(handle)
-            if replace:
-                os.replace(partial, path)
-            else:
-                _move_if_absent(partial, path)
-        except FileExistsError:
-            raise NameTakenError(f"a voice named “{self._stored_name(voice.name)}” is already stored") from None
-        finally:
-            Path(partial).unlink(missing_ok=True)
-        self._sync_folder()
-
-    def remove(self, name: str) -> bool:
-        try:
-            self._path(name).unlink()
-        except FileNotFoundError:
-            return False
-        self._sync_folder()
-        return True
 
     def _stored_name(self, name: str) -> str:
         """Return the name as the stored voice spells it, which may be "Weiß" for "WEISS"."""
@@ -132,12 +170,6 @@ class Library:
                 return stored.name
         return name
 
-    def _path(self, name: str) -> Path:
-        """A name is never a path. The readable part is only for people who look in the folder."""
-        folded = unicodedata.normalize("NFC", name).casefold()
-        readable = "".join(each for each in folded[:40] if each.isascii() and each.isalnum())
-        return self._folder / f"{readable}-{hashlib.sha256(folded.encode()).hexdigest()[:16]}.voice"
-
     def _sync_folder(self) -> None:
         if os.name == "posix":
             handle = os.open(self._folder, os.O_RDONLY)
@@ -145,6 +177,19 @@ class Library:
                 os.fsync(handle)
             finally:
                 os.close(handle)
+
+
+def _unreadable_folder(error: OSError) -> TurnError:
+    return TurnError(f"the server's --voices-dir cannot be read: {error.strerror}", "engine_error", "voice")
+
+
+@contextmanager
+def _saying(failure: str) -> Iterator[None]:
+    """Turn a fault of the disk into a message for the client, which names the cause and no path."""
+    try:
+        yield
+    except OSError as error:
+        raise TurnError(f"{failure}: {error.strerror or 'the folder is busy'}", "engine_error") from None
 
 
 def _move_if_absent(source: str, target: Path) -> None:
@@ -161,19 +206,3 @@ def _move_if_absent(source: str, target: Path) -> None:
         except OSError:
             target.unlink()
             raise
-
-
-def _read(path: Path, with_clip: bool) -> tuple[Voice, bytes]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            fields = json.loads(archive.read("voice.json"))
-            if fields["format"] != FORMAT:
-                raise TurnError(f"the stored voice {path.name} is in format {fields['format']}; upgrade talkwire")
-            return Voice.model_validate(fields), archive.read("clip") if with_clip else b""
-    except FileNotFoundError:
-        raise
-    except ValidationError as error:
-        cause = first_problem(error)[1]
-    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        cause = str(getattr(error, "strerror", error))
-    raise TurnError(f"the stored voice {path.name} is damaged ({cause}); add it again or remove it", param="voice")

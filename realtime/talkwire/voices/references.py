@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from talkwire.settings import Settings
-from talkwire.voices.library import Library, Voice
+from talkwire.voices.library import Library
+from talkwire.voices.voice_file import Voice
 from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.interface import Clone, ModelInfo
 from talkwire_engine.models.common.choices import refuse
@@ -28,8 +29,8 @@ def find_reference(settings: Settings, info: ModelInfo, library: Library) -> Ref
     transcript = (settings.ref_text or "").strip()
     name = settings.voice or "default"
     # A clip beats a voice's name, which clients then fill with anything.
-    if not source and name.lower() not in ("default", *info.voices) and (stored := library.get(name)):
-        source, transcript = stored.speaker_embedding or stored, transcript or stored.ref_text or ""
+    if not source and name.lower() not in ("default", *info.voices) and (stored := _stored(name, info, library)):
+        source, transcript = list(stored.speaker_embedding or ()) or stored, transcript or stored.ref_text or ""
     if not info.clones:
         given = [field for field in _CLONING_FIELDS if getattr(settings, field)]
         if given or source:
@@ -51,6 +52,16 @@ def find_reference(settings: Settings, info: ModelInfo, library: Library) -> Ref
         raise TurnError("ref_audio needs its transcript in ref_text, or x_vector_only_mode", param="ref_text")
     uses_transcript = transcript and not wants_sound_alone and not isinstance(source, list)
     return Reference(source, Clone(transcript if uses_transcript else None), settings.verbatim)
+
+
+def _stored(name: str, info: ModelInfo, library: Library) -> Voice | None:
+    """A model that does not clone looks only to word its refusal, so the library's faults are not its own."""
+    try:
+        return library.get(name)
+    except TurnError:
+        if info.clones:
+            raise
+        return None
 
 
 def check_embedding(values: list[float], info: ModelInfo) -> None:

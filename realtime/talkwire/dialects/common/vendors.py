@@ -1,6 +1,5 @@
 """What other vendors' APIs have in common: lenient requests, lists of voices and languages, and audio in JSON."""
 
-import asyncio
 import base64
 import re
 from functools import cache
@@ -41,7 +40,7 @@ async def listed_voices(model: ServedModel) -> list[ListedVoice]:
     """Return the voices that this model can speak in: the default, its own, and then the stored ones."""
     has_default = not model.info.needs_clip or "default" in model.options.voice_aliases
     own = ["default"] * has_default + model.info.voices
-    stored = await asyncio.to_thread(model.options.library.names) if model.info.clones else []
+    stored = await model.options.library.names() if model.info.clones else []
     return [ListedVoice(name, is_stored=name not in own) for name in dict.fromkeys(own + stored)]
 
 

@@ -8,17 +8,23 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, Field, Json, StringConstraints
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartParser
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from talkwire.dialects.common.http import refuse_tokens
+from talkwire.dialects.common.http import caller_of, refuse_tokens
+from talkwire.limits import MAX_MESSAGE_BYTES
 from talkwire.service.served_model import ServedModel
 from talkwire.settings import Embedding, Transcript, parse
-from talkwire.voices.library import NameTakenError, Voice
+from talkwire.voices.library import NameTakenError
 from talkwire.voices.names import checked_name
 from talkwire.voices.references import Reference, check_embedding
+from talkwire.voices.voice_file import Voice
 from talkwire_engine.errors import TurnError, quoted
 from talkwire_engine.interface import Clone
+
+# An upload is counted as memory, and stays there. A temporary file could meet a full or read-only disk.
+MultiPartParser.spool_max_size = MAX_MESSAGE_BYTES
 
 
 class _Upload(BaseModel):
@@ -32,10 +38,14 @@ class _Upload(BaseModel):
 
 async def list_voices(request: Request) -> Response:
     model: ServedModel = request.app.state.service.model
-    stored, damaged = await asyncio.to_thread(model.options.library.scan)
+    stored, damaged = await model.options.library.listing()
     usable = ["default", *model.info.voices, *(voice.name for voice in stored if model.info.clones)]
-    listing = {"voices": sorted(usable, key=str.casefold), "uploaded_voices": list(map(_described, stored))}
-    return JSONResponse(listing | {"damaged": damaged})
+    grant = caller_of(request).grant
+    if grant and not grant.voices:  # any visitor of a page may hold this token, so it sees names alone
+        details, damaged = [{"name": voice.name} for voice in stored if model.info.clones], []
+    else:
+        details = await asyncio.to_thread(list, map(_described, stored))
+    return JSONResponse({"voices": sorted(usable, key=str.casefold), "uploaded_voices": details, "damaged": damaged})
 
 
 async def add_voice(request: Request) -> Response:
@@ -63,8 +73,6 @@ async def add_voice(request: Request) -> Response:
         await asyncio.to_thread(model.options.library.put, voice, clip, upload.replace)
     except NameTakenError as error:
         raise HTTPException(409, str(error)) from None
-    except OSError as error:
-        raise TurnError(f"the voice could not be saved: {error.strerror}", "engine_error") from None
     return JSONResponse({"success": True, "voice": _described(voice)})
 
 
