@@ -1,5 +1,7 @@
 """The speech settings: one set, the same on every route."""
 
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
@@ -13,8 +15,14 @@ from talkwire_engine.validation import Seed
 AudioFormat = Literal["pcm", "f32", "wav", "flac", "mp3", "opus", "aac", "mulaw", "alaw"]
 
 DEFAULT_SAMPLE_RATE = 24_000
+G711_SAMPLE_RATE = 8000  # these formats have no header, and phones take them to have this rate
+MAX_NAMED_FIELDS = 5
 Transcript = Annotated[str, Field(max_length=2000)]
 Embedding = Annotated[list[Annotated[float, Field(ge=-1e4, le=1e4)]], Field(min_length=1, max_length=8192)]
+
+
+def default_sample_rate(audio_format: object) -> int:
+    return G711_SAMPLE_RATE if audio_format in ("mulaw", "alaw") else DEFAULT_SAMPLE_RATE
 
 
 class _Reference(BaseModel):
@@ -44,11 +52,13 @@ class Settings(VoiceSettings):
     ref_text: Transcript | None = None
     x_vector_only_mode: bool = False
     speaker_embedding: Embedding | None = None
+    _ignored: tuple[str, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
     def _tidy(cls, given: dict[str, Any]) -> dict[str, Any]:
         fields = {name: value for name, value in given.items() if value is not None}  # null means "not set"
+        fields.setdefault("sample_rate", default_sample_rate(fields.get("response_format")))
         aliases = {"voice": fields.pop("speaker", None)}
         if references := fields.pop("references", None):
             only = parse(_References, {"references": references}).references[0]
@@ -84,6 +94,15 @@ class Settings(VoiceSettings):
         return {*cls.model_fields, "references", "speaker", "extra_params"}
 
     @property
+    def ignored(self) -> tuple[str, ...]:
+        """The first few of the request's fields that had no effect."""
+        return self._ignored
+
+    def ignoring(self, names: Iterable[str]) -> Self:
+        self._ignored = tuple(islice(names, MAX_NAMED_FIELDS))
+        return self
+
+    @property
     def as_is(self) -> bool:
         """Whether the text goes to the model as one segment, with no guard on its ending."""
         return self.verbatim or self.ignore_eos
@@ -95,7 +114,20 @@ ParsedSettings = TypeVar("ParsedSettings", bound=Settings)
 
 def parse_known(schema: type[ParsedSettings], fields: dict[str, Any]) -> ParsedSettings:
     """As other projects' routes do it: unknown fields are dropped, and "1.5" passes for a number."""
-    return parse(schema, {name: fields[name] for name in fields.keys() & schema.names()}, strict=False)
+    known = schema.names()
+    unknown = (name for name in fields if name not in known and name != "type")  # which is a socket message's kind
+    ignored = list(islice(unknown, MAX_NAMED_FIELDS))
+    try:
+        return parse(schema, {name: fields[name] for name in known if name in fields}, strict=False).ignoring(ignored)
+    except TurnError as error:
+        raise naming_ignored(error, ignored) from None
+
+
+def naming_ignored(error: TurnError, ignored: Sequence[str]) -> TurnError:
+    """Add the ignored fields to a refusal, since a misspelt one is often its cause: `voice_id` for `voice`."""
+    if not ignored or error.code != "invalid_request":
+        return error.detached()
+    return TurnError(f"{error} (unknown and ignored: {', '.join(map(quoted, ignored))})", error.code, error.param)
 
 
 def parse(schema: type[Parsed], fields: dict[str, Any], strict: bool | None = None) -> Parsed:

@@ -12,8 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from talkwire.cli.console import ApiKey, Instructions, Language, Url, Voice, console, stop
-from talkwire.cli.say import SAMPLE_RATE
-from talkwire.cli.sinks import Sink, file_format, open_sink, speakers
+from talkwire.cli.sinks import Sink, file_format, open_sink, speakers, usual_rate
 from talkwire.client import DEFAULT_URL, Chunk, TalkwireError, Word, connect
 
 SYSTEM_PROMPT = "You are a voice assistant. Answer in a few plain sentences that are easy to listen to."
@@ -32,14 +31,15 @@ def chat(
     """Type to the server's chat model and hear it answer. Ctrl-C interrupts a reply, and Ctrl-D leaves."""
     if file_format(output) != "pcm" or str(output) == "-":
         stop("--output must be a .wav or .pcm file")
-    settings = {"voice": voice, "language": language, "instructions": instructions, "sample_rate": SAMPLE_RATE}
+    sample_rate = usual_rate(output)
+    settings = {"voice": voice, "language": language, "instructions": instructions, "sample_rate": sample_rate}
     messages = [{"role": "system", "content": system}] if system else []
     try:
-        with open_sink(output, SAMPLE_RATE) if output else nullcontext() as file:
+        with open_sink(output, sample_rate) if output else nullcontext() as file:
             for question in _questions():
                 asked, reply = _with_question(messages, question), _Reply()
                 try:
-                    with nullcontext(file) if file else speakers(SAMPLE_RATE) as sink:
+                    with nullcontext(file) if file else speakers(sample_rate) as sink:
                         asyncio.run(reply.receive_event(url, api_key, asked, settings, sink))
                 except KeyboardInterrupt:
                     reply.keep_what_was_heard()

@@ -44,6 +44,13 @@ def file_format(output: Path | None) -> str:
     return "pcm" if name == "wav" else name
 
 
+def usual_rate(output: Path | None, audio_format: FileFormat | None = None) -> int:
+    """Return the sample rate that the server would choose for this file's format."""
+    from talkwire.settings import default_sample_rate
+
+    return default_sample_rate(audio_format or file_format(output))
+
+
 def open_sink(
     output: Path | None, sample_rate: int, audio_format: FileFormat | None = None
 ) -> AbstractContextManager[Sink]:

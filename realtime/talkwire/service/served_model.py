@@ -8,7 +8,7 @@ from typing import NamedTuple
 from talkwire.service.admission import Admission
 from talkwire.service.counters import Counters
 from talkwire.service.engine.link import EngineLink
-from talkwire.settings import Settings
+from talkwire.settings import Settings, naming_ignored
 from talkwire.text.languages import offered_language
 from talkwire.voices.clip_cache import ClipCache
 from talkwire.voices.library import Library
@@ -68,6 +68,12 @@ class ServedModel:
 
         Raises `TurnError` if no turn could be spoken with these settings.
         """
+        try:
+            return self._resolve(settings, text_is_complete)
+        except TurnError as error:
+            raise naming_ignored(error, settings.ignored) from None
+
+    def _resolve(self, settings: Settings, text_is_complete: bool) -> Resolved:
         self.check_name(settings.model)
         if len(settings.instructions or "") > self.options.max_instructions:
             raise TurnError(f"instructions: at most {self.options.max_instructions} characters", param="instructions")
@@ -97,7 +103,7 @@ class ServedModel:
         if name in aliases:
             return aliases[name]
         is_a_vendors = name in OPENAI_VOICES or CARTESIA_VOICE.fullmatch(name)
-        if not is_a_vendors or name in self.info.voices or self.options.library.get(name):
+        if not is_a_vendors or name in self.info.voices or (self.info.clones and self.options.library.get(name)):
             return asked
         # A model with no voice of its own refuses it by name, rather than speak as whoever happens to be stored.
         return aliases.get("default", asked if self.info.needs_clip else None)

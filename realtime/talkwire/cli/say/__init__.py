@@ -1,5 +1,5 @@
 """`talkwire say`, with what a long text needs: several turns, and subtitles."""
 
-from talkwire.cli.say.command import SAMPLE_RATE, say
+from talkwire.cli.say.command import say
 
-__all__ = ["SAMPLE_RATE", "say"]
+__all__ = ["say"]

@@ -13,10 +13,8 @@ from talkwire.cli.console import ApiKey, Instructions, Language, RefAudio, RefTe
 from talkwire.cli.say.dry_run import print_preview
 from talkwire.cli.say.reading import standard_input, turn_texts
 from talkwire.cli.say.subtitles import ENDINGS, Subtitles, open_subtitles
-from talkwire.cli.sinks import FileFormat, Sink, open_sink
+from talkwire.cli.sinks import FileFormat, Sink, open_sink, usual_rate
 from talkwire.client import DEFAULT_URL, Chunk, TalkwireError, Word, connect
-
-SAMPLE_RATE = 24_000
 
 
 def say(
@@ -29,7 +27,9 @@ def say(
     audio_format: Annotated[
         FileFormat | None, typer.Option("--format", help="Save in this format, whatever the name.")
     ] = None,
-    sample_rate: Annotated[int, typer.Option(min=8000, max=48_000, help="In hertz.")] = SAMPLE_RATE,
+    sample_rate: Annotated[
+        int | None, typer.Option(min=8000, max=48_000, help="In hertz: 24000, or 8000 for mulaw and alaw.")
+    ] = None,
     subtitles: Annotated[Path | None, typer.Option(help="Also write subtitles, to an .srt or .vtt file.")] = None,
     voice: Voice = None,
     language: Language = None,
@@ -46,6 +46,7 @@ def say(
         stop(f"cannot write {subtitles}: its name must end in {' or '.join(ENDINGS)}")
     if audio_format and not output:
         stop("--format needs --output")
+    sample_rate = sample_rate or usual_rate(output, audio_format)
     settings = {"voice": voice, "language": language, "instructions": instructions, "seed": seed, "speed": speed}
     settings |= {"ref_audio": clip_uri(ref_audio), "ref_text": ref_text, "sample_rate": sample_rate}
     if dry_run:

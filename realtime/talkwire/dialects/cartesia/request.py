@@ -54,7 +54,7 @@ class Request(VendorFields):
             "volume": config.volume,
             "word_timestamps": word_timestamps,
         }
-        return parse(Settings, fields)
+        return parse(Settings, fields).ignoring(self.model_extra or ())
 
     def unused(self, settings: Settings) -> list[str]:
         """Name the fields that were sent and have no effect."""

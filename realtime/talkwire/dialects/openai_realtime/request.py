@@ -60,7 +60,7 @@ class Options(VendorFields):
         if self.instructions is not None:
             style = self.instructions.partition(STYLE_MARK)[2].strip()
             fields["instructions"] = style if style and model.follows(style) else None
-        return parse(Settings, fields)
+        return parse(Settings, fields).ignoring(self.model_extra or earlier.ignored)
 
 
 class _Content(VendorFields):
