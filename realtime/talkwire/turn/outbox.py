@@ -16,12 +16,18 @@ class TimedAudio(NamedTuple):
     words: list[TimedWord]
 
 
+class _Silence(NamedTuple):
+    """So many bytes of it, which are made only as they are read."""
+
+    size: int
+
+
 class Outbox:
     """What has been made and not yet read. Times here are seconds of the model's audio, from the turn's start."""
 
     def __init__(self, sample_rate: int, speed: float) -> None:
         self._sample_rate, self._speed = sample_rate, speed
-        self._unread: deque[TimedAudio | Marker] = deque()
+        self._unread: deque[TimedAudio | _Silence | Marker] = deque()
         self._bytes_put = 0
         self._bytes_read = 0
         self._last_word_end = 0.0
@@ -45,7 +51,7 @@ class Outbox:
         if not self._unread:
             return False
         is_held = self._is_holding and self._bytes_read >= self._segment_start[0]
-        return not (is_held and isinstance(self._unread[0], TimedAudio))
+        return not (is_held and isinstance(self._unread[0], TimedAudio | _Silence))
 
     def begin_segment(self, hold: bool) -> None:
         """With `hold`, none of its audio can be read until `release`, so that it can still be taken back."""
@@ -65,7 +71,7 @@ class Outbox:
             item = self._unread.pop()
             if isinstance(item, TimedAudio):
                 self._bytes_put -= len(item.pcm)
-            else:
+            elif not isinstance(item, _Silence):  # which comes only before or after a segment
                 markers.append(item)
         self._unread.extend(reversed(markers))
         self._last_word_end = last_word_end
@@ -83,9 +89,9 @@ class Outbox:
         self._bytes_put += len(pcm)
 
     def put_silence(self, seconds: float) -> None:
-        samples = round(seconds * self._sample_rate)
-        for start in range(0, samples, self._sample_rate):
-            self.put(bytes(SAMPLE_BYTES * min(samples - start, self._sample_rate)), [])
+        if size := SAMPLE_BYTES * round(seconds * self._sample_rate):
+            self._unread.append(_Silence(size))
+            self._bytes_put += size
 
     def put_marker(self, marker: Marker) -> None:
         self._unread.append(marker)
@@ -96,7 +102,12 @@ class Outbox:
             return None
         item = self._unread.popleft()
         if not isinstance(item, TimedAudio):
-            return item
+            if not isinstance(item, _Silence):
+                return item
+            size = min(item.size, SAMPLE_BYTES * self._sample_rate)
+            if size < item.size:
+                self._unread.appendleft(_Silence(item.size - size))
+            item = TimedAudio(bytes(size), [])
         if max_seconds:
             size = SAMPLE_BYTES * round(max_seconds * self._speed * self._sample_rate)
             if len(item.pcm) > size:

@@ -5,23 +5,27 @@ import math
 import secrets
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_UNREAD_SECONDS, MAX_WHOLE_SECONDS
 from talkwire.settings import Settings
-from talkwire.text.dictionary import Dictionary
-from talkwire.text.reader import Reader
-from talkwire.text.segmenter import Rules, Segmenter, SegmentText
+from talkwire.text.segmenter import Segmenter, SegmentText
 from talkwire.text.timing import Timeline
-from talkwire.text.words import Break, has_speech
-from talkwire.turn.events import Flushed, Marker, PartEnd, PartStart
+from talkwire.text.words import has_speech
+from talkwire.turn.events import Flushed, Marker
 from talkwire.turn.inbox import Inbox
+from talkwire.turn.options import TurnOptions as TurnOptions
+from talkwire.turn.options import make_reader as make_reader
+from talkwire.turn.options import segment_rules as segment_rules
 from talkwire.turn.outbox import SAMPLE_BYTES, Outbox, TimedAudio
 from talkwire.turn.pacing import SILENT_START_SECONDS, Pacing
+from talkwire.turn.parts import Parts
+from talkwire.turn.segment import OpenSegment, check_text, check_tokens, in_two
+from talkwire.turn.silences import Silences
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import Frontend, ModelInfo, TextEncoder, TurnPlan
+from talkwire_engine.interface import Frontend, TurnPlan
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
 
 logger = logging.getLogger("talkwire")
@@ -29,21 +33,9 @@ logger = logging.getLogger("talkwire")
 Reason = Literal["complete", "cancelled", "length"]
 
 MAX_TRIMMED_SECONDS = 0.5
-PARAGRAPH_SECONDS = 0.4  # of silence, on top of that between sentences
+PIECES_AT_A_TIME = 20  # in one tick, since text may have nothing that takes time to say
 ALLOW_STEP_SECONDS = 2.0  # the engine hears of the reader's progress in steps of this
 SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds share no segment
-
-
-@dataclass(frozen=True)
-class TurnOptions:
-    """What a turn must know of the server and the dialect around it."""
-
-    async_chunk: bool = True
-    streamed: bool = True
-    held_seconds: float = 0.0  # of audio, inside the output's filters
-    dictionary: Dictionary | None = None
-    waits_for_clip: bool = False
-    parts: Break | None = None  # if given, the audio comes in parts that end at such breaks; `END` makes one part
 
 
 class Usage(NamedTuple):
@@ -52,23 +44,6 @@ class Usage(NamedTuple):
     text_tokens: int = 0
     clip_frames: int = 0
     frames: int = 0
-
-
-@dataclass
-class _Segment:
-    """The one generation that a turn has in progress."""
-
-    encoder: TextEncoder
-    timeline: Timeline
-    opened_at: float
-    tokens: list[int] = field(default_factory=list)
-    request: Open | None = None  # the engine knows of the segment from its first token on
-    closed: bool = False
-    pause: float = 0.0  # after it
-    gap: float = 0.0  # the same, but only if another segment follows
-    frames: int = 0
-    allowed_frames: int = 0
-    is_retry: bool = False
 
 
 class Turn:
@@ -96,17 +71,17 @@ class Turn:
         self._inbox = Inbox(self._segmenter)
         self._outbox = Outbox(self._info.sample_rate, settings.speed)
         self._pacing = Pacing(self._info.frame_seconds / settings.speed)
+        self._silences = Silences(plan.sentence_gap, settings.speed, options.held_seconds)
+        self._parts = Parts(options.parts, self._outbox)
         self._seed = next(seed for seed in (settings.seed, plan.seed, secrets.randbits(64)) if seed is not None)
-        self._segment: _Segment | None = None
+        self._segment: OpenSegment | None = None
         self._clip: str | None = None
         self._inherited: list[Any] = []  # frames that hold the voice
         self._duration_scale = 1.0  # how long speech has taken, against its estimate
-        self._gap = 0.0  # of silence, owed before the next segment
-        self._paragraph_gap = 0.0  # owed as well, if that segment opens a paragraph
         self._active_at = now
         self._unencoded: SegmentText | None = None
-        self._whole_text: list[str] = []  # for a turn of one part
-        self._runaways_before_part: int | None = None  # None between parts
+        self._cut_off: list[SegmentText] = []  # from a segment that was too long for one pass; the last is next
+        self.is_queued = False  # if so, it speaks nothing until `begin`
         # Work that is too slow for the event loop. The owner takes it, runs it elsewhere, and calls `encoded`.
         self.slow_encoding: Callable[[], list[int]] | None = None
         self.usage = Usage(plan.prompt_tokens)
@@ -129,8 +104,7 @@ class Turn:
         except TurnError as error:
             self.fail(error)
             return
-        if self._options.parts == Break.END:
-            self._whole_text.append(text)
+        self._parts.add_text(text)
         self._active_at = now
         patience = min(self._pacing.patience(now), flush_after)
         if patience > 0 and not last:
@@ -179,6 +153,18 @@ class Turn:
 
     # From the server and the engine
 
+    @property
+    def awaits_engine(self) -> bool:
+        """Whether it has text that the engine may speak now, or will once the voice's clip is encoded."""
+        if segment := self._segment:
+            return segment.closed and segment.frames < max(segment.allowed_frames, 1)
+        return not self.outcome and self._options.waits_for_clip and not self._clip
+
+    def begin(self, now: float) -> None:
+        """Leave the queue."""
+        self.is_queued, self._active_at = False, now
+        self.tick(now)
+
     def use_clip(self, key: str, frames: int, now: float) -> None:
         """Begin to speak, now that the engine has encoded the voice's clip."""
         self._clip = key
@@ -212,31 +198,50 @@ class Turn:
     def tick(self, now: float) -> None:
         """Do whatever is due, and set `wake_at`."""
         if now >= self._active_at + IDLE_TURN_SECONDS:
-            self.fail(TurnError(f"no text came and no audio was read for {IDLE_TURN_SECONDS:.0f} s", "timeout"))
+            self._time_out(now)
         if not self._options.streamed and self._outbox.seconds > MAX_WHOLE_SECONDS * self._settings.speed:
             self.fail(TurnError(f"speech of over {MAX_WHOLE_SECONDS // 3600} hours must be streamed", "too_large"))
         if now >= self._inbox.flush_at:
             self._inbox.flush(now)
+        pieces_left = PIECES_AT_A_TIME
         try:
-            while self._takes_text() and (piece := self._segmenter.take(now, now >= self._text_deadline(now))):
+            while pieces_left and self._takes_text() and (piece := self._next_piece(now)):
                 self._speak(piece, now)
+                pieces_left -= 1
         except TurnError as error:
             self.fail(error)
         if self.outcome:
             return
-        has_more_to_do = self._takes_text() and (self._segmenter.is_busy or self._acknowledge_flush())
+        has_more_to_do = self._takes_text() and (
+            not pieces_left or self._segmenter.is_busy or self._acknowledge_flush()
+        )
         if self._segment:
             self._allow_more(self._segment)
-        elif self._segmenter.exhausted:
+        elif self._is_exhausted:
             self._stop("length" if self.runaways else "complete")
         self.wake_at = now if has_more_to_do else self._next_timer(now)
 
+    def _time_out(self, now: float) -> None:
+        if self.is_queued and self.text_ended:  # the replies ahead of it have their own limit
+            self._active_at = now
+        elif self.awaits_engine and not self._options.has_listener:
+            self.fail(TurnError(f"the server had no spare capacity for {IDLE_TURN_SECONDS:.0f} s", "overloaded"))
+        else:
+            self.fail(TurnError(f"no text came and no audio was read for {IDLE_TURN_SECONDS:.0f} s", "timeout"))
+
     # Text, on its way to the engine
 
+    @property
+    def _is_exhausted(self) -> bool:
+        return self._segmenter.exhausted and not self._cut_off
+
+    def _next_piece(self, now: float) -> SegmentText | None:
+        return self._cut_off.pop() if self._cut_off else self._segmenter.take(now, now >= self._text_deadline(now))
+
     def _takes_text(self) -> bool:
-        if self.outcome or (self._options.waits_for_clip and not self._clip):
+        if self.outcome or self.is_queued or (self._options.waits_for_clip and not self._clip):
             return False
-        if self._options.parts == Break.END and not self.text_ended:
+        if self._parts.is_one and not self.text_ended:
             return False
         return not self._segment.closed if self._segment else self._room_frames() > 0
 
@@ -265,53 +270,44 @@ class Turn:
 
     def _speak(self, piece: SegmentText, now: float) -> None:
         if not self._segment:
-            self._segment = _Segment(self._frontend.encoder(self._plan), Timeline(self._duration_scale), now)
+            self._segment = OpenSegment(self._frontend.encoder(self._plan), Timeline(self._duration_scale), now)
         segment = self._segment
         segment.closed = piece.closes
-        if self._plan.prompt_for and has_speech(piece.text):
-            self._plan = replace(self._plan, prompt=self._plan.prompt_for(piece.text), prompt_for=None)
+        check_text(text := piece.text, self._plan)
+        if self._plan.prompt_for and has_speech(text):
+            self._plan = replace(self._plan, prompt=self._plan.prompt_for(text), prompt_for=None)
         final = piece.closes or piece.is_flushed
         if segment.encoder.is_slow:
             self._unencoded = piece
-            self.slow_encoding = partial(segment.encoder.push, piece.text, final)
+            self.slow_encoding = partial(segment.encoder.push, text, final)
         else:
-            self._feed(segment, piece, segment.encoder.push(piece.text, final), now)
+            self._feed(segment, piece, segment.encoder.push(text, final), now)
 
-    def _feed(self, segment: _Segment, piece: SegmentText, tokens: list[int], now: float) -> None:
+    def _feed(self, segment: OpenSegment, piece: SegmentText, tokens: list[int], now: float) -> None:
         segment.tokens += tokens
-        self._check_size(segment)
+        is_whole = piece.closes and not segment.request
+        is_cut = is_whole and len(tokens) > self._plan.max_tokens
+        if self._settings.as_is or not is_cut:
+            check_tokens(len(segment.tokens), self._plan, self._settings)
+        if is_cut:
+            self._parts.begin(piece)
+            self._cut_off += reversed(in_two(piece))
+            self._segment = None
+            return
         if self._settings.word_timestamps:
             segment.timeline.add(piece.words)
         if piece.closes and piece.words:
-            self._plan_silence_after(segment, piece)
+            self._silences.plan(piece, bool(segment.tokens))
         if segment.request:
             self._send(Feed(self._number, tokens, piece.closes))
         elif tokens:
-            self._begin_part(piece)
-            self._add_silence(self._gap + (self._paragraph_gap if piece.opens_paragraph else 0.0), now)
+            self._parts.begin(piece)
+            self._add_silence(self._silences.before(piece), now)
             self._open(segment)
         elif piece.closes:  # nothing that this model can pronounce
             self._close(segment, now)
 
-    def _plan_silence_after(self, segment: _Segment, piece: SegmentText) -> None:
-        last = piece.words[-1]
-        if last.pause:
-            segment.pause = last.pause * self._settings.speed
-            return
-        if piece.is_flushed and segment.tokens:
-            segment.pause = self._options.held_seconds  # which pushes the last word out of the output's filters
-        if last.after >= Break.SENTENCE:
-            segment.gap = self._plan.sentence_gap
-
-    def _check_size(self, segment: _Segment) -> None:
-        room = self._plan.max_tokens - len(segment.tokens)
-        if room < 0:
-            raise TurnError("the text is too long to be spoken as one segment", "too_large")
-        room = min(room, self._plan.max_frames)
-        if self._settings.ignore_eos and (self._settings.max_new_tokens or 0) > room:
-            raise TurnError(f"max_new_tokens: one segment holds at most {room} frames here", param="max_new_tokens")
-
-    def _open(self, segment: _Segment) -> None:
+    def _open(self, segment: OpenSegment) -> None:
         settings = self._settings
         # Where a segment's audio would not be sent before its end anyway, a runaway can be made again.
         is_held = not (self._options.streamed and self._options.async_chunk)
@@ -336,13 +332,14 @@ class Turn:
             inherited=tuple(self._inherited),
             wanted_frames=self._plan.inherited_frames - len(self._inherited),
             began_at=self._began_at,
+            has_listener=self._options.has_listener,
         )
         self._send(segment.request)
         self._seed += SEGMENT_SEED_STEP
 
     # Audio, on its way from the engine
 
-    def _receive_audio(self, segment: _Segment, audio: Audio, now: float) -> None:
+    def _receive_audio(self, segment: OpenSegment, audio: Audio, now: float) -> None:
         if self._pacing.latency is None:
             self._pacing.latency = now - segment.opened_at
         self._pacing.underrun_at = audio.underrun_at
@@ -352,12 +349,13 @@ class Turn:
             end = start + len(audio.pcm) / SAMPLE_BYTES / self._info.sample_rate
             self._outbox.put(audio.pcm, segment.timeline.due(start, end, audio.dropped_seconds, audio.is_last))
 
-    def _receive_ending(self, segment: _Segment, event: Finished, now: float) -> None:
+    def _receive_ending(self, segment: OpenSegment, event: Finished, now: float) -> None:
         as_is = self._settings.as_is
         if event.ending == "budget" and not as_is:
             if self._retry(segment):
                 return
             self.runaways += 1
+            self._parts.ran_on = True
             logger.warning("a segment of %d tokens ran on and was cut", len(segment.tokens))
         elif event.ending == "complete":
             seconds = self._outbox.segment_seconds
@@ -369,12 +367,12 @@ class Turn:
         self._close(segment, now)
         if event.ending == "limit" or (as_is and event.ending == "budget"):
             self._stop("length")
-        elif as_is and not self._rules.split_at:
+        elif as_is and not (self._rules.split_at or self._cut_off):
             self._stop("complete")
         elif not segment.closed:
             self._segmenter.restart()
 
-    def _retry(self, segment: _Segment) -> bool:
+    def _retry(self, segment: OpenSegment) -> bool:
         """Make a runaway once more with another seed, if none of it has been read. Returns whether that was so."""
         assert segment.request
         if segment.is_retry or not segment.closed or not self._outbox.take_back_segment():
@@ -385,32 +383,16 @@ class Turn:
         self._open(self._segment)
         return True
 
-    def _close(self, segment: _Segment, now: float) -> None:
+    def _close(self, segment: OpenSegment, now: float) -> None:
         self._segment = None
         text_tokens, clip_frames, frames = self.usage
         self.usage = Usage(text_tokens + len(segment.tokens), clip_frames, frames + segment.frames)
         self._outbox.release()
-        self._paragraph_gap = max(PARAGRAPH_SECONDS - segment.pause, 0.0) if segment.tokens else 0.0
-        if self._options.parts and self._runaways_before_part is None:
-            self._gap += segment.pause  # between parts there is no file to put it in
-        else:
-            self._add_silence(segment.pause, now)
-            self._gap = max(segment.gap - segment.pause, 0) if segment.tokens else 0.0
-        if self._options.parts != Break.END:
-            self._end_part()
-        if self.usage.frames == self._settings.max_new_tokens and not self._segmenter.exhausted:
+        self._add_silence(self._silences.after_segment(bool(segment.tokens), self._parts.is_between), now)
+        if not (self._parts.is_one or self._cut_off):
+            self._parts.end()
+        if self.usage.frames == self._settings.max_new_tokens and not self._is_exhausted:
             self._stop("length")
-
-    def _begin_part(self, piece: SegmentText) -> None:
-        if self._options.parts and self._runaways_before_part is None:
-            self._runaways_before_part = self.runaways
-            text = "".join(self._whole_text).strip() if self._options.parts == Break.END else piece.written
-            self._outbox.put_marker(PartStart(text))
-
-    def _end_part(self) -> None:
-        if self._runaways_before_part is not None:
-            self._outbox.put_marker(PartEnd(ran_on=self.runaways > self._runaways_before_part))
-            self._runaways_before_part = None
 
     def _add_silence(self, seconds: float, now: float) -> None:
         if seconds:
@@ -422,7 +404,7 @@ class Turn:
         unread_limit = MAX_UNREAD_SECONDS * self._settings.speed
         return int((unread_limit - self._outbox.unread_seconds) / self._info.frame_seconds)
 
-    def _allow_more(self, segment: _Segment) -> None:
+    def _allow_more(self, segment: OpenSegment) -> None:
         allowed = segment.frames + self._room_frames()
         if segment.request and allowed - segment.allowed_frames >= ALLOW_STEP_SECONDS / self._pacing.frame_plays:
             segment.allowed_frames = allowed
@@ -433,29 +415,5 @@ class Turn:
             self._send(Cancel(self._number))
         self._segment = None
         if not isinstance(outcome, TurnError):
-            self._end_part()
+            self._parts.end()
         self.outcome = outcome
-
-
-def make_reader(settings: Settings, plan: TurnPlan, info: ModelInfo, options: TurnOptions) -> Reader:
-    """Return the reader of a turn's text."""
-    dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, options.dictionary)
-    cleans = settings.clean_text and not settings.verbatim
-    return Reader(cleans, plan.language, dictionary, info.sounds, info.languages)
-
-
-def segment_rules(settings: Settings, plan: TurnPlan, options: TurnOptions) -> Rules:
-    """Return how a turn's text may be cut."""
-    # A model that invents a voice for each generation keeps its text in one, whatever parts were asked for.
-    splits = options.parts in (Break.CLAUSE, Break.SENTENCE)
-    return Rules(
-        # With no audio until a segment ends, an early start gains nothing. A part must know its text at its start.
-        grows=plan.grows and options.async_chunk and not splits,
-        cuts_freely=plan.keeps_voice and not settings.as_is,
-        target_bytes=math.inf if settings.as_is else plan.target_bytes,
-        max_bytes=math.inf if settings.as_is else plan.max_bytes,
-        short_start=plan.short_start and not splits,
-        split_at=options.parts if splits and plan.keeps_voice else None,
-        speed=settings.speed,
-        min_bytes=0 if settings.as_is else plan.min_bytes,
-    )
