@@ -14,11 +14,15 @@ from talkwire.voices import clips
 from tiny_qwen import clip_samples
 
 
-def encoded(container, codec, rate=48_000, layout="stereo", seconds=2, scale=1):
+def encoded(container, codec, rate=48_000, layout="stereo", seconds=2, scale=1, hiss=0):
+    """`scale` may be a number for each channel."""
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
         stream = output.add_stream(codec, rate, layout=layout)
-        channels = np.tile(scale * clip_samples(seconds, rate=rate), (stream.layout.nb_channels, 1))
+        if codec == "wmav2":
+            stream.bit_rate = 128_000  # it has no default
+        channels = np.tile(clip_samples(seconds, rate=rate), (stream.layout.nb_channels, 1))
+        channels = channels * np.reshape(scale, (-1, 1)) + hiss * np.random.default_rng(0).normal(size=channels.shape)
         frame = av.AudioFrame.from_ndarray(channels.astype(np.float32), "fltp", layout)
         frame.sample_rate = rate
         output.mux([*stream.encode(frame), *stream.encode(None)])

@@ -1,6 +1,7 @@
 """Getting and decoding reference clips. Only the test's own loopback server is ever asked for one."""
 
 import gc
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from clips import decoded, encoded, web_server
 from servers import data_uri
+from talkwire.audio.output import wav_header
 from talkwire.limits import MAX_CLIP_BYTES
 from talkwire.voices.sources import Sources, is_public
 from talkwire_engine.errors import TurnError
@@ -34,6 +36,12 @@ LOOPBACK = Sources(domains=("127.0.0.1",))
         ("webm", "libopus"),
         ("ogg", "libopus"),
         ("flac", "flac"),
+        ("aiff", "pcm_s16be"),
+        ("caf", "pcm_s24le"),
+        ("caf", "alac"),
+        ("au", "pcm_mulaw", 8000, "mono"),
+        ("w64", "pcm_s16le"),
+        ("wv", "wavpack"),
     ],
     ids=lambda form: f"{form[0]} {form[1]}",
 )
@@ -41,8 +49,69 @@ def test_any_form_gives_the_same_sound_ending_in_silence(form):
     samples, expected = decoded(encoded(*form), verbatim=False), true_samples(2)
     assert len(samples) / 24_000 == pytest.approx(2.3, abs=0.05)
     assert not samples[-7000:].any()
+    assert distance(samples, expected) < 0.1
+
+
+def distance(samples, expected):
+    """How far their spectra differ, as a share of the expected one."""
     spectra = [np.abs(np.fft.rfft(each, 60_000)) for each in (samples, expected)]
-    assert np.linalg.norm(spectra[0] - spectra[1]) < 0.1 * np.linalg.norm(spectra[1])
+    return np.linalg.norm(spectra[0] - spectra[1]) / np.linalg.norm(spectra[1])
+
+
+def test_wma_keeps_its_length_and_pitch():
+    samples = decoded(encoded("asf", "wmav2", 44_100), verbatim=True)
+    assert len(samples) / 24_000 == pytest.approx(2, abs=0.1)
+    peaks = [np.abs(np.fft.rfft(each, 60_000)).argmax() for each in (samples, true_samples(2))]
+    assert peaks[0] == pytest.approx(peaks[1], rel=0.05)
+
+
+def test_amr_is_read():
+    """PyAV has no encoder for it. Any 31 bytes after this header are 20 ms of some sound, at 12.2 kbit/s."""
+    frames = [b"\x3c" + np.random.default_rng(seed).bytes(31) for seed in range(100)]
+    assert len(decoded(b"#!AMR\n" + b"".join(frames), verbatim=True)) == 2 * 24_000
+
+
+@pytest.mark.parametrize("form", [("wav", "pcm_s16le"), ("ipod", "aac"), ("mp3", "libmp3lame")], ids=str)
+@pytest.mark.parametrize(
+    ("scale", "hiss"), [((1, -1), 0), ((-1, 1), 0.002), ((1, -0.95), 0), ((0, 1), 0.002)], ids=lambda value: str(value)
+)
+def test_channels_out_of_phase_or_unused_give_the_same_speech(form, scale, hiss):
+    assert distance(decoded(encoded(*form, scale=scale, hiss=hiss), verbatim=True), true_samples(2)) < 0.1
+
+
+@pytest.mark.parametrize("form", [("wav", "pcm_s16le", 48_000, "5.1"), ("flac", "flac", 48_000, "7.1")], ids=str)
+def test_speech_in_the_centre_channel_alone_keeps_its_level(form):
+    centre = np.arange(6 if form[3] == "5.1" else 8) == 2
+    assert distance(decoded(encoded(*form, scale=centre), verbatim=True), true_samples(2)) < 0.01
+
+
+PCM = np.int16(true_samples(5) * 32767).tobytes()
+WAV = wav_header(24_000, len(PCM)) + PCM
+NOISE = np.random.default_rng(0).bytes(30_000)
+
+
+def chunk(name, content):
+    return name + struct.pack("<I", len(content)) + content
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        pytest.param(wav_header(24_000, 72_000) + PCM, id="only the first piece is counted"),
+        pytest.param(wav_header(24_000, 0) + PCM, id="nothing is counted"),
+        pytest.param(WAV[:12] + chunk(b"JUNK", bytes(28)) + wav_header(24_000, 4096)[12:] + PCM, id="after junk"),
+        pytest.param(
+            b"".join(wav_header(24_000, 4800) + PCM[at : at + 4800] for at in range(0, len(PCM), 4800)),
+            id="a header for each piece",
+        ),
+        pytest.param(WAV + chunk(b"LIST", NOISE)[:-100], id="tags that were cut short"),
+        pytest.param(WAV + chunk(b"_PMX", NOISE), id="an editor's chunk"),
+        pytest.param(WAV + b"ID3" + NOISE, id="a cover picture"),
+        pytest.param(WAV + bytes(2_000_000), id="padding"),
+    ],
+)
+def test_a_wav_gives_all_its_samples_and_no_more(data):
+    np.testing.assert_allclose(decoded(data, verbatim=True), true_samples(5), atol=1e-4)
 
 
 def test_decoding_leaves_no_threads_behind():

@@ -11,6 +11,8 @@ import soxr
 from numpy.typing import NDArray
 
 from talkwire.audio.ffmpeg import Pipe
+from talkwire.voices.channels import Channels
+from talkwire.voices.wav import is_wav, wav_files
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import MAX_CLIP_SECONDS, ModelInfo
 
@@ -20,9 +22,10 @@ SILENT_PEAK = 0.003
 FADE_SECONDS = 0.02  # into the closing silence, for a model that wants one
 MAX_SAMPLE_RATE = 96_000  # of a clip that goes to the engine at its own rate
 # Left to itself, FFmpeg takes a playlist for a clip, and opens the files and addresses in it.
-_ONLY_CLIPS = {"format_whitelist": "wav,mp3,mov,matroska,ogg,flac,aac", "protocol_whitelist": "none"}
+_CONTAINERS = "wav,mp3,mov,matroska,ogg,flac,aac,aiff,caf,amr,au,asf,w64,wv"
+_ONLY_CLIPS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
 MAX_BAD_PACKETS = 10
-_NOT_AUDIO = "is not audio, or is damaged; wav, mp3, m4a, aac, webm, ogg and flac can be read"
+_NOT_AUDIO = "is not audio in a format that can be read, such as wav, mp3, m4a, webm, ogg or flac, or is damaged"
 # Each of FFmpeg's, with its NumPy type, its zero and its full scale.
 _SAMPLE_FORMATS = {
     "u8": ("u1", 128, 2**7),
@@ -58,36 +61,52 @@ def clip_samples(data: bytes, info: ModelInfo, verbatim: bool) -> tuple[Floats, 
 
 
 def _decode(data: bytes) -> tuple[Floats, int]:
+    """Return mono samples and their rate. Files that were joined change rate or channels on the way."""
+    channels: dict[int, Channels] = {}  # by their count
     parts: list[tuple[int, Floats]] = []
-    seconds = 0.0
-    for frame in _frames(data):
-        parts.append((frame.sample_rate, _mono(frame)))  # files that were joined change rate or channels on the way
-        # Counted, since a file that was written as a stream states no length. Codecs pad a little.
-        if (seconds := seconds + frame.samples / frame.sample_rate) > MAX_CLIP_SECONDS + 0.2:
-            raise _bad(f"is too long: at most {MAX_CLIP_SECONDS} s can be used")
+    for rate, by_channel in _pieces(data):
+        if len(by_channel) not in channels:
+            channels[len(by_channel)] = Channels(len(by_channel))
+        channels[len(by_channel)].measure(by_channel)
+        parts.append((rate, by_channel.mean(0)))
     if not parts:
         raise _bad(_NOT_AUDIO)
+    weights = {count: each.weights() for count, each in channels.items()}
+    # Rarely needed, so it is decoded again. To keep every channel could take gigabytes.
+    if any(np.ptp(each) for each in weights.values()):
+        parts = [(rate, weights[len(by_channel)] @ by_channel) for rate, by_channel in _pieces(data)]
     rate = parts[0][0]
     runs = [(own, np.concatenate([part for _, part in run])) for own, run in groupby(parts, itemgetter(0))]
     return np.concatenate([run if own == rate else soxr.resample(run, own, rate) for own, run in runs]), rate
 
 
-def _mono(frame: av.AudioFrame) -> Floats:
+def _pieces(data: bytes) -> Iterator[tuple[int, Floats]]:
+    """Yield each frame's sample rate, and its samples with a row for each channel."""
+    seconds = 0.0
+    for file in wav_files(data) if is_wav(data) else [data]:
+        for frame in _frames(file):
+            # Counted, since a file that was written as a stream states no length. Codecs pad a little.
+            if (seconds := seconds + frame.samples / frame.sample_rate) > MAX_CLIP_SECONDS + 0.2:
+                raise _bad(f"is too long: at most {MAX_CLIP_SECONDS} s can be used")
+            yield frame.sample_rate, _by_channel(frame)
+
+
+def _by_channel(frame: av.AudioFrame) -> Floats:
     """Not with FFmpeg's resampler, which keeps threads until it is collected."""
     kind, zero, full_scale = _SAMPLE_FORMATS[frame.format.packed.name]
     channels, is_planar = frame.layout.nb_channels, frame.format.is_planar
     count = frame.samples * (1 if is_planar else channels)
     planes = np.stack([np.frombuffer(bytes(plane), kind, count) for plane in frame.planes])
     by_channel = planes if is_planar else planes.reshape(-1, channels).T
-    mono: Floats = (by_channel.mean(0, dtype=np.float32) - zero) / np.float32(full_scale)
-    return mono
+    samples: Floats = (by_channel.astype(np.float32, order="C") - zero) / np.float32(full_scale)
+    return samples
 
 
 def _frames(data: bytes) -> Iterator[av.AudioFrame]:
     """As a player would, it skips the odd bad packet: tags at the end, or a last one cut short."""
     packets = bad_packets = 0
     # Given the chance, FFmpeg walks all that follows a WAV's samples, 8 bytes at a time if that is padding.
-    file = Pipe(data) if data.startswith(b"RIFF") and data[8:16] == b"WAVEfmt " else io.BytesIO(data)
+    file = Pipe(data) if is_wav(data) and data[12:16] == b"fmt " else io.BytesIO(data)
     try:
         with av.open(file, "r", container_options=_ONLY_CLIPS, metadata_errors="ignore") as container:
             if not container.streams.audio:
