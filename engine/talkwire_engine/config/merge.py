@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from talkwire_engine.config.schema import Deploy, Tree
 from talkwire_engine.config.vllm_omni import FOREIGN_KEYS, PLATFORMS
+from talkwire_engine.config.yaml_file import not_valid, read_yaml_text
 from talkwire_engine.errors import SetupError, first_problem, quoted, suggestion
 
 STAGE_NAMES = {0: "talker", 1: "code2wav"}
@@ -119,12 +120,9 @@ def _chain(path: Path) -> list[tuple[Path, Tree]]:
         if any(path.resolve() == seen.resolve() for seen, _ in chain):
             raise SetupError(f"{path}: base_config leads back to this file")
         try:
-            with path.open("rb") as stream:
-                tree = _mapping(yaml.load(stream, _Loader), str(path))
-        except OSError as error:
-            raise SetupError(f"cannot read {path}: {error.strerror}") from None
+            tree = _mapping(yaml.load(read_yaml_text(path), _Loader), str(path))
         except (yaml.YAMLError, ValueError, RecursionError) as error:
-            raise SetupError(f"{path} is not valid YAML: {error}") from None
+            raise not_valid(path, error) from None
         base = tree.pop("base_config", None)
         chain.insert(0, (path, tree))
         if base is None:
