@@ -25,8 +25,6 @@ class Converter:
     async def convert(self, pcm: bytes, last: bool, buffered_seconds: float) -> bytes:
         """Convert a slice. Relaxed listeners queue, and the loop does one of their slices in each of its passes."""
         output = self.output
-        if last and output.is_whole:  # closing a long file copies all of it
-            return await asyncio.to_thread(output.convert, pcm, last)
         if not output.cost:
             return output.convert(pcm, last)
         if buffered_seconds < RELAXED_SECONDS:

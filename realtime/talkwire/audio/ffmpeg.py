@@ -134,6 +134,10 @@ class Encoder:
             self._stream.codec_context.bit_rate = min(codec.bit_rate, 4 * sample_rate)
         self._container.start_encoding()
 
+    @property
+    def size(self) -> int:
+        return self._sink.tell()
+
     def push(self, pcm: bytes, last: bool) -> bytes:
         if pcm:
             self._container.mux(self._stream.encode(self._frames.wrap(pcm)))

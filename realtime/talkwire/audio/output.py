@@ -1,5 +1,6 @@
 """One turn's audio, through speed, sample rate, volume and format. Each filter keeps its state over chunks."""
 
+import io
 import struct
 from typing import NamedTuple, Protocol
 
@@ -49,6 +50,14 @@ class Filter(Protocol):
     def push(self, pcm: bytes, last: bool) -> bytes: ...
 
 
+class FileWriter(Filter, Protocol):
+    """The last step. For a whole file it keeps all that it writes, and gives that uncopied with the last push."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that it keeps."""
+
+
 class Output:
     """Converts one turn's samples to what its client asked for."""
 
@@ -61,7 +70,9 @@ class Output:
         self._model_rate, self._format, self.is_whole = model_rate, audio_format, whole
         self._speed, self._volume = speed, volume
         self._filters: list[Filter] = []
+        self._writer: FileWriter | None = None
         self._samples = 0
+        self.file_bytes = 0  # of a whole file, so far
 
         resamples, stretches = model_rate != sample_rate, speed != 1
         self._retimer_seconds = _stretch_seconds(speed) if stretches else 0.0
@@ -82,15 +93,16 @@ class Output:
     def restart(self) -> None:
         """Begin a new file, after the last push of the one before."""
         if self._is_finished:
-            self._filters, self._samples, self._is_finished = [], 0, False
+            self._filters, self._writer, self._is_finished = [], None, False
+            self._samples = self.file_bytes = 0
 
     def moment_of_silence(self) -> bytes:
         return bytes(2 * round(SILENCE_SECONDS * self._model_rate))
 
-    def prepare(self) -> None:
+    def prepare(self) -> FileWriter:
         """Set up the filters, which for a codec takes a millisecond that is better spent before there is audio."""
-        if self._filters:
-            return
+        if self._writer:
+            return self._writer
         if self._retimer_seconds:
             from talkwire.audio.ffmpeg import Retimer
 
@@ -100,18 +112,21 @@ class Output:
         if FORMATS[self._format].cost:
             from talkwire.audio.ffmpeg import Encoder
 
-            self._filters.append(Encoder(self._format, self.sample_rate, self.is_whole))
+            self._writer = Encoder(self._format, self.sample_rate, self.is_whole)
         else:
-            self._filters.append(_Samples(self._format, self.sample_rate, self.is_whole))
+            self._writer = _Samples(self._format, self.sample_rate, self.is_whole)
+        return self._writer
 
     def convert(self, pcm: bytes, last: bool) -> bytes:
-        self.prepare()
-        *filters, encoder = self._filters
-        for each in filters:
+        writer = self.prepare()
+        for each in self._filters:
             pcm = each.push(pcm, last)
         self._samples += len(pcm) // 2
         self._is_finished = last
-        return encoder.push(pcm, last) if pcm or last else b""
+        data = writer.push(pcm, last) if pcm or last else b""
+        if self.is_whole:
+            self.file_bytes = len(data) if last else writer.size
+        return data
 
 
 def _stretch_seconds(speed: float) -> float:
@@ -138,21 +153,34 @@ class _Samples:
     def __init__(self, audio_format: str, sample_rate: int, whole: bool) -> None:
         self._format, self._sample_rate, self.is_whole = audio_format, sample_rate, whole
         self._needs_header = audio_format == "wav"
-        self._parts: list[bytes] = []
+        self._file = io.BytesIO()
+        if whole and self._needs_header:
+            self._file.write(bytes(WAV_HEADER_BYTES))
+
+    @property
+    def size(self) -> int:
+        return self._file.tell()
 
     def push(self, pcm: bytes, last: bool) -> bytes:
         if self._format == "f32":
             pcm = (np.frombuffer(pcm, "<i2").astype("<f4") / 32768).tobytes()
         elif self._format in ("mulaw", "alaw"):
             pcm = g711.table(self._format).take(np.frombuffer(pcm, "<u2")).tobytes()
-        self._parts.append(pcm)
-        if self.is_whole and not last:
-            return b""
-        parts, self._parts = self._parts, []
+        if self.is_whole:
+            self._file.write(pcm)
+            return self._take_file() if last else b""
         if self._needs_header:
             self._needs_header = False
-            parts.insert(0, wav_header(self._sample_rate, sum(map(len, parts)) if last else UNKNOWN_SIZE))
-        return b"".join(parts)
+            return wav_header(self._sample_rate, len(pcm) if last else UNKNOWN_SIZE) + pcm
+        return pcm
+
+    def _take_file(self) -> bytes:
+        file, self._file = self._file, io.BytesIO()
+        if self._needs_header:
+            header = wav_header(self._sample_rate, file.tell() - WAV_HEADER_BYTES)
+            file.seek(0)
+            file.write(header)
+        return file.getvalue()
 
 
 def wav_header(sample_rate: int, data_bytes: int, samples: str = "pcm") -> bytes:

@@ -21,6 +21,8 @@ from talkwire_engine.errors import TurnError
 from talkwire_engine.messages import Audio, Event
 
 PACED_CHUNK_SECONDS = 0.5  # so that paced audio comes steadily, and a client never waits long for a message
+ITEMS_AT_A_STRETCH = 8  # silence is never waited for, and sending to a quick reader is not either
+RESTING_SECONDS = 3.0  # with no text and no reading; a client that reads as it plays does so more often
 RAN_ON = "the model missed the end of its text and ran on, so its speech was cut"
 
 
@@ -33,6 +35,11 @@ class ReplyShape:
     max_ahead_seconds: float = math.inf  # of audio sent ahead of its playing
     silence_if_empty: bool = False  # nothing to say gives a moment of silence, for clients that take none for a failure
     abandoned_after: float = math.inf  # seconds of quiet, after which any new turn may take its place
+
+    @property
+    def has_listener(self) -> bool:
+        """Whether anyone can play the reply before all of it has been made."""
+        return not self.whole or self.parts in (Break.CLAUSE, Break.SENTENCE)
 
 
 class LiveTurn:
@@ -55,7 +62,9 @@ class LiveTurn:
         self._active_at = time.monotonic()  # since when it is the client that has been waited for
         self._mid_segment = False
         self._part_began = 0.0  # in seconds of audio
-        self._held_bytes = 0  # of a whole file that is not finished
+        self._held_bytes = 0  # counted for the whole file that is being made or sent
+        self._claim: Callable[[], None] | None = None
+        self._has_begun: asyncio.Event | None = None  # for a turn that is queued
         self._encoding: asyncio.Task[None] | None = None
         self._clip_holder = asyncio.create_task(self._hold(clip)) if clip else None
         self.output, self.caller, self.shape = converter.output, caller, shape
@@ -63,6 +72,7 @@ class LiveTurn:
         self.characters = 0
         self.audio_seconds = 0.0
         self.text_was_cut = False  # by whoever wrote it
+        self.was_refused = False  # at its first text
         # These hold once `events` has ended.
         self.reason: Reason = "complete"
         self.error: TurnError | None = None
@@ -90,6 +100,26 @@ class LiveTurn:
             return 0.0
         return max(now - max(self._active_at, self.playback.underrun_at), 0.0)
 
+    def needs_engine(self, now: float) -> bool:
+        """Return whether it is being spoken, rather than finished or waiting for its client."""
+        return not self._turn.outcome and (now < self._active_at + RESTING_SECONDS or self._turn.awaits_engine)
+
+    def before_speaking(self, claim: Callable[[], None]) -> None:
+        """Have `claim` called once there is something to speak. It may refuse the turn by raising `TurnError`.
+
+        A turn with no listener calls it when its text has ended, and then waits for `begin`.
+        """
+        self._claim = claim
+        if not self.shape.has_listener:
+            self._turn.is_queued, self._has_begun = True, asyncio.Event()
+
+    def begin(self) -> None:
+        """Let a queued turn speak."""
+        assert self._has_begun
+        self._has_begun.set()
+        self._active_at = time.monotonic()
+        self._apply(lambda: self._turn.begin(self._active_at))
+
     def add_text(self, text: str, *, last: bool = False, flush_after: float = math.inf) -> None:
         """Add text that may be cut anywhere. It is flushed if no more has come in `flush_after` seconds.
 
@@ -100,6 +130,8 @@ class LiveTurn:
         if last or text.strip():  # blank text would keep a hoard of turns from being quiet
             self._active_at = now
             self.playback.on_text(now, last)
+            if self._claim and (last or self.shape.has_listener):
+                self._claim_room(self._claim)
         self._apply(lambda: self._turn.add_text(text, now, last=last, flush_after=flush_after))
 
     def flush(self, acknowledged: bool = False) -> None:
@@ -135,8 +167,12 @@ class LiveTurn:
         is_paced = self.shape.max_ahead_seconds < math.inf and not self.shape.whole
         max_seconds = min(PACED_CHUNK_SECONDS if is_paced else math.inf, self._converter.slice_seconds or math.inf)
         try:
-            self.output.prepare()
+            if not self.shape.whole:
+                self.output.prepare()
+            stretch = 0
             while True:
+                if (stretch := stretch + 1) % ITEMS_AT_A_STRETCH == 0:
+                    await asyncio.sleep(0)
                 if is_paced:
                     await self._keep_pace()
                 item = turn.read(time.monotonic(), max_seconds if max_seconds < math.inf else None)
@@ -145,6 +181,7 @@ class LiveTurn:
                 if item is None:
                     self._changed.clear()
                     await self._changed.wait()
+                    stretch = 0
                     continue
                 self._after_change()
                 if isinstance(item, TimedAudio):
@@ -159,6 +196,8 @@ class LiveTurn:
                 elif isinstance(item, PartEnd) and (chunk := await self._convert(b"", last=True)):
                     yield chunk
                 yield item
+                if isinstance(item, PartEnd):  # what follows a file is sent only once that file has been taken
+                    self._release_file()
             if not (isinstance(turn.outcome, TurnError) or self.shape.parts) and (chunk := await self._finish_file()):
                 yield chunk
         except Exception as error:
@@ -187,6 +226,15 @@ class LiveTurn:
         if self.runaways:
             raise TurnError(RAN_ON, "engine_error")
 
+    def _claim_room(self, claim: Callable[[], None]) -> None:
+        self._claim = None
+        try:
+            if not self._turn.outcome:
+                claim()
+        except TurnError as error:
+            self.was_refused = True
+            self.fail(error)
+
     def _from_part_start(self, words: list[TimedWord]) -> list[TimedWord]:
         if not (began := self._part_began):
             return words
@@ -206,21 +254,20 @@ class LiveTurn:
         self._active_at = time.monotonic()
         self.audio_seconds = self._part_began + self.output.seconds
         if self.shape.whole:
-            self._hold_file(seconds, last)
+            self._hold_file()
             seconds = self.output.seconds
         elif seconds:
             self.playback.deliver(seconds, self._active_at)
         return AudioChunk(data, seconds) if data and not self.cancelled else None
 
-    def _hold_file(self, seconds: float, last: bool) -> None:
+    def _hold_file(self) -> None:
         """Count a whole file's memory: until its request ends, or for a part until it is sent."""
-        size = round(2 * seconds * self.output.sample_rate)
-        self.caller.hold(size)
-        self._held_bytes += size
-        if last and self.shape.parts:
-            self._release_part()
+        if not self.cancelled:
+            more = self.output.file_bytes - self._held_bytes
+            self.caller.hold(more)
+            self._held_bytes += more
 
-    def _release_part(self) -> None:
+    def _release_file(self) -> None:
         self.caller.release(self._held_bytes)
         self._held_bytes = 0
 
@@ -237,6 +284,8 @@ class LiveTurn:
 
     async def _hold(self, clip: AbstractAsyncContextManager[tuple[str, int]]) -> None:
         """Let the turn begin once its clip has been encoded, and keep that clip in the engine until it ends."""
+        if self._has_begun:
+            await self._has_begun.wait()
         try:
             async with clip as (key, frames):
                 self._apply(lambda: self._turn.use_clip(key, frames, time.monotonic()))
@@ -298,6 +347,6 @@ class LiveTurn:
             self.reason = "length" if outcome == "complete" and self.text_was_cut else outcome
         if self._timer:
             self._timer.cancel()
-        if self.shape.parts:
-            self._release_part()
+        if self.shape.parts or self.error:
+            self._release_file()
         on_end()

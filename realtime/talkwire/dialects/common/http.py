@@ -1,9 +1,11 @@
 """What the HTTP routes share: vLLM-Omni's error shape, and responses that notice when a client has left."""
 
 import asyncio
+import base64
+import heapq
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
@@ -18,7 +20,7 @@ from talkwire_engine.errors import TurnError
 
 Result = TypeVar("Result")
 
-PART_BYTES = 1 << 20
+SLICE_BYTES = 3 << 17  # base64 takes three bytes at a time
 EVENT_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 _STATUS = {
     "invalid_request": 400,
@@ -69,7 +71,7 @@ async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
 
 def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
     """Return the header that names the fields with no effect, if there are any."""
-    names = sorted(set(given) - known)[:20]
+    names = heapq.nsmallest(20, set(given) - known)
     return {"X-Ignored-Fields": ", ".join(quote(name[:40]) for name in names)} if names else {}
 
 
@@ -135,13 +137,34 @@ class Stream(Response):
             await send({"type": "http.response.body"})
 
 
+class Base64(NamedTuple):
+    """A part of a body that is encoded only as it is sent."""
+
+    data: bytes
+
+
 class Whole(Response):
-    """A file that is sent by parts, so that the request lasts, and its memory counts, until the client has read it."""
+    """A body that is sent by slices, so that the request lasts, and its memory counts, until the client has read it."""
+
+    status_code = 200
+
+    def __init__(self, *parts: bytes | Base64, headers: dict[str, str], media_type: str | None = None) -> None:
+        """The body is `parts` in a row. They are never joined, which would take their memory twice."""
+        self._parts, self.media_type = parts, media_type
+        size = sum(-(-len(part.data) // 3) * 4 if isinstance(part, Base64) else len(part) for part in parts)
+        self.init_headers(headers | {"Content-Length": str(size)})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await while_connected(receive, self._send_all(send))
+
+    async def _send_all(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        for start in range(0, len(self.body), PART_BYTES):
-            await send({"type": "http.response.body", "body": self.body[start : start + PART_BYTES], "more_body": True})
+        for part in self._parts:
+            data, encode = (part.data, base64.b64encode) if isinstance(part, Base64) else (part, bytes)
+            for start in range(0, len(data), SLICE_BYTES):
+                body = encode(data[start : start + SLICE_BYTES])
+                await send({"type": "http.response.body", "body": body, "more_body": True})
+                await asyncio.sleep(0)  # sending to a quick reader never waits
         await send({"type": "http.response.body"})
 
 
