@@ -16,9 +16,9 @@ from talkwire.bench.load import SENTENCES
 from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import bind, build_server
-from talkwire.service.counters import Counters
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, start_service
+from talkwire.service.specs import ModelSpec
 from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Rules, Segmenter
 from talkwire.voices.library import Library
@@ -47,13 +47,8 @@ async def first_audio(runs: int = 15) -> None:
     plain = PiperVoice.load(checkpoint.path)
     print(f"{'first audio, median ms':28}{'piper-tts':>10}{'talkwire':>10}{'ratio':>7}")
     with bind("127.0.0.1", 0) as listener:
-        async with start_service(
-            Options(ModelOptions(("piper",), Library(DEFAULT_VOICES_DIR))),
-            checkpoint,
-            layers,
-            lambda *progress: None,
-            Counters(),
-        ) as service:
+        options, spec = Options(ModelOptions(Library(DEFAULT_VOICES_DIR))), ModelSpec(("piper",), checkpoint, layers)
+        async with start_service(options, [spec], lambda *progress: None) as service:
             server = build_server(service, Access())
             serving = asyncio.create_task(server.serve([listener]))
             async with talkwire.connect(f"ws://127.0.0.1:{listener.getsockname()[1]}") as client:

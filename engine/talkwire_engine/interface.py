@@ -8,7 +8,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +61,8 @@ class ModelInfo:
     embedding_size: int = 0  # of a speaker embedding, if it takes one
     # Its tags for laughter, sigh, breath and cough. Under `phonemes`, the template in which it takes IPA.
     sounds: Mapping[str, str] = field(default_factory=dict)
+    default_voice_names: tuple[str, ...] = ()  # further names of its default voice, the fullest first
+    locale: str = ""  # such as en_GB, if it speaks with one region's accent
 
     @property
     def frame_seconds(self) -> float:
@@ -310,3 +312,11 @@ class Checkpoint(Protocol):
 
     def load(self, deploy: Any, report: Report) -> Stages:
         """Load the weights and warm up. It is called in the engine, and raises `SetupError` for a bad file."""
+
+
+@runtime_checkable
+class SharesEngine(Protocol):
+    """A checkpoint that is small enough to run in one engine with others of its family."""
+
+    def together_with(self, other: Checkpoint) -> Checkpoint | None:
+        """Return a checkpoint whose stages speak for the frontends of both, or None if `other` is of another family."""

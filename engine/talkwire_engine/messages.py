@@ -176,6 +176,7 @@ class Ready:
     summary: str
     uses_graphs: bool
     max_turns: int
+    platform: str  # such as `cuda`
 
 
 @dataclass(slots=True)

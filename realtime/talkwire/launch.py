@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,27 +12,29 @@ from starlette.applications import Starlette
 
 from talkwire.chat.model import connect_chat
 from talkwire.chat.vllm import Vllm
-from talkwire.config import Config
+from talkwire.config import Config, ModelEntry
 from talkwire.logs import logger, logging_to_stderr
 from talkwire.server.app import build_app
 from talkwire.server.auth import Access, is_loopback
-from talkwire.service.counters import Counters
+from talkwire.service.models import Models
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
+from talkwire.service.specs import ModelSpec, check_names, describe
 from talkwire.service.supervisor import supervised
 from talkwire.text.dictionary import read_dictionary
 from talkwire.text.languages import offered_language
 from talkwire.voices.library import Library
 from talkwire.voices.sources import Sources
-from talkwire_engine.config.merge import DeployLayers, deep_merge, read_deploy, read_stage_overrides
+from talkwire_engine.config.merge import deep_merge, read_deploy, read_stage_overrides
+from talkwire_engine.config.schema import Tree
 from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.errors import SetupError
-from talkwire_engine.interface import Checkpoint, Report
+from talkwire_engine.interface import Report
 from talkwire_engine.models.registry import find_model
 
 
 def create_app(**options: Any) -> Starlette:
-    """An app that loads its model in its lifespan. `options` are those of `Config`; `host` is where it is served."""
+    """An app that loads its models in its lifespan. `options` are those of `Config`; `host` is where it is served."""
     config = Config.checked(options)
     access = read_access(config)
     if not (access.keys or access.loopback or config.no_auth):
@@ -41,8 +43,9 @@ def create_app(**options: Any) -> Starlette:
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         with logging_to_stderr(config.log_turns):
-            async with launch(config, *find_checkpoint(config, logger.info), lambda *progress: None, access) as service:
-                logger.info("%s is running %s.", config.model, service.model.ready.summary)
+            specs = find_models(config, logger.info)
+            async with launch(config, specs, lambda *progress: None, access) as service:
+                logger.info("%s.", describe(specs, [engine.ready.summary for engine in service.engines]))
                 app.state.service = service
                 yield
                 await service.drain()
@@ -67,15 +70,31 @@ def read_access(config: Config) -> Access:
     return Access(tuple(keys), is_loopback(config.host), config.allowed_origins, config.allowed_hosts)
 
 
-def find_checkpoint(config: Config, tell: Callable[[str], object]) -> tuple[Checkpoint, DeployLayers]:
-    """Find the model and its deploy config, and download what is missing."""
-    flags = deep_merge(config.deploy_flags(), read_stage_overrides(config.stage_overrides))
-    checkpoint = find_model(config.model)
-    layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, config.deploy_config, flags)
-    if layers.ignored:
-        tell(f"No effect on this model: {', '.join(layers.ignored)}")
-    checkpoint.download_weights(layers)
-    return checkpoint, layers
+def find_models(config: Config, tell: Callable[[str], object]) -> list[ModelSpec]:
+    """Find the models and their deploy configs, and download what is missing once all have been found."""
+    specs = [_find_model(config, entry, is_default=entry is config.model[0]) for entry in config.model]
+    check_names(specs)
+    families = {spec.checkpoint.deploy_file for spec in specs}
+    if len(families) > 1 and (config.deploy_config or config.stage_overrides != "{}"):
+        flag = "--deploy-config" if config.deploy_config else "--stage-overrides"
+        raise SetupError(f"{flag} is for one family of models, so give it as --model-args 'MODEL {flag} …'")
+    for spec in specs:
+        if spec.layers.ignored:
+            tell(f"No effect on {spec.names[0] if len(specs) > 1 else 'this model'}: {', '.join(spec.layers.ignored)}")
+        spec.checkpoint.download_weights(spec.layers)
+    return specs
+
+
+def _find_model(config: Config, entry: ModelEntry, is_default: bool) -> ModelSpec:
+    """A model's own flags beat the server's. The server's name and task type are those of the default model."""
+    flags: Tree = {}
+    for given in (config, entry):
+        flags = deep_merge(flags, deep_merge(given.deploy_flags(), read_stage_overrides(given.stage_overrides)))
+    checkpoint, path = find_model(entry.model), entry.deploy_config or config.deploy_config
+    layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
+    general = config if is_default else entry
+    names = entry.served_model_name or general.served_model_name or (entry.model,)
+    return ModelSpec(names, checkpoint, layers, entry.task_type or general.task_type)
 
 
 class ChatServer(NamedTuple):
@@ -88,16 +107,16 @@ class ChatServer(NamedTuple):
 
 
 @asynccontextmanager
-async def launch(
-    config: Config, checkpoint: Checkpoint, layers: DeployLayers, report: Report, access: Access
-) -> AsyncIterator[Service]:
+async def launch(config: Config, specs: Sequence[ModelSpec], report: Report, access: Access) -> AsyncIterator[Service]:
     """Start all that a server of one process needs."""
-    async with chat_server(config, layers, report) as chat, service_options(config, chat) as options:
-        counters = Counters(keys=len(access.keys))
-        async with start_service(options, checkpoint, layers, report, counters) as service:
-            check_model_flags(config, service)
-            tune_gc()
-            yield service
+    async with (
+        chat_server(config, specs, report) as chat,
+        service_options(config, chat) as options,
+        start_service(options, specs, report, len(access.keys)) as service,
+    ):
+        check_model_flags(specs, service.models)
+        tune_gc()
+        yield service
 
 
 @asynccontextmanager
@@ -105,7 +124,6 @@ async def service_options(config: Config, chat: ChatServer | None) -> AsyncItera
     """Read the files that the flags name, and connect to the chat model."""
     options = Options(
         model=ModelOptions(
-            names=config.served_model_name or (config.model,),
             library=Library(config.voices_dir),
             sources=Sources(config.allowed_local_media_path, config.allowed_media_domains),
             voice_aliases=_read_aliases(config.voice_alias),
@@ -125,12 +143,8 @@ async def service_options(config: Config, chat: ChatServer | None) -> AsyncItera
         yield replace(options, chat=model)
 
 
-def may_use_gpu(layers: DeployLayers) -> bool:
-    return bool(layers.resolve().model_dump().get("device", "cpu") != "cpu")
-
-
 @asynccontextmanager
-async def chat_server(config: Config, layers: DeployLayers, report: Report) -> AsyncIterator[ChatServer | None]:
+async def chat_server(config: Config, specs: Sequence[ModelSpec], report: Report) -> AsyncIterator[ChatServer | None]:
     """Start vLLM if --llm asks. It goes first: it takes a fixed share of the GPU, and the engine the rest."""
     if config.llm_args and (config.llm_url or not config.llm):
         raise SetupError("--llm-args is for the vLLM that --llm starts, with no --llm-url")
@@ -139,7 +153,7 @@ async def chat_server(config: Config, layers: DeployLayers, report: Report) -> A
         yield ChatServer(str(url), config.llm, key, is_loopback((url.host or "").strip("[]")))
     elif config.llm:
         try:
-            vllm = Vllm(config.llm, shlex.split(config.llm_args), may_use_gpu(layers))
+            vllm = Vllm(config.llm, shlex.split(config.llm_args), any(spec.may_use_gpu for spec in specs))
         except ValueError as error:
             raise SetupError(f"--llm-args: {error}") from None
         report("Starting vLLM", 0, 1)
@@ -157,13 +171,19 @@ def _read_aliases(given: tuple[str, ...]) -> dict[str, str]:
     return {name.lower(): voice for name, _, voice in pairs}
 
 
-def check_model_flags(config: Config, service: Service) -> None:
-    """Raise `SetupError` for a flag that the loaded model contradicts."""
-    info = service.model.info
-    if config.task_type not in (None, info.task_type):
-        raise SetupError(f"--task-type is {config.task_type}, but this is a {info.task_type} model")
-    if config.language not in (None, "auto") and not offered_language(config.language or "", info.languages):
-        raise SetupError(f"--language: this model has {', '.join(info.languages)}, not {config.language!r}")
-    for voice in service.model.options.voice_aliases.values():
-        if not info.clones and voice.lower() not in ("default", *info.voices):  # a clone may be stored later
-            raise SetupError(f"--voice-alias: this model has no voice {voice!r}")
+def check_model_flags(specs: Sequence[ModelSpec], models: Models) -> None:
+    """Raise `SetupError` for a flag that the loaded models contradict."""
+    options, whose = models.options, "this model" if len(models) == 1 else "this server"
+    for spec, model in zip(specs, models, strict=True):
+        if spec.task_type not in (None, model.info.task_type):
+            which = "this" if len(models) == 1 else model.name
+            raise SetupError(f"--task-type is {spec.task_type}, but {which} is a {model.info.task_type} model")
+    if options.language not in (None, "auto") and not offered_language(options.language or "", models.languages):
+        raise SetupError(f"--language: {whose} has {', '.join(models.languages)}, not {options.language!r}")
+    for voice in options.voice_aliases.values():
+        if len(owners := models.owners(voice)) > 1:
+            names = ", ".join(models.distinct_name(model, voice.lower()) for model in owners)
+            raise SetupError(f"--voice-alias: several models have a voice {voice!r}; name one of: {names}")
+        # A clone may be stored later.
+        if not (models.cloners or voice.lower() == "default" or models.find_voice(voice, list(models))):
+            raise SetupError(f"--voice-alias: {whose} has no voice {voice!r}")

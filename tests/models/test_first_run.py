@@ -69,14 +69,14 @@ def test_a_hub_id_brings_all_that_is_needed_and_then_starts_without_the_hub(fami
         with serve_command("Some/model", "--max-num-seqs", 1):
             assert any(name.endswith(WEIGHTS) for name in asked)
         asked.clear()
-        again = "from talkwire.launch import *; find_checkpoint(Config(model='Some/model'), print)"
+        again = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
         subprocess.run([sys.executable, "-c", again], check=True)
         assert asked == []
 
 
 def test_random_weights_download_none(checkpoints, tmp_path, monkeypatch):
     with hub_with(checkpoints["custom"], tmp_path, monkeypatch) as asked:
-        find = "from talkwire.launch import *; find_checkpoint(Config(model='Some/model', load_format='dummy'), print)"
+        find = "from talkwire.launch import *; find_models(Config(model='Some/model', load_format='dummy'), print)"
         subprocess.run([sys.executable, "-c", find], check=True)
     assert "vocab.json" in asked and not any(name.endswith(WEIGHTS) for name in asked)
 

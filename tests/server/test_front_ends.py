@@ -15,13 +15,12 @@ from websockets.exceptions import ConnectionClosed
 import ways
 from fakes import DIE, fake, heard
 from processes import descendants, is_running
-from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, audio_of, serve_command, socket_to, talkwire, until
+from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, audio_of, serve_command, socket_to, spec_of, talkwire, until
 from talkwire.config import Config
 from talkwire.front_ends import pool
 from talkwire.front_ends.process import Setup
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import accepting, bind
-from talkwire_engine.config.merge import read_deploy
 from tiny_qwen import clip
 
 ENDLESS = "On and on. " * 5000
@@ -146,12 +145,8 @@ async def test_no_process_outlives_a_killed_server():
 
 async def test_one_that_hangs_is_replaced_and_a_stopping_server_replaces_none(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(pool, "HUNG_CHECKS", 4)
-    checkpoint = fake()
-    layers = read_deploy(
-        checkpoint.deploy_file, checkpoint.deploy_schema, None, {"distributed_executor_backend": "uni"}
-    )
     with bind("127.0.0.1", 0) as listener:
-        setup = Setup(Config(voices_dir=tmp_path), Access(), checkpoint, layers, listener)
+        setup = Setup(Config(voices_dir=tmp_path), Access(), [spec_of(fake())], listener)
         async with pool.start_pool(1, setup, lambda *progress: None) as running:
             [worker] = running._workers
             hung = worker._process.pid

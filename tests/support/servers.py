@@ -18,9 +18,9 @@ from websockets.asyncio.client import connect
 
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import bind, build_server
-from talkwire.service.counters import Counters
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
+from talkwire.service.specs import ModelSpec
 from talkwire.voices.library import Library
 from talkwire_engine.config.merge import read_deploy
 
@@ -49,17 +49,22 @@ class Running:
         await until(lambda: not self.service.turns)
 
 
-@asynccontextmanager
-async def serving(checkpoint, access=None, options=(), **flags):
+def spec_of(checkpoint, *names, **flags):
     flags = {"distributed_executor_backend": "uni", **flags}
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags)
     checkpoint.download_weights(layers)
+    return ModelSpec(names or ("test",), checkpoint, layers)
+
+
+@asynccontextmanager
+async def serving(checkpoint, access=None, options=(), **flags):
+    """Serves one checkpoint, or a list of `spec_of` several."""
+    options = dict(options)
+    specs = checkpoint if isinstance(checkpoint, list) else [spec_of(checkpoint, *options.pop("names", ()), **flags)]
     with bind("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as voices:
-        options = dict(options)
         of_model = {name: options.pop(name) for name in options.keys() & ModelOptions.__dataclass_fields__.keys()}
-        options = Options(ModelOptions(**{"names": ("test",), "library": Library(Path(voices)), **of_model}), **options)
-        counters = Counters(keys=len(access.keys) if access else 0)
-        async with start_service(options, checkpoint, layers, lambda *progress: None, counters) as service:
+        options = Options(ModelOptions(**{"library": Library(Path(voices)), **of_model}), **options)
+        async with start_service(options, specs, lambda *progress: None, len(access.keys) if access else 0) as service:
             server = build_server(service, access or Access())
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             task = asyncio.create_task(server.serve([listener]))

@@ -198,6 +198,8 @@ async def test_a_token_that_only_speaks_sees_names_and_nothing_else(folder):
             return await server.http.get(path, headers={"Authorization": f"Bearer {token}"})
 
         names = {"voices": ["ann", "default", "plain"], "uploaded_voices": [{"name": "ann"}], "damaged": []}
+        about = {"model": "test", "languages": ["chinese", "english", "french"]}
+        names["voice_details"] = [{"name": name, **about} for name in ("default", "plain", "ann")]
         assert [(await seen_with(maker, {})).json() for maker in ("/v1/tokens", "/access-token")] == [names] * 2
         for path in OTHER_LISTS:
             listed = await seen_with("/v1/tokens", {}, path)

@@ -29,21 +29,22 @@ def run_engine(
     """Load the model, then serve until the other end of `link` is closed. Further front ends come by `listener`."""
     with link, suppress(ConnectionError):  # the server may go while the model is loading
         try:
-            deploy = layers.resolve(checkpoint.platform(layers.resolve()))
+            platform = checkpoint.platform(layers.resolve())
+            deploy = layers.resolve(platform)
             stages = checkpoint.load(deploy, lambda *progress: link.sendall(pack([Loading(*progress)])))
         except SetupError as error:
             link.sendall(pack([CannotStart(str(error))]))
             return
         tune_gc()
-        with closing(Engine(stages, deploy, listener)) as engine:
+        with closing(Engine(stages, deploy, platform, listener)) as engine:
             engine.serve(link)
 
 
 class Engine:
     """A loaded model with its scheduler, its clips and its connections. A closed connection loses all that it had."""
 
-    def __init__(self, stages: Stages, deploy: Deploy, listener: socket.socket | None) -> None:
-        self._ready = Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns)
+    def __init__(self, stages: Stages, deploy: Deploy, platform: str, listener: socket.socket | None) -> None:
+        self._ready = Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns, platform)
         self._scheduler = Scheduler(stages, deploy)
         self._runner = make_runner(self._scheduler, stages, time.monotonic, self._send_events)
         self._clips = ClipStore(stages.cloner)

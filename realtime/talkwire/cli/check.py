@@ -51,9 +51,9 @@ def check(
 
 async def _check(model: str, path: Path | None, device: str | None, settings: dict[str, Any], output: Path) -> bool:
     from talkwire.check import trials as checks
-    from talkwire.service.counters import Counters
     from talkwire.service.served_model import ModelOptions
     from talkwire.service.service import Options, start_service
+    from talkwire.service.specs import ModelSpec
     from talkwire.voices.library import Library
     from talkwire_engine.config.merge import read_deploy
     from talkwire_engine.models.registry import find_model
@@ -61,13 +61,13 @@ async def _check(model: str, path: Path | None, device: str | None, settings: di
     @asynccontextmanager
     async def started(name: str, path: Path | None, **flags: Any) -> AsyncIterator["Service"]:
         flags |= {"talker": {"max_num_seqs": 2}} | ({"device": device} if device else {})
-        checkpoint, options = find_model(name), Options(ModelOptions((name,), Library(DEFAULT_VOICES_DIR)))
+        checkpoint, options = find_model(name), Options(ModelOptions(Library(DEFAULT_VOICES_DIR)))
         layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
         checkpoint.download_weights(layers)
         async with AsyncExitStack() as stack:
             with loading_progress() as report:
                 service = await stack.enter_async_context(
-                    start_service(options, checkpoint, layers, report, Counters())
+                    start_service(options, [ModelSpec((name,), checkpoint, layers)], report)
                 )
             yield service
 

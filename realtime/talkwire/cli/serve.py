@@ -14,12 +14,13 @@ from typing import Annotated, Any, Literal
 import typer
 
 from talkwire.cli.console import console, loading_progress, stop
+from talkwire.cli.model_args import model_entries
 from talkwire.config import Config
 from talkwire.event_loop import run_loop
 from talkwire_engine.errors import SetupError
 
 DEFAULTS = Config.checked({})
-DEFAULT_MODEL, DEFAULT_VOICES_DIR = DEFAULTS.model, DEFAULTS.voices_dir
+DEFAULT_MODEL, DEFAULT_VOICES_DIR = DEFAULTS.model[0].model, DEFAULTS.voices_dir
 
 
 def _option(description: str, *names: str, **more: Any) -> Any:
@@ -31,13 +32,20 @@ _chat = partial(_option, rich_help_panel="Chat")
 _access = partial(_option, rich_help_panel="Access")
 
 Model = Annotated[str, typer.Argument(help="A hub id, a folder, piper:VOICE or a Piper .onnx.")]
+Models = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Each is a hub id, a folder, piper:VOICE, a Piper .onnx or a folder of those. The first is the default.",
+        show_default=DEFAULT_MODEL,
+    ),
+]
 DeployConfig = Annotated[Path | None, _engine("A YAML file to merge over the model's defaults.")]
 Device = Annotated[str | None, _engine("auto, cpu, cuda, cuda:1, ...")]
 
 
 def serve(
     context: typer.Context,
-    model: Model = DEFAULT_MODEL,
+    model: Models = None,
     host: Annotated[str, typer.Option(help="Any address but loopback needs a key.")] = DEFAULTS.host,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     wyoming_port: Annotated[int | None, _option("Also serve Home Assistant; 10200 is usual.", min=0, max=65535)] = None,
@@ -59,6 +67,9 @@ def serve(
     log_turns: Annotated[bool, typer.Option(help="Log a line of JSON for each turn.")] = DEFAULTS.log_turns,
     api_server_count: Annotated[
         int | None, _option("Front-end processes. By default 1 on a CPU, and up to 8 with a GPU.", min=1, max=64)
+    ] = None,
+    model_args: Annotated[
+        list[str] | None, _engine("Flags for one of several models: 'Base --max-num-seqs 64'. Repeatable.")
     ] = None,
     deploy_config: DeployConfig = None,
     stage_overrides: Annotated[str | None, _engine('Deploy keys by stage: {"0": {"max_num_seqs": 8}}')] = None,
@@ -88,41 +99,41 @@ def serve(
     ssl_certfile: Annotated[Path | None, _access("Serve TLS with this certificate.", exists=True)] = None,
     ssl_keyfile: Annotated[Path | None, _access("Its private key.", exists=True)] = None,
 ) -> None:
-    """Serve a speech model."""
+    """Serve one speech model, or several."""
     from talkwire.dialects.wyoming import serving_wyoming
     from talkwire.front_ends.pool import front_end_count, start_pool
     from talkwire.front_ends.process import Setup
-    from talkwire.launch import find_checkpoint, launch, read_access
+    from talkwire.launch import find_models, launch, read_access
     from talkwire.logs import logging_to_stderr
     from talkwire.server.uvicorn_server import accepting, bind, build_server
+    from talkwire.service.specs import describe
 
     _check_tls(ssl_certfile, ssl_keyfile)
     _allow_many_sockets()
 
     async def run(setup: Setup) -> None:
-        count = front_end_count(api_server_count, setup.layers)
+        count = front_end_count(api_server_count, setup.specs)
         async with AsyncExitStack() as stack:
             with loading_progress() as report:
                 if count > 1:
                     pool = await stack.enter_async_context(start_pool(count, setup, report))
                     summary, serving = pool.summary, pool.serve()
                 else:
-                    launching = launch(config, setup.checkpoint, setup.layers, report, access)
-                    service = await stack.enter_async_context(launching)
+                    service = await stack.enter_async_context(launch(config, setup.specs, report, access))
                     if setup.wyoming:
                         await stack.enter_async_context(serving_wyoming(service, setup.wyoming))
                     server = build_server(service, access, ssl_certfile, ssl_keyfile)
-                    summary, serving = service.model.ready.summary, server.serve(accepting(setup.listener))
+                    summary = describe(setup.specs, [engine.ready.summary for engine in service.engines])
+                    serving = server.serve(accepting(setup.listener))
             url = _url(*setup.listener.getsockname()[:2], secure=bool(ssl_certfile))
             if setup.wyoming:
                 console.print("Wyoming is on tcp://{}:{}, and asks for no key.".format(*setup.wyoming.getsockname()))
-            console.print(
-                f"talkwire {version('talkwire')}: {model} is running {summary}.\nReady on {url}", style="green"
-            )
+            console.print(f"talkwire {version('talkwire')}: {summary}.\nReady on {url}", style="green")
             await serving
 
     try:
-        config = Config.checked({name: value for name, value in context.params.items() if name in Config.model_fields})
+        flags = {name: value for name, value in context.params.items() if name in Config.model_fields}
+        config = Config.checked(flags | {"model": model_entries(context, model or [DEFAULT_MODEL], model_args or [])})
         access = read_access(config)
         if not (access.keys or access.loopback or no_auth):
             access = replace(access, keys=(secrets.token_urlsafe(24),))
@@ -132,10 +143,10 @@ def serve(
             nullcontext() if wyoming_port is None else bind(wyoming_host, wyoming_port) as wyoming,
             logging_to_stderr(log_turns),
         ):
-            checkpoint, layers = find_checkpoint(config, console.print)
+            specs = find_models(config, console.print)
             # uvicorn raises the signal again once it has stopped. As an exception, it lets the engine stop too.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            run_loop(run(Setup(config, access, checkpoint, layers, listener, ssl_certfile, ssl_keyfile, wyoming)))
+            run_loop(run(Setup(config, access, specs, listener, ssl_certfile, ssl_keyfile, wyoming)))
     except SetupError as error:
         stop(error)
 

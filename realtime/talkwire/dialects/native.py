@@ -18,6 +18,7 @@ from talkwire.dialects.common.decoding import decode_json, decode_msgpack, peek_
 from talkwire.dialects.common.socket import MultiplexedSocket, RecentIds
 from talkwire.logs import as_turn_error
 from talkwire.service.live_turn import LiveTurn
+from talkwire.service.voice_list import abilities, described_models, named_voices
 from talkwire.settings import Settings, parse
 from talkwire.turn.events import AudioChunk, Words
 from talkwire_engine.errors import TurnError, quoted
@@ -47,6 +48,7 @@ class _Start(Settings):
 @dataclass
 class _Reply:
     turn: LiveTurn
+    has_exact_times: bool
     is_chat: bool = False
     relay: asyncio.Task[None] | None = None  # passes on the chat model's text
 
@@ -76,22 +78,19 @@ class _Connection(MultiplexedSocket[_Reply]):
         self._ended = RecentIds()
 
     async def send_ready(self) -> None:
-        model = self.service.model
-        info = model.info
-        stored = await model.options.library.names() if info.clones else []
+        models = self.service.models
+        stored = await models.options.library.names() if models.cloners else []
+        voices = named_voices(models, stored)
+        # The fields outside `models` say what a request that names no model can ask for.
+        overall = abilities(models.likely()) | {"languages": models.languages, "clones": bool(models.cloners)}
         await self._send(
             type="ready",
             protocol=PROTOCOL_VERSION,
             version=SERVER_VERSION,
-            model=model.name,
-            voices=info.voices + stored,
-            languages=info.languages,
-            task_type=info.task_type,
-            instructions=info.instructions,
-            growing_text=info.growing_text,
-            clones=info.clones,
-            needs_clip=info.needs_clip,
-            needs_instructions=info.needs_instructions,
+            model=models.default.name,
+            voices=[voice.name for voice in voices],
+            **overall,
+            models=described_models(models, voices),
             chat=self.service.options.chat is not None,
             formats=list(FORMATS),
         )
@@ -155,19 +154,25 @@ class _Connection(MultiplexedSocket[_Reply]):
                 reply = self._open_chat(turn_id, fields)
             else:
                 settings = parse(_Start, fields)
-                reply = _Reply(self.service.open(self.caller, settings, settings.input))
+                reply = self._open(settings, settings.input)
         except TurnError as error:
             self._ended.add(turn_id)
             await self._send_error(error, id=turn_id)
         else:
             self.run(turn_id, reply, self._deliver(turn_id, reply))
 
+    def _open(self, settings: Settings, text: str | None = None) -> _Reply:
+        turn = self.service.open(self.caller, settings, text)
+        return _Reply(turn, self.service.models.likely(settings).info.exact_word_times)
+
     def _open_chat(self, turn_id: str, fields: dict[str, Any]) -> _Reply:
         if not (model := self.service.options.chat):
             raise TurnError("this server has no chat model; start it with --llm or --llm-url")
         chat = parse(Chat, {name: fields.pop(name) for name in Chat.model_fields.keys() & fields.keys()})
-        turn = self.service.open(self.caller, parse(Settings, fields))
-        return _Reply(turn, is_chat=True, relay=asyncio.create_task(self._relay(turn_id, turn, model, chat)))
+        reply = self._open(parse(Settings, fields))
+        reply.is_chat = True
+        reply.relay = asyncio.create_task(self._relay(turn_id, reply.turn, model, chat))
+        return reply
 
     async def _relay(self, turn_id: str, turn: LiveTurn, model: ChatModel, chat: Chat) -> None:
         """Pass the chat model's reply to the client and to the turn."""
@@ -187,7 +192,7 @@ class _Connection(MultiplexedSocket[_Reply]):
         turn = reply.turn
         try:
             try:
-                await self._send_events(turn_id, turn)
+                await self._send_events(turn_id, turn, estimated=not reply.has_exact_times)
             finally:
                 reply.stop_relay()  # so that nothing follows the ending
             cut = {"runaways": turn.runaways} if turn.runaways else {}
@@ -198,8 +203,8 @@ class _Connection(MultiplexedSocket[_Reply]):
             self.running.pop(turn_id, None)
             self._ended.add(turn_id)
 
-    async def _send_events(self, turn_id: str, turn: LiveTurn) -> None:
-        seq, estimated = 0, not self.service.model.info.exact_word_times
+    async def _send_events(self, turn_id: str, turn: LiveTurn, estimated: bool) -> None:
+        seq = 0
         async for event in turn.events():
             match event:
                 case AudioChunk(data) if turn.audio_seconds:  # a file's header alone is no audio

@@ -19,8 +19,9 @@ from talkwire.dialects.common.http import (
     while_connected,
 )
 from talkwire.service.live_turn import LiveTurn, ReplyShape
-from talkwire.service.served_model import ServedModel
+from talkwire.service.models import Models
 from talkwire.service.service import Service
+from talkwire.service.voice_list import described_models, listed_voices
 from talkwire.settings import AudioFormat, Settings, parse_known
 from talkwire.text.timing import TimedWord
 from talkwire.turn.events import AudioChunk, Words
@@ -44,9 +45,10 @@ async def speech(request: Request) -> Response:
     service: Service = request.app.state.service
     fields = await read_json(request)
     # One of OpenAI's model names means a client that expects what OpenAI would send.
-    as_openai = service.model.is_openai_name(fields.get("model"))
-    dropped = _unusable_fields(fields, service.model) if as_openai else set()
-    settings = parse_speech(_with_openai_defaults(fields, dropped) if as_openai else fields)
+    as_openai = service.models.is_openai_name(fields.get("model"))
+    settings = parse_speech(_with_openai_defaults(fields) if as_openai else fields)
+    dropped = unusable_fields(settings, service.models)
+    settings = settings.model_copy(update=dict.fromkeys(dropped)) if dropped else settings
     streamed = settings.stream or settings.stream_format is not None
     prefers_events = service.options.stream_as_sse or "text/event-stream" in request.headers.get("accept", "")
     as_events = settings.stream_format == "sse" if settings.stream_format else settings.stream and prefers_events
@@ -65,22 +67,24 @@ async def speech(request: Request) -> Response:
 
 
 async def models(request: Request) -> Response:
-    """List the served model's names."""
+    """List the served models by each of their names, with their voices and languages."""
+    served: Models = request.app.state.service.models
     common = {"object": "model", "created": 0, "owned_by": "talkwire"}
-    names = request.app.state.service.model.options.names
-    return JSONResponse({"object": "list", "data": [{"id": name, **common} for name in names]})
+    described = zip(served, described_models(served, await listed_voices(served)), strict=True)
+    data = [about | {"id": name, **common} for model, about in described for name in model.names]
+    return JSONResponse({"object": "list", "data": data})
 
 
-def _unusable_fields(fields: dict[str, Any], model: ServedModel) -> set[str]:
+def unusable_fields(settings: Settings, models: Models) -> set[str]:
     """OpenAI's clients send instructions to any model, so those that ours cannot take are dropped, not refused."""
-    instructions = fields.get("instructions")
-    if isinstance(instructions, str) and not (model.info.needs_instructions or model.follows(instructions)):
-        return {"instructions"}
-    return set()
+    if settings.instructions is None or not models.is_openai_name(settings.model):
+        return set()
+    model = models.likely(settings)
+    return set() if model.info.needs_instructions or model.follows(settings.instructions) else {"instructions"}
 
 
-def _with_openai_defaults(fields: dict[str, Any], dropped: set[str]) -> dict[str, Any]:
-    given = {name: value for name, value in fields.items() if value is not None and name not in ("model", *dropped)}
+def _with_openai_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in fields.items() if value is not None}
     streams = "stream" not in given and not given.get("word_timestamps")
     return {"response_format": "mp3", "stream_format": "audio" if streams else None} | given
 

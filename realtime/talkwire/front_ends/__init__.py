@@ -1,1 +1,1 @@
-"""Several front-end processes that share one port and one engine. To clients they are one server."""
+"""Several front-end processes that share one port and the same engines. To clients they are one server."""

@@ -1,4 +1,4 @@
-"""The parent of the front ends: it runs the engine, replaces a front end that dies, and passes on signals."""
+"""The parent of the front ends: it runs the engines, replaces a front end that dies, and passes on signals."""
 
 import asyncio
 import multiprocessing
@@ -6,18 +6,19 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from talkwire.front_ends.process import DRAIN, HEARTBEAT_SECONDS, HURRY, Setup, Shared, run_front_end
-from talkwire.launch import chat_server, may_use_gpu, service_options
+from talkwire.launch import chat_server, service_options
 from talkwire.server.uvicorn_server import CLOSING_SECONDS
-from talkwire.service.counters import HEARTBEATS, Counters
+from talkwire.service.counters import HEARTBEATS
 from talkwire.service.engine.worker import EngineWorker
+from talkwire.service.specs import ModelSpec, describe, plan_engines
 from talkwire.service.supervisor import supervised
-from talkwire_engine.config.merge import DeployLayers
+from talkwire.service.tables import Tables
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Report
 
@@ -27,15 +28,15 @@ CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 HUNG_CHECKS = 30  # with no heartbeat. They are counted, not timed, in case the whole machine was paused
 
 
-def front_end_count(asked: int | None, layers: DeployLayers) -> int:
-    """Return how many front ends to run. By default that is one for a CPU model, and half the cores for a GPU."""
+def front_end_count(asked: int | None, specs: Sequence[ModelSpec]) -> int:
+    """Return how many front ends to run. By default that is one for CPU models, and half the cores for a GPU."""
     if sys.platform != "linux":
         if asked not in (None, 1):
             raise SetupError("--api-server-count above 1 needs Linux")
         return 1
     if asked:
         return asked
-    if not (may_use_gpu(layers) and NVIDIA_DEVICE.exists()):
+    if not (any(spec.may_use_gpu for spec in specs) and NVIDIA_DEVICE.exists()):
         return 1
     return min(max(usable_cores() // 2, 1), MAX_DEFAULT_COUNT)
 
@@ -112,7 +113,7 @@ class FrontEndWorker:
             process.kill()
             process.join()
             self._pipe.close()
-            self._shared.counters.clear(self._number)
+            self._shared.tables.clear(self._number)
 
     async def _watch(self) -> str:
         last_beat, silent = -1.0, 0
@@ -121,7 +122,7 @@ class FrontEndWorker:
                 async with asyncio.timeout(HEARTBEAT_SECONDS):  # `wait_for` may swallow a cancellation
                     await self.until_ended()
                 return "has stopped"
-            beat = self._shared.counters.cell(HEARTBEATS, self._number)
+            beat = self._shared.tables.server.cell(HEARTBEATS, self._number)
             last_beat, silent = beat, silent + 1 if beat == last_beat else 0
         return "has hung"
 
@@ -160,22 +161,28 @@ class Pool:
 
 @asynccontextmanager
 async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[Pool]:
-    """Start the engine and `count` front ends, and wait until all serve. Raises `SetupError` if one cannot."""
+    """Start the engines and `count` front ends, and wait until all serve. Raises `SetupError` if one cannot."""
     async with AsyncExitStack() as stack:
-        chat = await stack.enter_async_context(chat_server(setup.config, setup.layers, report))
+        chat = await stack.enter_async_context(chat_server(setup.config, setup.specs, report))
         async with service_options(setup.config, chat):
-            pass  # so that a bad flag or file is reported before the model loads
-        listener = stack.enter_context(engine_listener())
-        shared = Shared(os.getpid(), listener.getsockname(), Counters(count, len(setup.access.keys)), chat)
+            pass  # so that a bad flag or file is reported before the models load
+        planned = plan_engines(setup.specs)
+        listeners = [stack.enter_context(engine_listener()) for _ in planned]
+        tables = Tables(len(planned), len(setup.specs), count, len(setup.access.keys))
+        shared = Shared(os.getpid(), [listener.getsockname() for listener in listeners], tables, chat)
         workers = [FrontEndWorker(number, setup, shared) for number in range(count)]
-        for worker in workers:  # they start while the model loads
+        for worker in workers:  # they start while the models load
             stack.push_async_callback(worker.stop)
             worker.spawn()
-        engine = EngineWorker(setup.checkpoint, setup.layers, report, listener)
-        await stack.enter_async_context(supervised(engine))
-        for worker in workers:
-            await stack.enter_async_context(supervised(worker))
-        summary = f"{engine.link.ready.result().summary}, with {count} front ends"
+        engines = [
+            EngineWorker(plan, report, len(planned) == 1, listener)
+            for plan, listener in zip(planned, listeners, strict=True)
+        ]
+        await stack.enter_async_context(supervised(*engines))
+        shared.readies.extend(engine.link.ready.result() for engine in engines)
+        await stack.enter_async_context(supervised(*workers))
+        summary = describe(setup.specs, [ready.summary for ready in shared.readies])
+        summary += f", with {count} front ends" if len(engines) == 1 else f".\nThey share {count} front ends"
         yield Pool(workers, summary, setup.config.shutdown_timeout)
 
 

@@ -1,10 +1,10 @@
-"""One front-end process: it serves the shared port, and speaks through the engine that its parent runs."""
+"""One front-end process: it serves the shared port, and speaks through the engines that its parent runs."""
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -15,18 +15,20 @@ from talkwire.launch import ChatServer, check_model_flags, service_options
 from talkwire.logs import logging_to_stderr
 from talkwire.server.auth import Access
 from talkwire.server.uvicorn_server import accepting, build_server
-from talkwire.service.counters import HEARTBEATS, Counters
+from talkwire.service.counters import HEARTBEATS
 from talkwire.service.engine.link import EngineLink
-from talkwire.service.served_model import ServedModel
+from talkwire.service.served_engine import ServedEngine
 from talkwire.service.service import Service, load_libraries
+from talkwire.service.specs import ModelSpec, deploys_on
+from talkwire.service.tables import Tables
 from talkwire.text.reader import preload
-from talkwire_engine.config.merge import DeployLayers
 from talkwire_engine.core.executor import follow_parent
 from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.errors import SetupError
-from talkwire_engine.interface import Checkpoint
+from talkwire_engine.messages import Ready
 
 HEARTBEAT_SECONDS = 1.0
+ENGINE_WAIT_SECONDS = 2.0  # after which a replacement front end serves without an engine that is down
 DRAIN, HURRY = "drain", "hurry"  # what the parent can ask
 
 
@@ -36,8 +38,7 @@ class Setup:
 
     config: Config
     access: Access
-    checkpoint: Checkpoint
-    layers: DeployLayers
+    specs: Sequence[ModelSpec]
     listener: socket.socket
     certfile: Path | None = None
     keyfile: Path | None = None
@@ -49,16 +50,17 @@ class Shared:
     """What the parent has made for all its front ends."""
 
     parent_id: int
-    engine_address: bytes
-    counters: Counters
+    engine_addresses: list[bytes]
+    tables: Tables
     chat: ChatServer | None
+    readies: list[Ready] = field(default_factory=list)  # of the engines, once all have started
 
 
 def run_front_end(number: int, setup: Setup, shared: Shared, parent: Connection) -> None:
     """Serve until the parent says to drain. The parent is sent None once it is serving, or why it cannot."""
     if not follow_parent(shared.parent_id):
         return
-    shared.counters.own = number
+    shared.tables.write_as(number)
     try:
         with logging_to_stderr(setup.config.log_turns):
             run_loop(_serve(setup, shared, parent))
@@ -89,18 +91,26 @@ async def _serve(setup: Setup, shared: Shared, parent: Connection) -> None:
 @asynccontextmanager
 async def _joined_service(setup: Setup, shared: Shared) -> AsyncIterator[Service]:
     async with service_options(setup.config, shared.chat) as options:
-        # These are done while the engine loads. Only a `platforms` block can make its config another.
+        # These are done while the engines load. Only a `platforms` block can make a model's config another.
         load_libraries()
-        deploy = setup.layers.resolve()
-        frontend = setup.checkpoint.frontend(deploy)
-        preload(frontend.info.languages)
-        link = await _connect(shared.engine_address)
-        if link.ready.result().deploy != deploy:
-            frontend = setup.checkpoint.frontend(link.ready.result().deploy)
-        service = Service(options, ServedModel(options.model, frontend, link, shared.counters), shared.counters)
-        check_model_flags(setup.config, service)
+        specs = setup.specs
+        frontends = [spec.checkpoint.frontend(spec.layers.resolve()) for spec in specs]
+        preload([language for frontend in frontends for language in frontend.info.languages])
+        connecting = [asyncio.create_task(_connect(address)) for address in shared.engine_addresses]
+        await asyncio.wait(connecting, timeout=ENGINE_WAIT_SECONDS if shared.readies else None)
+        links = [
+            task.result() if task.done() else EngineLink.to_stopped_engine(shared.readies[number])
+            for number, task in enumerate(connecting)
+        ]
+        for place, deploy in enumerate(deploys_on(specs, [link.ready.result().platform for link in links])):
+            if deploy != specs[place].layers.resolve():
+                frontends[place] = specs[place].checkpoint.frontend(deploy)
+        service = Service(options, specs, frontends, links, shared.tables)
+        check_model_flags(specs, service.models)
         tune_gc()
-        keepers = [asyncio.create_task(_stay_attached(service, shared)), asyncio.create_task(_beat(service, shared))]
+        keepers = [asyncio.create_task(service.keep_evicting()), asyncio.create_task(_beat(shared))]
+        for engine, first, address in zip(service.engines, connecting, shared.engine_addresses, strict=True):
+            keepers.append(asyncio.create_task(_stay_attached(engine, first, address, shared.tables.server.own == 0)))
         try:
             yield service
         finally:
@@ -121,17 +131,21 @@ async def _connect(address: bytes) -> EngineLink:
         return link
 
 
-async def _stay_attached(service: Service, shared: Shared) -> None:
+async def _stay_attached(
+    engine: ServedEngine, first: asyncio.Task[EngineLink], address: bytes, counts_restarts: bool
+) -> None:
+    link = await first
     while True:
-        await asyncio.shield(service.model.link.lost)
-        service.reattach(await _connect(shared.engine_address))
-        if shared.counters.own == 0:
-            service.metrics.restarts.inc()
+        if link is not engine.link:
+            engine.attach(link)
+            if counts_restarts:
+                engine.metrics.restarts.add(1)
+        await asyncio.shield(link.lost)
+        link = await _connect(address)
 
 
-async def _beat(service: Service, shared: Shared) -> None:
-    """Show the parent that this event loop is turning, and make room for turns that other front ends may get."""
+async def _beat(shared: Shared) -> None:
+    """Show the parent that this event loop is turning."""
     while True:
         await asyncio.sleep(HEARTBEAT_SECONDS)
-        shared.counters.tally(HEARTBEATS).add(1)
-        service.evict_for_others()
+        shared.tables.server.tally(HEARTBEATS).add(1)

@@ -74,17 +74,19 @@ async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 async def models(request: Request) -> Response:
-    """List the served model's names: in OpenAI's shape, or in ElevenLabs' for a request with `xi-api-key`."""
+    """List the served models: in OpenAI's shape, or in ElevenLabs' for a request with `xi-api-key`."""
     response = await (elevenlabs.list_models if "xi-api-key" in request.headers else openai.models)(request)
     response.headers["Vary"] = "xi-api-key"
     return response
 
 
 async def health(request: Request) -> Response:
-    """Answer 200 while speech can be made, and otherwise 503."""
-    if request.app.state.service.healthy:
-        return JSONResponse({"status": "healthy"})
-    return JSONResponse({"status": "unhealthy"}, 503)
+    """Answer 200 while any model can speak, and otherwise 503."""
+    service: Service = request.app.state.service
+    if not service.healthy:
+        return JSONResponse({"status": "unhealthy"}, 503)
+    all_speak = all(engine.link.alive for engine in service.engines)
+    return JSONResponse({"status": "healthy" if all_speak else "degraded"})
 
 
 async def metrics(request: Request) -> Response:

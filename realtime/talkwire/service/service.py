@@ -1,11 +1,12 @@
-"""The server as the dialects see it: it opens turns, routes the engine's events to them, and drains."""
+"""The server as the dialects see it: it opens each turn on its model's engine, and drains."""
 
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from talkwire.audio.converter import Converter
 from talkwire.audio.output import FORMATS, Output
@@ -13,25 +14,26 @@ from talkwire.chat.model import ChatModel
 from talkwire.limits import MAX_UNREAD_SECONDS
 from talkwire.logs import as_turn_error, logger
 from talkwire.service.caller import Caller, Totals
-from talkwire.service.counters import Counters
 from talkwire.service.engine.link import EngineLink
 from talkwire.service.engine.worker import EngineWorker
 from talkwire.service.live_turn import LiveTurn, ReplyShape
 from talkwire.service.metrics import Metrics
-from talkwire.service.open_turns import OpenTurns
+from talkwire.service.models import Choice, Models
+from talkwire.service.served_engine import ServedEngine, engine_stopped
 from talkwire.service.served_model import ModelOptions, ServedModel
+from talkwire.service.specs import ModelSpec, deploys_on, plan_engines
 from talkwire.service.supervisor import supervised
+from talkwire.service.tables import Tables
 from talkwire.settings import Settings
 from talkwire.text.dictionary import Dictionary
 from talkwire.text.reader import preload
 from talkwire.turn.turn import Turn, TurnOptions
-from talkwire_engine.config.merge import DeployLayers
 from talkwire_engine.errors import TurnError
-from talkwire_engine.interface import Checkpoint, Report
+from talkwire_engine.interface import Frontend, Report
 from talkwire_engine.languages import english_names
-from talkwire_engine.messages import ClipEncoded, Event, Load
 
 DRAIN_CHECK_SECONDS = 0.05
+EVICTION_SECONDS = 1.0
 STREAMED = ReplyShape()
 
 
@@ -58,26 +60,42 @@ class Job:
 class Service:
     """Everything that a dialect needs. A dialect translates its messages to `open`, and a turn's events back."""
 
-    def __init__(self, options: Options, model: ServedModel, counters: Counters) -> None:
-        self.options, self.model = options, model
-        self.totals = Totals(counters)
+    def __init__(
+        self,
+        options: Options,
+        specs: Sequence[ModelSpec],
+        frontends: Sequence[Frontend],
+        links: Sequence[EngineLink],
+        tables: Tables,
+    ) -> None:
+        """There is a frontend for each of `specs`, and a link for each engine that `plan_engines` gives them."""
+        self.options = options
+        self.totals = Totals(tables.server)
         self._conversions = asyncio.Lock()
-        self._numbers = itertools.count(counters.own, counters.front_ends)
-        self._open_turns = OpenTurns(options.max_turns_per_key, counters)
-        self.turns = self._open_turns.turns
+        self._numbers = itertools.count(tables.server.own, tables.server.front_ends)
+        self.turns: dict[int, LiveTurn] = {}  # of all the engines
         self._jobs: set[Job] = set()
         self.playing_until = 0.0  # when the last listener of a turn that has ended will have heard it all
         self._is_draining = False
-        self.metrics = Metrics(counters)
-        self.metrics.watch("active_turns", "Turns that are open", lambda: self._open_turns.count.total)
-        self.metrics.watch("max_turns", "The most turns that can be open", lambda: model.admission.max_turns)
-        self.metrics.watch("engine_segments", "Slots in use in the engine", lambda: model.admission.load.segments)
-        self.metrics.watch("healthy", "1 while turns are taken", lambda: self.healthy)
-        self._listen_to(model.link)
+        planned = plan_engines(specs)
+        self.metrics = Metrics(tables, [spec.names[0] for spec in specs], planned)
+        self.engines: list[ServedEngine] = []
+        models: dict[int, ServedModel] = {}
+        for plan, link, counters, metrics in zip(planned, links, tables.engines, self.metrics.engines, strict=True):
+            info, sources, library = frontends[plan.models[0]].info, options.model.sources, options.model.library
+            engine = ServedEngine(link, info, sources, library, options.max_turns_per_key, counters, metrics)
+            metrics.watch("healthy", "1 while turns are taken", partial(self._takes_turns, engine))
+            self.engines.append(engine)
+            for place in plan.models:
+                names, turn_metrics = specs[place].names, self.metrics.models[place]
+                models[place] = ServedModel(names, options.model, frontends[place], engine, turn_metrics)
+        self.models = Models([models[place] for place in sorted(models)], options.model)
+        self.model = self.models.default
 
     @property
     def healthy(self) -> bool:
-        return self.model.link.alive and not self._is_draining
+        """Whether any model takes turns."""
+        return any(map(self._takes_turns, self.engines))
 
     def open(
         self, caller: Caller, settings: Settings, text: str | None = None, shape: ReplyShape = STREAMED
@@ -90,7 +108,7 @@ class Service:
             self._check_accepting(caller)
             return self._admit(caller, settings, text, shape)
         except Exception as error:
-            raise self.count_refusal(caller, as_turn_error(error)) from None
+            raise self.count_refusal(caller, as_turn_error(error), settings) from None
 
     @contextmanager
     def job(self, caller: Caller) -> Iterator[Job]:
@@ -111,9 +129,13 @@ class Service:
             raise _stopping()
         return self._admit(job.caller, settings, text, ReplyShape(whole=True))
 
-    def count_refusal(self, caller: Caller, error: TurnError) -> TurnError:
-        """Count and log a turn that was not begun, and return the error to raise."""
-        self.metrics.refused(caller, error)
+    def count_refusal(self, caller: Caller, error: TurnError, settings: Settings | None = None) -> TurnError:
+        """Count and log a turn that was not begun, under the model that it asked for. Returns the error to raise."""
+        metrics = self.metrics.unrouted
+        if settings and len(self.models) > 1:
+            with suppress(TurnError):
+                metrics = self.models.choose(settings).model.metrics
+        metrics.refused(caller, error)
         return error.detached()
 
     async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
@@ -133,17 +155,15 @@ class Service:
         if was_cut:
             await asyncio.sleep(DRAIN_CHECK_SECONDS)  # for their errors to be sent
 
-    def evict_for_others(self) -> None:
-        self._open_turns.evict_for_others(self.model.admission, time.monotonic())
+    async def keep_evicting(self) -> None:
+        """Make room, until cancelled, for turns that may come to another front end or another engine."""
+        while True:
+            await asyncio.sleep(EVICTION_SECONDS)
+            for engine in self.engines:
+                engine.open_turns.evict_for_others(engine.admission, time.monotonic())
 
-    def reattach(self, link: EngineLink) -> None:
-        """Go on with an engine that has been started again."""
-        self.model.attach(link)
-        self._listen_to(link)
-
-    def _listen_to(self, link: EngineLink) -> None:
-        link.on_event = self._route
-        link.lost.add_done_callback(lambda _: self._fail_all())
+    def _takes_turns(self, engine: ServedEngine) -> bool:
+        return engine.link.alive and not self._is_draining
 
     def _check_accepting(self, caller: Caller) -> None:
         if self._is_draining:
@@ -152,28 +172,32 @@ class Service:
             raise TurnError("the token has expired; connect again with a new one", "unauthorized")
 
     def _admit(self, caller: Caller, settings: Settings, text: str | None, shape: ReplyShape) -> LiveTurn:
-        model = self.model
-        if not model.link.alive:
-            raise _engine_stopped()
-        self._open_turns.admit(caller, model.admission, time.monotonic(), lambda: model.resolve(settings))
+        choice = self.models.choose(settings)
+        engine = choice.model.engine
+        if not engine.link.alive:
+            raise engine_stopped()
+        engine.open_turns.admit(caller, engine.admission, time.monotonic(), lambda: choice.resolve(settings))
         if self.options.paced:
             shape = replace(shape, max_ahead_seconds=min(shape.max_ahead_seconds, MAX_UNREAD_SECONDS))
         try:
-            live = self._begin(caller, settings, shape, text_is_complete=text is not None or shape.parts is not None)
+            text_is_complete = text is not None or shape.parts is not None
+            live = self._begin(caller, choice, settings, shape, text_is_complete)
         except Exception:
-            self._open_turns.give_back(caller)
+            engine.open_turns.give_back(caller)
             raise
         if text is not None:
             live.add_text(text, last=True)
         return live
 
-    def _begin(self, caller: Caller, settings: Settings, shape: ReplyShape, text_is_complete: bool) -> LiveTurn:
-        model = self.model
-        plan, reference = model.resolve(settings, text_is_complete)
+    def _begin(
+        self, caller: Caller, choice: Choice, settings: Settings, shape: ReplyShape, text_is_complete: bool
+    ) -> LiveTurn:
+        model, engine = choice.model, choice.model.engine
+        plan, reference = choice.resolve(settings, text_is_complete)
         audio = settings.sample_rate, settings.response_format, settings.speed
         output = Output(model.info.sample_rate, *audio, shape.whole, settings.volume)
         options = TurnOptions(
-            async_chunk=model.ready.deploy.async_chunk,
+            async_chunk=engine.ready.deploy.async_chunk,
             streamed=not shape.whole,
             held_seconds=output.held_seconds,
             dictionary=self.options.dictionary,
@@ -181,43 +205,30 @@ class Service:
             parts=shape.parts,
         )
         number = next(self._numbers)
-        turn = Turn(number, settings, plan, model.frontend, options, model.link.send, time.monotonic())
+        turn = Turn(number, settings, plan, model.frontend, options, engine.link.send, time.monotonic())
         clip_bytes = len(settings.ref_audio or "")
         caller.hold(clip_bytes)
 
         def end() -> None:
             caller.release(clip_bytes)
-            self._open_turns.give_back(caller)
-            model.admission.conversion_cost -= output.cost
-            ended = self.turns.pop(number)
-            self.metrics.ended(number, ended, time.monotonic())
+            engine.open_turns.give_back(caller)
+            self._add_conversion_cost(-output.cost)
+            del self.turns[number]
+            ended = engine.turns.pop(number)
+            model.metrics.ended(number, ended, time.monotonic())
             if not ended.cancelled:
                 self.playing_until = max(self.playing_until, ended.playback.underrun_at)
 
-        clip = model.clips.use(reference) if reference else None
-        converter = Converter(output, self._conversions, model.admission.converted)
-        live = self.turns[number] = LiveTurn(turn, converter, caller, shape, clip, end)
-        model.admission.conversion_cost += output.cost
+        clip = engine.clips.use(reference) if reference else None
+        converter = Converter(output, self._conversions, engine.admission.converted)
+        live = self.turns[number] = engine.turns[number] = LiveTurn(turn, converter, caller, shape, clip, end)
+        self._add_conversion_cost(output.cost)
         return live
 
-    def _route(self, event: Event | ClipEncoded | Load) -> None:
-        if isinstance(event, ClipEncoded):
-            self.model.clips.receive_event(event)
-        elif isinstance(event, Load):
-            self.model.admission.receive_event(event, time.monotonic())
-            if event.batch:
-                self.metrics.stepped(event.batch, event.step_seconds)
-        elif live := self.turns.get(event.turn):
-            live.receive_event(event)
-
-    def _fail_all(self) -> None:
-        self.model.clips.fail(_engine_stopped())
-        for live in list(self.turns.values()):
-            live.fail(_engine_stopped())
-
-
-def _engine_stopped() -> TurnError:
-    return TurnError("the speech engine has stopped", "unavailable")
+    def _add_conversion_cost(self, cost: float) -> None:
+        """One event loop converts the audio of all the engines, so each admission counts all of it."""
+        for engine in self.engines:
+            engine.admission.conversion_cost += cost
 
 
 def _stopping() -> TurnError:
@@ -233,20 +244,30 @@ def load_libraries() -> None:
 
 @asynccontextmanager
 async def start_service(
-    options: Options, checkpoint: Checkpoint, layers: DeployLayers, report: Report, counters: Counters
+    options: Options, specs: Sequence[ModelSpec], report: Report, keys: int = 0
 ) -> AsyncIterator[Service]:
-    """Start an engine for this process alone, and wait until it can speak. Raises `SetupError` if it cannot."""
+    """Start engines for this process alone, and wait until all can speak. Raises `SetupError` if one cannot."""
     loading = asyncio.create_task(asyncio.to_thread(load_libraries))
-    engine = EngineWorker(checkpoint, layers, report)
-    async with supervised(engine):
-        frontend = checkpoint.frontend(engine.link.ready.result().deploy)
-        service = Service(options, ServedModel(options.model, frontend, engine.link, counters), counters)
-
-        def on_restart(link: EngineLink) -> None:
-            service.metrics.restarts.inc()
-            service.reattach(link)
-
-        engine.on_restart = on_restart
+    planned = plan_engines(specs)
+    workers = [EngineWorker(plan, report, is_alone=len(planned) == 1) for plan in planned]
+    async with supervised(*workers):
+        links = [worker.link for worker in workers]
+        deploys = deploys_on(specs, [link.ready.result().platform for link in links])
+        frontends = [spec.checkpoint.frontend(deploy) for spec, deploy in zip(specs, deploys, strict=True)]
+        service = Service(options, specs, frontends, links, Tables(len(planned), len(specs), keys=keys))
+        for worker, engine in zip(workers, service.engines, strict=True):
+            worker.on_restart = partial(_reattach, engine)
         await loading
-        await asyncio.to_thread(preload, frontend.info.languages)
-        yield service
+        await asyncio.to_thread(preload, service.models.languages)
+        # A key at its limit may hold a forgotten turn on one engine, and want a new one on another.
+        evicting = asyncio.create_task(service.keep_evicting()) if len(workers) > 1 else None
+        try:
+            yield service
+        finally:
+            if evicting:
+                evicting.cancel()
+
+
+def _reattach(engine: ServedEngine, link: EngineLink) -> None:
+    engine.metrics.restarts.add(1)
+    engine.attach(link)

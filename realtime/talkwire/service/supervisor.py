@@ -29,17 +29,18 @@ class Worker(Protocol):
 
 
 @asynccontextmanager
-async def supervised(worker: Worker) -> AsyncIterator[None]:
-    keeper = None
+async def supervised(*workers: Worker) -> AsyncIterator[None]:
+    """Start the workers side by side, and keep each running. If one cannot start, all are stopped."""
+    tasks = [asyncio.create_task(worker.start()) for worker in workers]
     try:
-        await worker.start()
-        keeper = asyncio.create_task(_keep_running(worker))
+        await asyncio.gather(*tasks)
+        tasks = [asyncio.create_task(_keep_running(worker)) for worker in workers]
         yield
     finally:
-        if keeper:
-            keeper.cancel()
-            await asyncio.wait([keeper])
-        await worker.stop()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await asyncio.gather(*(worker.stop() for worker in workers))
 
 
 async def _keep_running(worker: Worker) -> None:

@@ -38,7 +38,7 @@ async def speech(http: HttpRequest) -> Response:
     """Speak a text, as Cartesia's API does."""
     service: Service = http.app.state.service
     request = parse(Request, await read_json(http))
-    settings = request.settings(service.model, word_timestamps=False)
+    settings = request.settings(service.models, word_timestamps=False)
     is_wav = request.output_format.container == "wav"  # it states its length, so it comes whole
     headers = ignored_fields(request.unused(settings), known=set())
     turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(whole=is_wav, silence_if_empty=True))
@@ -56,7 +56,7 @@ async def events(http: HttpRequest) -> Response:
     request = parse(EventsRequest, await read_json(http))
     if request.output_format.container != "raw":
         raise TurnError("output_format.container must be raw in events", param="output_format")
-    settings = request.settings(service.model, request.add_timestamps)
+    settings = request.settings(service.models, request.add_timestamps)
     context_id = request.context_id or str(uuid.uuid4())
     turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(silence_if_empty=True))
     translator = Translator(context_id)

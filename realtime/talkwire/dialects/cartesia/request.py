@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from talkwire.dialects.common.vendors import VendorFields, asked_language
-from talkwire.service.served_model import ServedModel
+from talkwire.dialects.common.vendors import VendorFields, fitted
+from talkwire.service.models import Models
 from talkwire.settings import Settings, parse
 
 _FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
@@ -27,7 +27,7 @@ class _GenerationConfig(VendorFields):
 class Request(VendorFields):
     """The fields that Cartesia's socket and its HTTP routes share."""
 
-    model_id: Any = None  # any will do
+    model_id: Any = None  # any will do, and one of ours chooses that model
     transcript: str
     voice: str | None = None
     language: str | None = None
@@ -41,20 +41,19 @@ class Request(VendorFields):
     def _by_id(cls, voice: object) -> object:
         return voice.get("id") if isinstance(voice, dict) else voice  # an embedding of theirs means nothing here
 
-    def settings(self, model: ServedModel, word_timestamps: bool) -> Settings:
+    def settings(self, models: Models, word_timestamps: bool) -> Settings:
         audio, config = self.output_format, self.generation_config
-        style = f"Sound {config.emotion}."
         fields = {
             "voice": self.voice,
-            "language": asked_language(model, self.locale or self.language),
-            "instructions": style if config.emotion and model.follows(style) else None,
+            "language": self.locale or self.language,
             "response_format": "mp3" if audio.container == "mp3" else _FORMATS[audio.encoding],
             "sample_rate": audio.sample_rate,
             "speed": _SPEEDS[self.speed] if config.speed is None else config.speed,
             "volume": config.volume,
             "word_timestamps": word_timestamps,
         }
-        return parse(Settings, fields).ignoring(self.model_extra or ())
+        settings = parse(Settings, fields).ignoring(self.model_extra or ())
+        return fitted(settings, models, self.model_id, config.emotion and f"Sound {config.emotion}.")
 
     def unused(self, settings: Settings) -> list[str]:
         """Name the fields that were sent and have no effect."""

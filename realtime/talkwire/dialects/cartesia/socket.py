@@ -89,7 +89,7 @@ class _Connection(MultiplexedSocket[Context]):
         self.require_room()
         if request.output_format.container != "raw":
             raise TurnError("output_format.container must be raw on the WebSocket")
-        settings = request.settings(self.service.model, request.add_timestamps)
+        settings = request.settings(self.service.models, request.add_timestamps)
         open_turn = partial(self.service.open, self.caller, settings, shape=CONTEXT_SHAPE)
         context = Context(context_id, open_turn)
         self.run(context_id, context, self._deliver(context_id, context))

@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from talkwire.dialects.common.vendors import ListedVoice, language_code, listed_voices
-from talkwire.service.served_model import ServedModel
+from talkwire.dialects.common.vendors import language_code
+from talkwire.service.voice_list import ListedVoice, listed_voices
 from talkwire.settings import parse
 from talkwire_engine.errors import TurnError, quoted
 
@@ -24,33 +24,31 @@ class VoicesQuery(BaseModel):
 
 async def list_voices(request: Request) -> Response:
     """List the voices, as Cartesia's API does."""
-    model: ServedModel = request.app.state.service.model
     query = parse(VoicesQuery, dict(request.query_params))
     # The pages go by the order of names, so that one can follow a voice that has since been removed.
     voices = [
         voice
-        for voice in sorted(await listed_voices(model))
+        for voice in sorted(await listed_voices(request.app.state.service.models))
         if query.q.casefold() in voice.name.casefold()
         and query.is_owner in (None, voice.is_stored)
         and (not query.starting_after or voice.name > query.starting_after)
         and (not query.ending_before or voice.name < query.ending_before)
     ]
     page = voices[-query.limit :] if query.ending_before else voices[: query.limit]
-    return JSONResponse({"data": [_described(voice, model) for voice in page], "has_more": len(page) < len(voices)})
+    return JSONResponse({"data": [_described(voice) for voice in page], "has_more": len(page) < len(voices)})
 
 
 async def get_voice(request: Request) -> Response:
     """Describe one voice, as Cartesia's API does."""
-    model: ServedModel = request.app.state.service.model
     name = request.path_params["voice"]
-    for voice in await listed_voices(model):
+    for voice in await listed_voices(request.app.state.service.models):
         if voice.name.casefold() == name.casefold():
-            return JSONResponse(_described(voice, model))
+            return JSONResponse(_described(voice))
     raise TurnError(f"there is no voice {quoted(name)}", "not_found", "id")
 
 
-def _described(voice: ListedVoice, model: ServedModel) -> dict[str, Any]:
-    codes = [language_code(name) for name in model.info.languages]
+def _described(voice: ListedVoice) -> dict[str, Any]:
+    codes = [language_code(name) for name in voice.model.info.languages]
     return {
         "id": voice.name,
         "name": voice.name,
@@ -62,4 +60,5 @@ def _described(voice: ListedVoice, model: ServedModel) -> dict[str, Any]:
         "is_owner": voice.is_stored,
         "access": "private",
         "visibility": "owner",
+        "model": voice.model.name,
     }

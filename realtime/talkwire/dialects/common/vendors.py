@@ -1,16 +1,16 @@
-"""What other vendors' APIs have in common: lenient requests, lists of voices and languages, and audio in JSON."""
+"""What other vendors' APIs have in common: lenient requests, language codes, and audio in JSON."""
 
 import base64
 import re
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from babel import Locale
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from talkwire.service.live_turn import ReplyShape
-from talkwire.service.served_model import ServedModel
-from talkwire.text.languages import offered_language
+from talkwire.service.models import Models
+from talkwire.settings import Settings
 from talkwire_engine.languages import english_names
 
 # Neither Pipecat nor LiveKit always says that it has left a context, so the limits bound what a forgotten one costs.
@@ -29,24 +29,19 @@ class VendorFields(BaseModel):
         return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
 
 
-class ListedVoice(NamedTuple):
-    """A name that a request may give as its voice."""
+def fitted(settings: Settings, models: Models, model_id: object = None, style: str | None = None) -> Settings:
+    """Fit what another vendor's client asks for to the models here, where it would otherwise be refused.
 
-    name: str
-    is_stored: bool
-
-
-async def listed_voices(model: ServedModel) -> list[ListedVoice]:
-    """Return the voices that this model can speak in: the default, its own, and then the stored ones."""
-    has_default = not model.info.needs_clip or "default" in model.options.voice_aliases
-    own = ["default"] * has_default + model.info.voices
-    stored = await model.options.library.names() if model.info.clones else []
-    return [ListedVoice(name, is_stored=name not in own) for name in dict.fromkeys(own + stored)]
-
-
-def asked_language(model: ServedModel, language: str | None) -> str | None:
-    """Clients send "en" unless told otherwise, so that cannot be held against a model with no English."""
-    return None if language == "en" and not offered_language("en", model.info.languages) else language
+    Such a client always names a model, so only one of ours counts. It sends "en" unless told otherwise, so that cannot
+    be held against a model with no English. `style` becomes the instructions of a model that follows it.
+    """
+    if models.get(model_id):
+        settings = settings.model_copy(update={"model": model_id})
+    if settings.language == "en" and not models.likely(settings).language("en"):
+        settings = settings.model_copy(update={"language": None})
+    if style and models.likely(settings).follows(style):
+        settings = settings.model_copy(update={"instructions": style})
+    return settings
 
 
 @cache

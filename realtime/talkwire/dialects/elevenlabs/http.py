@@ -64,8 +64,8 @@ async def _open(request: Request, whole: bool, timed: bool) -> tuple[LiveTurn, s
     """Begin a request's turn, and return it with its text and the reply's first headers."""
     service: Service = request.app.state.service
     body = parse(SpeechBody, await read_json(request))
-    speed = body.voice_settings.speed
-    settings = speech_settings(request, body.language_code, speed=speed, seed=body.seed, word_timestamps=timed)
+    fields = {"speed": body.voice_settings.speed, "seed": body.seed, "word_timestamps": timed}
+    settings = speech_settings(request, body.model_id, body.language_code, **fields)
     turn = service.open(caller_without_voice(request), settings, body.text, ReplyShape(whole, silence_if_empty=True))
     return turn, body.text, ignored_fields(body.unused(), known=set())
 

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 from starlette.requests import HTTPConnection
 
 from talkwire.dialects.common.http import caller_of
-from talkwire.dialects.common.vendors import VendorFields, asked_language
+from talkwire.dialects.common.vendors import VendorFields, fitted
 from talkwire.service.caller import Caller
-from talkwire.service.served_model import ServedModel
+from talkwire.service.models import Models
 from talkwire.settings import Settings, parse
 from talkwire_engine.errors import TurnError, quoted
 
@@ -28,7 +28,7 @@ class SpeechBody(VendorFields):
     """The body of ElevenLabs' speech routes."""
 
     text: str
-    model_id: Any = None  # any will do
+    model_id: Any = None  # any will do, and one of ours chooses that model
     language_code: str | None = None
     voice_settings: VoiceSettings = VoiceSettings()
     seed: int | None = None
@@ -44,24 +44,23 @@ class SpeechQuery(BaseModel):
     output_format: str = Field("mp3_44100_128", description="Such as pcm_24000, ulaw_8000 or opus_48000_64.")
 
 
-def speech_settings(connection: HTTPConnection, language: str | None, **fields: object) -> Settings:
+def speech_settings(connection: HTTPConnection, model_id: object, language: str | None, **fields: object) -> Settings:
     """Return the settings for the voice and the format in an address, with `fields` added."""
-    model: ServedModel = connection.app.state.service.model
+    models: Models = connection.app.state.service.models
     name = parse(SpeechQuery, dict(connection.query_params)).output_format
     if not (parts := _OUTPUT_FORMAT.fullmatch(name)):
         problem = f"output_format: {quoted(name)} is not a name like pcm_24000, mp3_44100_128 or ulaw_8000"
         raise TurnError(problem, param="output_format")
     audio = {"response_format": "mulaw" if parts[1] == "ulaw" else parts[1], "sample_rate": int(parts[2])}
-    voice = voice_name(model, connection.path_params["voice"])
-    return parse(Settings, {"voice": voice, "language": asked_language(model, language), **audio, **fields})
+    voice = voice_name(models, connection.path_params["voice"])
+    return fitted(parse(Settings, {"voice": voice, "language": language, **audio, **fields}), models, model_id)
 
 
-def voice_name(model: ServedModel, voice_id: str) -> str:
+def voice_name(models: Models, voice_id: str) -> str:
     """One of ElevenLabs' own ids means the default voice, unless it is also a name or an alias here."""
-    name, options = voice_id.lower(), model.options
-    if not _VOICE_ID.fullmatch(voice_id) or name in options.voice_aliases or name in model.info.voices:
+    if not _VOICE_ID.fullmatch(voice_id) or voice_id.lower() in models.options.voice_aliases:
         return voice_id
-    return voice_id if model.info.clones and options.library.get(name) else "default"
+    return voice_id if models.find_voice(voice_id, list(models)) else "default"
 
 
 def caller_without_voice(connection: HTTPConnection) -> Caller:

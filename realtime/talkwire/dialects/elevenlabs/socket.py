@@ -88,7 +88,9 @@ class _Connection(MultiplexedSocket[_Context]):
         super().__init__(socket)
         self.caller = caller_without_voice(socket)
         self._query = query = parse(_Query, dict(socket.query_params))
-        self._settings = speech_settings(socket, query.language_code, seed=query.seed)
+        self._settings = speech_settings(
+            socket, socket.query_params.get("model_id"), query.language_code, seed=query.seed
+        )
 
     def new_context(self, first: _Input, shape: ReplyShape) -> _Context:
         settings = self._settings

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from talkwire.dialects.common.vendors import VendorFields
-from talkwire.service.served_model import ServedModel
+from talkwire.dialects.common.vendors import VendorFields, fitted
+from talkwire.service.models import Models
 from talkwire.settings import Settings, parse
 from talkwire_engine.errors import TurnError
 
@@ -42,11 +42,12 @@ class Options(VendorFields):
     """The fields that a session and a response share."""
 
     type: Literal["realtime"] = "realtime"
+    model: object = None  # any will do, and one of ours chooses that model
     audio: _Audio = _Audio()
     instructions: str | None = None
     output_modalities: list[str] = ["audio"]
 
-    def over(self, earlier: Settings, model: ServedModel) -> Settings:
+    def over(self, earlier: Settings, models: Models) -> Settings:
         """Return `earlier`, with the changes that these options ask for. Raises `TurnError` if one is not allowed."""
         if "audio" not in self.output_modalities:
             raise TurnError("this server only speaks, so output_modalities must hold audio", param="output_modalities")
@@ -57,10 +58,10 @@ class Options(VendorFields):
         if output.format:
             fields["response_format"] = _FORMATS[output.format.type]
             fields["sample_rate"] = output.format.rate if output.format.type == "audio/pcm" else 8000
+        style = fields.pop("instructions", None)  # a new voice may belong to a model that does not follow it
         if self.instructions is not None:
             style = self.instructions.partition(STYLE_MARK)[2].strip()
-            fields["instructions"] = style if style and model.follows(style) else None
-        return parse(Settings, fields).ignoring(self.model_extra or earlier.ignored)
+        return fitted(parse(Settings, fields).ignoring(self.model_extra or earlier.ignored), models, self.model, style)
 
 
 class _Content(VendorFields):

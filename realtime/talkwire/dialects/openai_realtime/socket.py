@@ -11,7 +11,7 @@ from starlette.websockets import WebSocket
 
 from talkwire.dialects.common.decoding import decode_json
 from talkwire.dialects.common.socket import MultiplexedSocket
-from talkwire.dialects.common.vendors import base64_pieces
+from talkwire.dialects.common.vendors import base64_pieces, fitted
 from talkwire.dialects.openai import token_usage
 from talkwire.dialects.openai_realtime.request import (
     NO_AUDIO_INPUT,
@@ -60,6 +60,7 @@ class _Response:
 async def stream(socket: WebSocket) -> None:
     # The API has no field for a language, so the address may carry one.
     settings = parse(Settings, {"language": socket.query_params.get("language"), "word_timestamps": False})
+    settings = fitted(settings, socket.app.state.service.models, socket.query_params.get("model"))
     await socket.accept()
     connection = _Connection(socket, settings)
     await connection.send_session("session.created")
@@ -78,7 +79,8 @@ class _Connection(MultiplexedSocket[_Response]):
     async def send_session(self, kind: str) -> None:
         session = {"id": self._session_id, "object": "realtime.session", "type": "realtime"}
         speech = {"output_modalities": ["audio"], "audio": {"output": described_output(self._settings)}}
-        await self._send(kind, session={**session, "model": self.service.model.name, **speech})
+        model = self.service.models.likely(self._settings)
+        await self._send(kind, session={**session, "model": model.name, **speech})
 
     async def handle(self, frame: Message) -> None:
         event_id = None
@@ -93,7 +95,7 @@ class _Connection(MultiplexedSocket[_Response]):
     async def _handle(self, event: ClientEvent, fields: dict[str, Any]) -> None:
         match event.type:
             case "session.update":
-                self._settings = parse(SessionUpdate, fields).session.over(self._settings, self.service.model)
+                self._settings = parse(SessionUpdate, fields).session.over(self._settings, self.service.models)
                 await self.send_session("session.updated")
             case "response.create":
                 await self._create_response(parse(ResponseCreate, fields).response)
@@ -137,7 +139,7 @@ class _Connection(MultiplexedSocket[_Response]):
         await self._send("response.created", response=response.described("in_progress"))
         try:
             self.require_room()
-            settings = options.over(self._settings, self.service.model)
+            settings = options.over(self._settings, self.service.models)
             response.text = self._take_text(options)
         except TurnError as error:
             await self._send_failure(response, error)

@@ -29,7 +29,8 @@ class _BatchTurns:
 
     def __init__(self, service: Service, job: Job) -> None:
         self._service, self._job = service, job
-        most = min(service.model.admission.max_turns, service.options.max_turns_per_key or BATCH_ITEMS_AT_ONCE)
+        max_turns = max(engine.admission.max_turns for engine in service.engines)
+        most = min(max_turns, service.options.max_turns_per_key or BATCH_ITEMS_AT_ONCE)
         self._room = asyncio.Semaphore(min(BATCH_ITEMS_AT_ONCE, most))
         self._in_order, self._one_ended = asyncio.Lock(), asyncio.Event()
         self._open = 0
@@ -55,7 +56,7 @@ class _BatchTurns:
                 refusal = as_turn_error(error)
                 can_wait = self._open or time.monotonic() < self._gives_up_at
                 if refusal.code != "overloaded" or not can_wait:
-                    raise self._service.count_refusal(self._job.caller, refusal) from None
+                    raise self._service.count_refusal(self._job.caller, refusal, settings) from None
             self._one_ended.clear()
             await (self._one_ended.wait() if self._open else asyncio.sleep(BATCH_RETRY_SECONDS))
 
@@ -67,9 +68,9 @@ async def batch(request: Request) -> Response:
     items = shared.pop("items", None)
     if not isinstance(items, list) or not 0 < len(items) <= MAX_BATCH_ITEMS:
         raise TurnError(f"items must be a list of 1 to {MAX_BATCH_ITEMS} requests", param="items")
-    service.model.check_name(shared.get("model"))
-    if service.model.info.clones and isinstance(shared.get("ref_audio"), str):  # fetched once for all
-        shared["ref_audio"] = await service.model.options.sources.read(shared["ref_audio"])
+    models = service.models.named(shared.get("model"))
+    if any(model.info.clones for model in models) and isinstance(shared.get("ref_audio"), str):  # fetched once for all
+        shared["ref_audio"] = await service.models.options.sources.read(shared["ref_audio"])
 
     async def speak(turns: _BatchTurns, index: int, item: object) -> dict[str, Any]:
         try:

@@ -118,9 +118,9 @@ class _Session:
         config = parse_known(_Config, message)
         if config.word_timestamps and not config.stream_audio:
             raise TurnError("word_timestamps needs stream_audio")
-        self._service.model.resolve(config)
+        self._service.models.choose(config).resolve(config)
         if config.ref_audio:  # fetched once for all utterances
-            clip = await self._service.model.options.sources.read(config.ref_audio)
+            clip = await self._service.models.options.sources.read(config.ref_audio)
             config = config.model_copy(update={"ref_audio": clip})
         self._config = config
 

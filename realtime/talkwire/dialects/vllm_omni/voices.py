@@ -14,7 +14,8 @@ from starlette.responses import JSONResponse, Response
 
 from talkwire.dialects.common.http import caller_of, refuse_tokens
 from talkwire.limits import MAX_MESSAGE_BYTES
-from talkwire.service.served_model import ServedModel
+from talkwire.service.models import Models, able_to_clone
+from talkwire.service.voice_list import all_voices
 from talkwire.settings import Embedding, Transcript, parse
 from talkwire.voices.library import NameTakenError
 from talkwire.voices.names import checked_name
@@ -37,28 +38,32 @@ class _Upload(BaseModel):
 
 
 async def list_voices(request: Request) -> Response:
-    model: ServedModel = request.app.state.service.model
-    stored, damaged = await model.options.library.listing()
-    usable = ["default", *model.info.voices, *(voice.name for voice in stored if model.info.clones)]
+    models: Models = request.app.state.service.models
+    stored, damaged = await models.options.library.listing()
     grant = caller_of(request).grant
     if grant and not grant.voices:  # any visitor of a page may hold this token, so it sees names alone
-        details, damaged = [{"name": voice.name} for voice in stored if model.info.clones], []
+        uploaded, damaged = [{"name": voice.name} for voice in stored if models.cloners], []
     else:
-        details = await asyncio.to_thread(list, map(_described, stored))
-    return JSONResponse({"voices": sorted(usable, key=str.casefold), "uploaded_voices": details, "damaged": damaged})
+        uploaded = await asyncio.to_thread(list, map(_described, stored))
+    usable = all_voices(models, [voice.name for voice in stored])
+    names = sorted({"default", *(voice.name for voice in usable)}, key=str.casefold)
+    details = [{"name": name, "model": model.name, "languages": model.info.languages} for name, _, model in usable]
+    return JSONResponse({"voices": names, "voice_details": details, "uploaded_voices": uploaded, "damaged": damaged})
 
 
 async def add_voice(request: Request) -> Response:
     refuse_tokens(request, unless_for_voices=True)
-    model: ServedModel = request.app.state.service.model
+    models: Models = request.app.state.service.models
     async with request.form(max_files=1, max_fields=20) as form:
         upload = parse(_Upload, {name: value for name, value in form.items() if isinstance(value, str) and value})
         file = form.get("audio_sample")
         clip, mime_type = (await file.read(), file.content_type) if isinstance(file, UploadFile) else (None, None)
-    if upload.name.lower() in ("default", ".", "..", *model.info.voices):
+    if upload.name.lower() in ("default", ".", "..") or models.owners(upload.name):
         raise TurnError(f"{quoted(upload.name)} is a built-in voice or a reserved name", param="name")
-    if not model.info.clones:
-        raise TurnError("this model does not clone voices")
+    if not models.cloners:
+        raise TurnError("this model does not clone voices" if len(models) == 1 else "no model here clones voices")
+    able = able_to_clone(models.cloners, upload.speaker_embedding)
+    model = next((each for each in able if each.link.alive), able[0])
     if (clip is None) == (upload.speaker_embedding is None):
         raise TurnError("give either audio_sample, as a file, or speaker_embedding", param="audio_sample")
     voice = Voice(**upload.model_dump(exclude={"replace"}), created_at=int(time.time()))
@@ -79,7 +84,7 @@ async def add_voice(request: Request) -> Response:
 async def remove_voice(request: Request) -> Response:
     refuse_tokens(request, unless_for_voices=True)
     name = request.path_params["name"]
-    if not await asyncio.to_thread(request.app.state.service.model.options.library.remove, name):
+    if not await asyncio.to_thread(request.app.state.service.models.options.library.remove, name):
         raise TurnError(f"there is no stored voice {quoted(name)}", "not_found", "name")
     return JSONResponse({"success": True, "message": f"removed {quoted(name)}"})
 

@@ -65,7 +65,7 @@ class Connection:
         """Any other event is ignored, as the protocol asks."""
         match event.type:
             case "describe":
-                await self._send(await info_event(self._service.model))
+                await self._send(await info_event(self._service.models))
             case "ping":
                 text = event.data.get("text")
                 await self._send(encode_event("pong", {"text": text if isinstance(text, str) else None}))
@@ -90,7 +90,7 @@ class Connection:
             await self._sender
 
     def _begin(self, request: _Start) -> LazyTurn:
-        settings = request.voice.settings(self._service.model)
+        settings = request.voice.settings(self._service.models)
         self._reply = LazyTurn(partial(self._service.open, self._caller, settings, shape=SHAPE))
         self._sender = asyncio.create_task(self._deliver(self._reply, settings.sample_rate, self._in_stream))
         return self._reply

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
+from typing import Self, cast
 
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Report
@@ -36,6 +36,13 @@ class EngineLink(asyncio.Protocol):
         self.on_event: Callable[[Event | ClipEncoded | Load], None] | None = None
         self.has_answered = False
 
+    @classmethod
+    def to_stopped_engine(cls, ready: Ready) -> Self:
+        """Return a link that is never alive, to an engine that was once `ready`."""
+        link = cls(lambda *progress: None)
+        link.ready.set_result(ready)
+        return link
+
     @property
     def alive(self) -> bool:
         return self._transport is not None and not self._transport.is_closing()
@@ -61,6 +68,8 @@ class EngineLink(asyncio.Protocol):
             match message:
                 case Loading():
                     self._report(message.task, message.done, message.total)
+                case Ready() | CannotStart() if self.ready.cancelled():  # another engine has failed to start
+                    pass
                 case Ready():
                     self.ready.set_result(message)
                 case CannotStart():

@@ -5,10 +5,10 @@ import socket
 from collections.abc import Callable
 
 from talkwire.service.engine.link import EngineLink
-from talkwire_engine.config.merge import DeployLayers
+from talkwire.service.specs import EngineSpec
 from talkwire_engine.core.executor import Executor
 from talkwire_engine.errors import SetupError
-from talkwire_engine.interface import Checkpoint, Report
+from talkwire_engine.interface import Report
 from talkwire_engine.messages import Ping
 
 # Checks are counted, not timed, so that a pause of the server's own is not held against the engine.
@@ -20,26 +20,27 @@ BUSY_CHECKS = 120  # with no answer, though it is working: a loaded CPU can be v
 class EngineWorker:
     """The engine as a worker for the supervisor."""
 
-    name = "the engine"
     link: EngineLink
 
-    def __init__(
-        self, checkpoint: Checkpoint, layers: DeployLayers, report: Report, listener: socket.socket | None = None
-    ) -> None:
+    def __init__(self, spec: EngineSpec, report: Report, is_alone: bool, listener: socket.socket | None = None) -> None:
         """Front ends in other processes reach the engine by `listener`, which outlasts its restarts."""
-        self._listener = listener
-        self._checkpoint, self._layers, self._report = checkpoint, layers, report
+        self.name = "the engine" if is_alone else f"the engine of {spec.name}"
+        self._prefix = "" if is_alone else f"{spec.name}: "
+        self._spec, self._report, self._listener = spec, report, listener
         self._executor: Executor | None = None
         self.on_restart: Callable[[EngineLink], None] | None = None
 
     async def start(self) -> None:
         if self._executor and self._executor.is_alive:
             raise SetupError("its thread is still stuck, and only the `mp` executor can be killed; restart the server")
-        self.link = link = EngineLink(self._report)
-        self._report = lambda *progress: None
-        self._executor = Executor(self._checkpoint, self._layers, self._listener)
+        report, self._report = self._report, lambda *progress: None
+        self.link = link = EngineLink(lambda task, done, total: report(self._prefix + task, done, total))
+        self._executor = Executor(self._spec.checkpoint, self._spec.layers, self._listener)
         await asyncio.get_running_loop().create_connection(lambda: link, sock=self._executor.link)
-        await link.ready
+        try:
+            await link.ready
+        except SetupError as error:
+            raise SetupError(f"{self._prefix}{error}") from None
         if self.on_restart:
             self.on_restart(link)
 
