@@ -162,6 +162,7 @@ class Segment:
     closed: bool  # whether that is all of its text
     allowed_frames: int
     underrun_at: float  # when its listener runs out of audio; 0 before the turn's first
+    frame_seconds: float = 0.0  # of audio in each of its frames
     pages: list[int] = field(default_factory=list)
     filled: int = 0  # context positions in the KV cache
     frames: list[Any] = field(default_factory=list)  # codes or latents, opaque to shared code
@@ -253,6 +254,10 @@ class Code2Wav(Stage, ABC):
     max_frames: int  # in one pass, over all chunks
     lookahead_frames: int = 0  # must exist after a chunk, unless the segment has ended
     chunk_multiple: int = 1
+
+    def timing(self, segment: Segment) -> tuple[int, float]:
+        """Return the segment's sample rate and the seconds in its frames, for models that share an engine."""
+        return self.sample_rate, self.frame_seconds
 
     def shortest_chunk(self, segment: Segment) -> int:
         """Return the fewest frames that the next chunk may have, unless it is the segment's last.

@@ -54,7 +54,8 @@ def test_the_two_stages_in_chunks_equal_piper_itself(piper, voice_file):
     settings = SynthesisConfig(noise_scale=0, noise_w_scale=0, normalize_audio=False)
     [expected] = PiperVoice.load(voice_file).synthesize(text, settings)
     assert [frames for _, frames in listener.segments[0].chunks][:4] == [20, 20, 40, 80]
-    np.testing.assert_allclose(listener.audio, expected.audio_float_array * piper[1].code2wav.gain, atol=1e-4)
+    [voice] = piper[1].code2wav.voices.values()
+    np.testing.assert_allclose(listener.audio, expected.audio_float_array * voice.gain, atol=1e-4)
     assert 0.3 < np.abs(listener.audio).max() < 0.95
 
 

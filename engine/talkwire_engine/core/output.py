@@ -70,13 +70,13 @@ class SegmentOutput:
     """All that is done to one segment's samples."""
 
     def __init__(self, segment: Segment, code2wav: Code2Wav, round_seconds: float) -> None:
-        self._segment, self._sample_rate = segment, code2wav.sample_rate
-        self._frame_seconds = code2wav.frame_seconds
+        self._segment = segment
+        self._sample_rate, self._frame_seconds = code2wav.timing(segment)
         self._silent_frames = 0
         self._onset: Onset | None = None
         request = segment.request
         if not request.underrun_at:  # the segment begins its turn
-            next_chunk = code2wav.chunk_multiple * code2wav.frame_seconds
+            next_chunk = code2wav.chunk_multiple * self._frame_seconds
             playable = min(max(FIRST_AUDIO_ROUNDS * round_seconds, MIN_FIRST_AUDIO_SECONDS), MAX_FIRST_AUDIO_SECONDS)
             enough = max(playable, FIRST_SHARE_OF_CHUNK * next_chunk) * request.speed + request.held_seconds
             self._onset = Onset(self._sample_rate, request.trim_seconds, enough)

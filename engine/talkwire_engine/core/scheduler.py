@@ -229,6 +229,7 @@ class Scheduler:
             self._events[connection].append(Failed(request.turn, OUT_OF_SLOTS))
             return
         segment = Segment.of(request, connection, self.free_slots.pop())
+        _, segment.frame_seconds = self._code2wav.timing(segment)
         self.segments[connection, request.turn] = segment
         self._outputs[segment.slot] = SegmentOutput(segment, self._code2wav, self._meter.round_seconds)
         (self._heard if request.has_listener else self._whole)[segment.slot] = segment
@@ -243,7 +244,7 @@ class Scheduler:
             segment.text_fed_at = len(segment.frames)
         segment.frames.extend(output.frames)
         if output.token_frames:
-            times = [frame * self._code2wav.frame_seconds for frame in accumulate(output.token_frames, initial=0)]
+            times = [frame * segment.frame_seconds for frame in accumulate(output.token_frames, initial=0)]
             self._events[segment.connection].append(Aligned(segment.request.turn, times))
         limit = segment.request.max_frames
         try:
@@ -288,7 +289,7 @@ class Scheduler:
 
     def _frame_plays(self, segment: Segment) -> float:
         """Return the seconds for which one frame keeps the listener supplied."""
-        return self._code2wav.frame_seconds / segment.request.speed
+        return segment.frame_seconds / segment.request.speed
 
     def _audio_due(self, segment: Segment, now: float) -> float:
         """Return when the listener runs out. A new turn goes before every listener who would outlast its first step."""

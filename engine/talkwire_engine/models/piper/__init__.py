@@ -1,16 +1,15 @@
 """Piper voices: small VITS models that run on a CPU through onnxruntime."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from talkwire_engine.config.merge import DeployLayers
 from talkwire_engine.config.schema import Deploy
 from talkwire_engine.errors import SetupError
-from talkwire_engine.interface import Frontend, Report, Stages
+from talkwire_engine.interface import Checkpoint, Frontend, Report, Stages
 from talkwire_engine.models.common import hub
-from talkwire_engine.models.piper.config import PiperDeploy
+from talkwire_engine.models.piper.config import VOICE_NAME, PiperDeploy
 
 REPO = "rhasspy/piper-voices"
 
@@ -21,6 +20,7 @@ class Piper:
 
     path: Path  # the .onnx file; its .onnx.json lies beside it
     hub_name: str | None = None  # of that file in the voices' repository, if that is where it comes from
+    companions: tuple[Path, ...] = ()  # further voices that its engine loads
     deploy_file: str = "piper.yaml"
     deploy_schema: type[Deploy] = PiperDeploy
 
@@ -31,7 +31,7 @@ class Piper:
             if not path.is_file():
                 raise SetupError(f"there is no file {path}")
             return cls(path)
-        if not (parts := re.fullmatch(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)", voice)):
+        if not (parts := VOICE_NAME.fullmatch(voice)):
             raise SetupError(f"{voice!r} is neither a Piper voice, such as en_US-ljspeech-medium, nor an .onnx file")
         locale, language, speaker, quality = parts.groups()
         name = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"
@@ -44,6 +44,9 @@ class Piper:
         if self.hub_name and not self.path.exists():
             hub.download(REPO, [self.hub_name], revision=self.path.parents[self.hub_name.count("/")].name)
 
+    def together_with(self, other: Checkpoint) -> Self | None:
+        return replace(self, companions=(*self.companions, other.path)) if isinstance(other, Piper) else None
+
     def frontend(self, deploy: PiperDeploy) -> Frontend:
         from talkwire_engine.models.piper.frontend import PiperFrontend
 
@@ -55,4 +58,4 @@ class Piper:
     def load(self, deploy: PiperDeploy, report: Report) -> Stages:
         from talkwire_engine.models.piper.stages import load
 
-        return load(self.path, deploy, report)
+        return load([self.path, *self.companions], deploy, report)

@@ -1,11 +1,14 @@
 """The schema of `deploy/piper.yaml`, and what a turn hands to the stages."""
 
+import re
 from typing import NamedTuple
 
 from pydantic import Field
 
 from talkwire_engine.config.schema import Deploy, SamplingParams, TalkerConfig
 from talkwire_engine.validation import Seed, Strict
+
+VOICE_NAME = re.compile(r"(?P<locale>(?P<language>[a-z]+)_[A-Z]+)-(?P<speaker>\w+)-(?P<quality>\w+)")
 
 
 class PiperSampling(SamplingParams):
@@ -25,7 +28,8 @@ class PiperDeploy(Deploy):
 
 
 class Prompt(NamedTuple):
-    """The speaker and the sampling values of a turn."""
+    """The voice, the speaker and the sampling values of a turn."""
 
+    voice: str  # the path of its network
     speaker: int
     scales: tuple[float, float, float]  # noise, length, duration noise: the graph's own order

@@ -8,7 +8,7 @@ from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.languages import english_names
 from talkwire_engine.models.common.choices import check_task, choose, refuse
-from talkwire_engine.models.piper.config import PiperDeploy, Prompt
+from talkwire_engine.models.piper.config import VOICE_NAME, PiperDeploy, Prompt
 from talkwire_engine.models.piper.phonemes import IPA_TEMPLATE, Phonemes
 from talkwire_engine.models.piper.voice import read_voice_config
 
@@ -25,7 +25,7 @@ class PiperFrontend:
 
     def __init__(self, path: Path, deploy: PiperDeploy) -> None:
         config, fields = read_voice_config(path)
-        self._config = config
+        self._config, self._path = config, str(path)
         self._voice = PiperVoice(session=None, config=config, download_dir=PHONEMISER_FILES)  # for its phonemiser alone
         try:
             Phonemes(self._voice).push("1", True)  # some load or download a model at their first use
@@ -34,6 +34,7 @@ class PiperFrontend:
         self._sampling = deploy.talker.default_sampling_params
         speakers = config.speaker_id_map or {fields.get("dataset") or path.stem: 0}
         self._speakers = {name.lower(): number for name, number in speakers.items()}
+        named = VOICE_NAME.fullmatch(path.stem)
         self.info = ModelInfo(
             sample_rate=config.sample_rate,
             frame_samples=config.hop_length,
@@ -44,6 +45,8 @@ class PiperFrontend:
             growing_text=False,
             exact_word_times=not Phonemes(self._voice).is_slow,
             sounds={"phonemes": IPA_TEMPLATE} if config.phoneme_type == PhonemeType.ESPEAK else {},
+            default_voice_names=(path.stem, named["speaker"]) if named else (path.stem,),
+            locale=named["locale"] if named else fields.get("language", {}).get("code", ""),
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
@@ -58,7 +61,7 @@ class PiperFrontend:
             config.length_scale if sampling.length_scale is None else sampling.length_scale,
             config.noise_w_scale if sampling.noise_w_scale is None else sampling.noise_w_scale,
         )
-        prompt = Prompt(self._speakers[voice] if voice else config.default_speaker_id, scales)
+        prompt = Prompt(self._path, self._speakers[voice] if voice else config.default_speaker_id, scales)
         return TurnPlan(
             prompt,
             sampling.seed,
