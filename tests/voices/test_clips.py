@@ -104,6 +104,7 @@ def chunk(name, content):
             b"".join(wav_header(24_000, 4800) + PCM[at : at + 4800] for at in range(0, len(PCM), 4800)),
             id="a header for each piece",
         ),
+        pytest.param(WAV + WAV[:20], id="cut in the next header"),
         pytest.param(WAV + chunk(b"LIST", NOISE)[:-100], id="tags that were cut short"),
         pytest.param(WAV + chunk(b"_PMX", NOISE), id="an editor's chunk"),
         pytest.param(WAV + b"ID3" + NOISE, id="a cover picture"),

@@ -3,6 +3,8 @@
 import re
 from itertools import islice, pairwise
 
+from talkwire.audio.output import WAV_HEADER_BYTES
+
 MAX_HEADER_CHUNKS = 100
 MAX_TRAILER_BYTES = 1024  # so little after the samples is not worth taking for sound
 MAX_PIECES = 3000  # 30 s in pieces of 10 ms
@@ -23,7 +25,8 @@ def wav_files(data: bytes) -> list[bytes]:
     Some recorders count only their first piece in the header, and others put a new header before each piece.
     """
     starts = [header.start() for header in islice(_HEADER.finditer(data), MAX_PIECES)]
-    return [_with_all_samples(data[start:end]) for start, end in pairwise([*starts, len(data)])]
+    files = [_with_all_samples(data[start:end]) for start, end in pairwise([*starts, len(data)])]
+    return [file for file in files if len(file) > WAV_HEADER_BYTES]  # the last may have been cut in its header
 
 
 def _with_all_samples(file: bytes) -> bytes:
