@@ -22,7 +22,7 @@ from served import cloning, conversations, eager, latency, small_card, stored_vo
 
 GPU_TESTS = [
     "tests/engine/test_kernels.py",
-    "tests/engine/test_persistent_stack.py",
+    "tests/engine/test_hopper_kernels.py",
     "tests/voices/test_cloning.py",
     *(f"tests/models/test_{name}.py" for name in ("qwen_reference", "cosyvoice3", "voxcpm2", "model_contract")),
 ]

@@ -113,7 +113,5 @@ def test_the_persistent_kernel_compiles_with_the_nvrtc_that_torch_brings(tmp_pat
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "nvidia/cu13/lib"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    script = (
-        "from talkwire_engine.kernels.persistent.stack import *\nfor size in SIZES: print(compile_stack(*size)[1:4])"
-    )
+    script = "from talkwire_engine.kernels.hopper.stack import *\nfor size in SIZES: print(compile_stack(*size)[1:4])"
     assert run(sys.executable, "-c", script).split() == ["b'ELF'"] * 2

@@ -106,8 +106,8 @@ class PlainRunner(Runner):
 class OverlappedRunner(Runner):
     """Keeps the GPU busy with one stage while Python prepares the other's work and takes its results.
 
-    The GPU runs a step, then the urgent chunks, which are first audio and what must follow it at once, and then the
-    bulk of the chunks. That last pass is still running when the next round reads commands and starts its step.
+    Behind each step it queues the bulk of the chunks, which is still running when the next round starts its step.
+    The urgent chunks, which are first audio and what must follow it at once, overtake that pass.
     """
 
     _bulk: Started[Chunk, Samples] | None = None
@@ -118,6 +118,9 @@ class OverlappedRunner(Runner):
         decoded = self._finish_bulk()
         urgent_until = self._clock() + DECODE_MARGIN_SECONDS
         bulk, wake_at = scheduler.chunks(self._clock(), underrun_from=urgent_until)
+        self._bulk = Started(
+            getattr(self._stages.code2wav, "decode_bulk", self._stages.code2wav.decode), bulk, self._clock()
+        )
 
         results = self._wait_for_step(step)
         urgent_results = [result for result in results if result[0].segment.underrun_at < urgent_until]
@@ -126,8 +129,6 @@ class OverlappedRunner(Runner):
         urgent = self._start_decoding(scheduler.chunks(self._clock(), underrun_before=urgent_until)[0])
         scheduler.stepped(other_results, self._clock())
         self._finish_decoding(urgent)
-
-        self._bulk = self._start_decoding([chunk for chunk in bulk if chunk.segment.is_live])
         if not step.batch:  # no further round is sure to come
             decoded += self._finish_bulk()
         return Plan(decoded + urgent.batch, step.batch, wake_at)

@@ -12,10 +12,12 @@ from talkwire_engine.kernels.operands import (
     Blocks,
     Conv,
     Frames,
+    ResidualUnit,
     Rows,
     SamplingTensors,
     Snake,
     WholeStack,
+    WholeUnit,
 )
 
 
@@ -34,14 +36,15 @@ class Kernels(NamedTuple):
     depthwise: Callable[[Tensor, Frames, Conv, Snake | None], Tensor]
     update_conv_state: Callable[[Tensor, Frames, Tensor], None]
     whole_stack: Callable[[Sequence[Block], Sequence[AttentionLayer]], WholeStack | None]
+    whole_unit: Callable[[ResidualUnit], WholeUnit | None]
 
 
 PLAIN = Kernels(*(getattr(plain, name) for name in Kernels._fields))
 
 
 def load_fused() -> Kernels:
-    from talkwire_engine.kernels.fused import attention, bidirectional, convolution, products, sampling
-    from talkwire_engine.kernels.persistent import stack
+    from talkwire_engine.kernels.fused import bidirectional, convolution, products, sampling
+    from talkwire_engine.kernels.hopper import attention, residual_unit, stack
 
     return Kernels(
         attention.attend,
@@ -56,4 +59,5 @@ def load_fused() -> Kernels:
         convolution.depthwise,
         convolution.update_conv_state,
         stack.whole_stack,
+        residual_unit.whole_unit,
     )

@@ -70,7 +70,7 @@ class Frames(NamedTuple):
     slots: Tensor  # [frames]
     positions: Tensor  # of each frame in its stream
     starts: Tensor  # the position at which its chunk starts
-    ends: Tensor  # and the one after its chunk's last
+    ends: Tensor  # and the one after its chunk's last; 0 for padding, whose results may be left unwritten
 
 
 class Conv(NamedTuple):
@@ -91,3 +91,16 @@ class Snake(NamedTuple):
 
     frequency: Tensor
     scale: Tensor
+
+
+class ResidualUnit(NamedTuple):
+    """x + second(between(first(entry(x))))"""
+
+    entry: Snake
+    first: Conv
+    between: Snake
+    second: Conv
+
+
+# A residual unit, and the Snake that follows it, in one launch. It keeps the tail of `first`, from before `entry`.
+WholeUnit = Callable[[Tensor, Frames, Snake | None], Tensor]

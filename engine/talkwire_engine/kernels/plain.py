@@ -7,7 +7,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from talkwire_engine.interface import PAGE_POSITIONS
-from talkwire_engine.kernels.operands import AttentionLayer, Block, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
+from talkwire_engine.kernels.operands import (
+    AttentionLayer,
+    Block,
+    Blocks,
+    Conv,
+    Frames,
+    ResidualUnit,
+    Rows,
+    SamplingTensors,
+    Snake,
+)
 
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
@@ -133,6 +143,10 @@ def convolve(
     if skip is not None:
         total += skip
     return total.to(dtype), _activated(total, snake).to(dtype)
+
+
+def whole_unit(unit: ResidualUnit) -> None:
+    """In plain torch, `ResidualUnits` always runs its convolutions one by one."""
 
 
 def depthwise(x: Tensor, frames: Frames, conv: Conv, snake: Snake | None) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from talkwire_engine.kernels.operands import Conv, Frames, Snake
+from talkwire_engine.kernels.operands import Conv, Frames, ResidualUnit, Snake, WholeUnit
 from talkwire_engine.layers.builder import Builder
 
 
@@ -58,14 +58,19 @@ class CausalConv:
         return self
 
     def __call__(self, x: Tensor, frames: Frames, skip: Tensor | None = None) -> Tensor:
-        return self._run(x, frames, skip, keep_sum=False)[1]
+        return self._run(x, frames, skip, self._snake, keep_sum=False)[1]
 
     def with_sum(self, x: Tensor, frames: Frames, skip: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`conv(x) + skip`, both before the Snake and after it."""
-        return self._run(x, frames, skip, keep_sum=True)
+        return self._run(x, frames, skip, self._snake, keep_sum=True)
 
-    def _run(self, x: Tensor, frames: Frames, skip: Tensor | None, keep_sum: bool) -> tuple[Tensor, Tensor]:
-        total, activated = self._kernels.convolve(x, frames, self._conv, skip, self._snake, keep_sum)
+    def without_snake(self, x: Tensor, frames: Frames) -> Tensor:
+        return self._run(x, frames, None, None, keep_sum=False)[1]
+
+    def _run(
+        self, x: Tensor, frames: Frames, skip: Tensor | None, snake: Snake | None, keep_sum: bool
+    ) -> tuple[Tensor, Tensor]:
+        total, activated = self._kernels.convolve(x, frames, self._conv, skip, snake, keep_sum)
         if self._conv.tail is not None:
             self._kernels.update_conv_state(x, frames, self._conv.tail)
         return total.view(-1, self._outputs), activated.view(-1, self._outputs)
@@ -110,9 +115,25 @@ class ResidualUnits:
         self._units = [(first.then(between), second) for _, first, between, second in units]
         for (_, second), following in zip(self._units, units[1:], strict=False):
             second.then(following[0])
+        self._wholes = [whole for unit in units if (whole := _whole_unit(*unit))]
+
+    def after(self, conv: CausalConv, x: Tensor, frames: Frames) -> Tensor:
+        """Run `conv`, which ends in `entry`, and then the units: each as one kernel, where the GPU has that."""
+        if len(self._wholes) < len(self._units):
+            return self(*conv.with_sum(x, frames), frames)
+        x = conv.without_snake(x, frames)
+        for whole in self._wholes[:-1]:
+            x = whole(x, frames, None)
+        return self._wholes[-1](x, frames, self.last_conv._snake)
 
     def __call__(self, skip: Tensor, x: Tensor, frames: Frames) -> Tensor:
         """`x` is `skip` after `entry`. The result has been through whatever was set to follow `last_conv`."""
         for first, second in self._units[:-1]:
             skip, x = second.with_sum(first(x, frames), frames, skip)
         return self.last_conv(self._units[-1][0](x, frames), frames, skip)
+
+
+def _whole_unit(
+    entry: Snake, first: CausalConv | DepthwiseConv, between: Snake, second: CausalConv
+) -> WholeUnit | None:
+    return first._kernels.whole_unit(ResidualUnit(entry, first._conv, between, second._conv))

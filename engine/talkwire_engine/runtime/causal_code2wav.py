@@ -37,19 +37,32 @@ class CausalCode2Wav(Code2Wav):
     """Lays the chunks of a pass end to end, so that graphs vary only in their number of frames."""
 
     def __init__(
-        self, net: Decoder, stream: DeviceStream, turns: int, max_frames: int, origin: Callable[[Segment], Origin]
+        self,
+        net: Decoder,
+        stream: DeviceStream,
+        turns: int,
+        max_frames: int,
+        origin: Callable[[Segment], Origin],
+        talker_stream: DeviceStream | None = None,
     ) -> None:
-        self._net, self._stream, self._origin = net, stream, origin
+        self._net, self._origin = net, origin
         self.sample_rate, self.frame_seconds = net.sample_rate, net.frame_samples / net.sample_rate
         self.max_batch = self.max_frames = max_frames
-        self._decode = GraphRunner(
-            net.decode, stream, capture_sizes(max_frames), idle=(turns, 0, 0, 1, *[0] * net.frame_width)
-        )
+        sizes, idle = capture_sizes(max_frames), (turns, 0, 0, 0, *[0] * net.frame_width)
+        self._urgent = self._bulk = GraphRunner(net.decode, stream, sizes, idle)
+        if stream.graphs:  # two passes that run at once need a set of graphs each
+            self._bulk = GraphRunner(net.decode, (talker_stream or stream).follower(), sizes, idle)
 
     def warm_ups(self) -> list[Callable[[], None]]:
-        return self._decode.warm_ups()
+        return [warm_up for runner in dict.fromkeys([self._urgent, self._bulk]) for warm_up in runner.warm_ups()]
 
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        return self._start(self._urgent, chunks)
+
+    def decode_bulk(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        return self._start(self._bulk, chunks)
+
+    def _start(self, runner: GraphRunner, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         places, frames, resumed = [], [], []
         for segment, start, count in chunks:
             origin = self._origin(segment)
@@ -62,9 +75,9 @@ class CausalCode2Wav(Code2Wav):
         def work() -> Tensor:
             for slot, saved in resumed:
                 torch._foreach_copy_([state[slot] for state in self._net.states], list(saved))
-            return self._decode(np.hstack([places, frames]).T)
+            return runner(np.hstack([places, frames]).T)
 
-        wait = self._stream.submit(work)
+        wait = runner.stream.submit(work)
         return lambda: np.split(wait(), list(accumulate(chunk.frames for chunk in chunks))[:-1])
 
 

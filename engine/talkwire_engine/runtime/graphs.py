@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Table = NDArray[np.int64]
+URGENT, FOLLOWING = -2, -1  # priorities of CUDA streams: the lower number goes first
 
 
 def capture_sizes(largest: int) -> list[int]:
-    """Return the batch sizes to capture. Padding to the next wastes at most a third, and at most 512 rows."""
-    steps = {size for power in range(15) for size in (2**power, 3 * 2**power)} | set(range(512, largest, 512))
-    return [*sorted(size for size in steps if size < largest), largest]
+    """Return the batch sizes to capture. Padding to the next wastes at most a third, and less in a busy server."""
+    sizes = {size for power in range(8) for size in (2**power, 3 * 2**power)}
+    sizes |= {*range(256, 512, 64), *range(512, 1024, 128), *range(1024, largest, 512)}
+    return [*sorted(size for size in sizes if size < largest), largest]
 
 
 def as_integers(floats: NDArray[Any]) -> Table:
@@ -48,8 +50,18 @@ class DeviceStream:
     def __init__(self, device: torch.device, graphs: bool, urgent: bool = False, pads: bool = False) -> None:
         """With `pads`, eager batches get the sizes that graphs have, so that both give the very same numbers."""
         self.device, self.graphs, self.pads = device, graphs, pads
-        self.cuda_stream = torch.cuda.Stream(device, priority=-1 if urgent else 0) if device.type == "cuda" else None
+        self.cuda_stream = (
+            torch.cuda.Stream(device, priority=URGENT if urgent else 0) if device.type == "cuda" else None
+        )
         self.pool = torch.cuda.graph_pool_handle() if graphs else None
+
+        self._leader: torch.cuda.Stream | None = None
+
+    def follower(self) -> "DeviceStream":
+        """Return a stream for graphs whose work starts when all that was submitted here before it has ended."""
+        follower = DeviceStream(self.device, graphs=True)
+        follower.cuda_stream, follower._leader = torch.cuda.Stream(self.device, FOLLOWING), self.cuda_stream
+        return follower
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -74,6 +86,8 @@ class DeviceStream:
             return (
                 run_eagerly  # it keeps the host busy, so it is put off: the other stream's result may be wanted first
             )
+        if self._leader:
+            cuda_stream.wait_stream(self._leader)
         with self.active():
             result = work()
 
@@ -97,7 +111,7 @@ class GraphRunner:
         self, function: Callable[[Tensor], Tensor], stream: DeviceStream, sizes: list[int], idle: Sequence[int]
     ) -> None:
         """`idle` is a table row that harms no stream. Batches are padded with it."""
-        self._function, self._stream = function, stream
+        self._function, self.stream = function, stream
         self._sizes = sizes
         self._idle = np.array(idle, np.int64)[:, None]
         self._captured: dict[int, _Captured] = {}
@@ -105,10 +119,10 @@ class GraphRunner:
     def __call__(self, table: Table) -> Tensor:
         count = table.shape[1]
         size = self._sizes[bisect_left(self._sizes, count)]
-        if not self._stream.graphs:
-            if self._stream.pads:
+        if not self.stream.graphs:
+            if self.stream.pads:
                 table = np.hstack([table, self._idle.repeat(size - count, 1)])
-            return self._function(torch.from_numpy(np.ascontiguousarray(table)).to(self._stream.device))[:count]
+            return self._function(torch.from_numpy(np.ascontiguousarray(table)).to(self.stream.device))[:count]
         captured = self._captured[size]
         captured.table[:, :count] = table
         captured.table[:, count:] = self._idle
@@ -117,11 +131,11 @@ class GraphRunner:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         """Return what must be done before the first call. The largest comes first, so the others fit in its memory."""
-        sizes = self._sizes if self._stream.graphs else self._sizes[:1]
+        sizes = self._sizes if self.stream.graphs else self._sizes[:1]
         return [partial(self._warm_up, size) for size in reversed(sizes)]
 
     def _warm_up(self, size: int) -> None:
-        stream = self._stream
+        stream = self.stream
         table = torch.from_numpy(self._idle.repeat(size, 1))
         with stream.active():
             example = self._function(table.to(stream.device))  # compiles kernels, which a capture must not

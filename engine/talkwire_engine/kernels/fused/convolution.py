@@ -57,6 +57,7 @@ def convolve(
         frames.slots,
         frames.positions,
         frames.starts,
+        frames.ends,
         rows,
         rows // len(frames.slots),
         taps,
@@ -103,8 +104,8 @@ def depthwise(x: Tensor, frames: Frames, conv: Conv, snake: Snake | None) -> Ten
 def update_conv_state(x: Tensor, frames: Frames, tail: Tensor) -> None:
     count, (_, ring, channels) = len(frames.slots), tail.shape
     per_frame = len(x) // count
-    _update_conv_state[count, min(per_frame, ring), triton.cdiv(channels, 512)](
-        x, tail, frames.slots, frames.positions, frames.ends, per_frame, ring, channels, BLOCK=512
+    _update_conv_state[count, triton.cdiv(min(per_frame, ring) * channels, 2048)](
+        x, tail, frames.slots, frames.positions, frames.ends, per_frame, ring, channels, BLOCK=2048
     )
 
 
@@ -158,7 +159,9 @@ def _load_history(
 
 
 @triton.jit(
-    do_not_specialize=("slots positions starts rows per_frame taps dilation ring has_skip has_snake keep_sum".split())
+    do_not_specialize=(
+        "slots positions starts ends rows per_frame taps dilation ring has_skip has_snake keep_sum".split()
+    )
 )
 def _convolve(
     x: tl.tensor,
@@ -173,6 +176,7 @@ def _convolve(
     slots: tl.tensor,
     positions: tl.tensor,
     starts: tl.tensor,
+    ends: tl.tensor,
     rows: int,
     per_frame: int,
     taps: int,
@@ -193,6 +197,8 @@ def _convolve(
     output = tl.program_id(0) % across * OUTPUTS + tl.arange(0, OUTPUTS)
     live_row, live_output = row < rows, output < outputs
     time, chunk_start, ring_start = _locate_rows(row, live_row, slots, positions, starts, per_frame, ring)
+    if tl.load(ends + tl.program_id(0) // across * ROWS // per_frame) == 0:  # padding, which comes last in a batch
+        return
 
     total = tl.zeros([ROWS, OUTPUTS], tl.float32)
     blocks = tl.cdiv(channels, DEPTH)
@@ -263,9 +269,10 @@ def _update_conv_state(
     channels: int,
     BLOCK: tl.constexpr,
 ) -> None:
-    frame, row = tl.program_id(0), per_frame - 1 - tl.program_id(1)
-    time = tl.load(positions + frame) * per_frame + row
-    if time >= tl.load(ends + frame) * per_frame - ring:
-        channel = tl.program_id(2) * BLOCK + tl.arange(0, BLOCK)
-        value = tl.load(x + (frame * per_frame + row) * channels + channel, channel < channels)
-        tl.store(tail + (tl.load(slots + frame) * ring + time % ring) * channels + channel, value, channel < channels)
+    frame, number = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    row, channel = per_frame - 1 - number // channels, number % channels
+    time = tl.load(positions + frame).to(tl.int32) * per_frame + row
+    end = tl.load(ends + frame).to(tl.int32) * per_frame
+    is_kept = (row >= 0) & (time >= end - ring)
+    value = tl.load(x + (frame * per_frame + row) * channels + channel, is_kept)
+    tl.store(tail + (tl.load(slots + frame) * ring + (time & (ring - 1))) * channels + channel, value, is_kept)

@@ -33,6 +33,18 @@ def _gap_threshold(gaps: tl.tensor, weights: tl.tensor, wanted: tl.tensor) -> tl
     return found
 
 
+@triton.jit
+def _top_k_threshold(gaps: tl.tensor, top_k: tl.tensor) -> tl.tensor:
+    """As `_gap_threshold` with weights of one. It stops once exactly `top_k` lie below, which is about halfway."""
+    found, bit = tl.full([], 0, tl.int32), tl.full([], 0x40000000, tl.int32)
+    while bit > 0:
+        tried = found | bit
+        below = tl.sum((gaps < tried).to(tl.int32))
+        found = tl.where(below < top_k, tried, tl.where(below == top_k, tried - 1, found))
+        bit = tl.where(below == top_k, 0, bit >> 1)
+    return found
+
+
 @triton.jit(do_not_specialize=["temperatures", "top_ks", "top_ps", "seeds", "frames", "codebook"])
 def _sample(
     scores: tl.tensor,
@@ -58,7 +70,7 @@ def _sample(
         score = -gap / temperature
         mass = tl.sum(tl.exp(score))
         if top_k > 0:
-            score = tl.where(order <= _gap_threshold(order, tl.full([BLOCK], 1, tl.int32), top_k), score, -float("inf"))
+            score = tl.where(order <= _top_k_threshold(order, top_k), score, -float("inf"))
         if top_p < 1:
             weights = tl.exp(score)
             if not P_OF_WHOLE:

@@ -143,7 +143,7 @@ class _Stage:
         self.last_conv = self._units.last_conv
 
     def __call__(self, x: Tensor, frames: Frames) -> Tensor:
-        return self._units(*self._up.with_sum(x, frames), frames)
+        return self._units.after(self._up, x, frames)
 
 
 def _load_snake(build: Builder, channels: int) -> Snake:

@@ -53,7 +53,7 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> Stages
         return clips[segment.request.clip].origin if segment.request.clip else NO_CLIP
 
     talker = QwenTalker(net, loader.talker.stream, config, deploy.talker, sizes, clips)
-    code2wav = CausalCode2Wav(codec, loader.code2wav.stream, sizes.turns, max_frames, origin)
+    code2wav = CausalCode2Wav(codec, loader.code2wav.stream, sizes.turns, max_frames, origin, loader.talker.stream)
     warm_ups = talker.warm_ups() + code2wav.warm_ups()
     if cloner:
         warm_ups += loader.clip_warm_ups(cloner, config.sample_rate)
