@@ -61,6 +61,8 @@ class ModelInfo:
     embedding_size: int = 0  # of a speaker embedding, if it takes one
     # Its tags for laughter, sigh, breath and cough. Under `phonemes`, the template in which it takes IPA.
     sounds: Mapping[str, str] = field(default_factory=dict)
+    # From a word to what the voice can say of it, and the parts that were left out. None if it takes any text.
+    pronounceable: Callable[[str], tuple[str, list[str]]] | None = None
     default_voice_names: tuple[str, ...] = ()  # further names of its default voice, the fullest first
     locale: str = ""  # such as en_GB, if it speaks with one region's accent
 

@@ -9,6 +9,7 @@ from talkwire_engine.interface import Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.languages import english_names
 from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.piper.config import VOICE_NAME, PiperDeploy, Prompt
+from talkwire_engine.models.piper.letters import Letters
 from talkwire_engine.models.piper.phonemes import IPA_TEMPLATE, Phonemes
 from talkwire_engine.models.piper.voice import read_voice_config
 
@@ -35,6 +36,7 @@ class PiperFrontend:
         speakers = config.speaker_id_map or {fields.get("dataset") or path.stem: 0}
         self._speakers = {name.lower(): number for name, number in speakers.items()}
         named = VOICE_NAME.fullmatch(path.stem)
+        uses_espeak = config.phoneme_type == PhonemeType.ESPEAK
         self.info = ModelInfo(
             sample_rate=config.sample_rate,
             frame_samples=config.hop_length,
@@ -44,7 +46,8 @@ class PiperFrontend:
             instructions=False,
             growing_text=False,
             exact_word_times=not Phonemes(self._voice).is_slow,
-            sounds={"phonemes": IPA_TEMPLATE} if config.phoneme_type == PhonemeType.ESPEAK else {},
+            sounds={"phonemes": IPA_TEMPLATE} if uses_espeak else {},
+            pronounceable=Letters(config.espeak_voice).pronounceable if uses_espeak else None,
             default_voice_names=(path.stem, named["speaker"]) if named else (path.stem,),
             locale=named["locale"] if named else fields.get("language", {}).get("code", ""),
         )
