@@ -10,15 +10,15 @@ from talkwire.bench.workloads import WORKLOADS
 
 THOUSAND_STREAMS = 167  # turns of 6 s begun each second
 RATES = (20, 100, THOUSAND_STREAMS, 200, 225, 250, 275, 300)
+TURNS_ALONE = 15
 SECONDS, SECONDS_AT_EACH_RATE = 20, 10
 MAX_P95_MS = 50
 FLOOD_RATE, FLOOD_SECONDS = 800, 6
 MAX_REFUSAL_MS = 50
 
 
-def alone(server: Server, name: str) -> Result:
-    server.run(name, ClosedLoop(1, 1))
-    return server.report(f"{name}, alone", server.run(name, ClosedLoop(1, 6)))
+def alone(server: Server, name: str, turns: int = TURNS_ALONE) -> Result:
+    return server.report(f"{name}, alone", server.run(name, ClosedLoop(1, turns)))
 
 
 def at_rate(server: Server, name: str, rate: int, seconds: float = SECONDS) -> Result:

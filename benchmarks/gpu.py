@@ -14,15 +14,10 @@ import sys
 import time
 from pathlib import Path
 
-import torch
-
-from capacity import capacity, overload, workloads
-from in_process import agreement, precision, stages
-from served import cloning, conversations, eager, latency, small_card, stored_voice
-
 GPU_TESTS = [
     "tests/engine/test_kernels.py",
     "tests/engine/test_hopper_kernels.py",
+    "tests/engine/test_overlap.py",
     "tests/voices/test_cloning.py",
     *(f"tests/models/test_{name}.py" for name in ("qwen_reference", "cosyvoice3", "voxcpm2", "model_contract")),
 ]
@@ -35,6 +30,13 @@ def tests(model: str, folder: Path) -> bool:
 
 
 def main() -> None:
+    # Each process of a load imports this file again, and torch would cost it seconds.
+    import torch
+
+    from capacity import capacity, overload, workloads
+    from in_process import agreement, precision, stages
+    from served import cloning, conversations, eager, latency, small_card, stored_voice
+
     usual = (tests, precision, stages, latency, eager, workloads, overload, capacity, conversations, small_card)
     parts = {part.__name__: part for part in (*usual, cloning, agreement, stored_voice)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

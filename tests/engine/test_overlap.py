@@ -46,9 +46,7 @@ def test_overlapping_turns_equal_their_solo_audio(checkpoints):
     assert len({audio.tobytes() for audio in expected}) == KINDS
 
     scheduler, rounds = Scheduler(stages, deploy), 0
-    runner = make_runner(
-        scheduler, stages._replace(overlap=stages.uses_graphs), lambda: 1 + 0.02 * rounds, lambda: None
-    )
+    runner = make_runner(scheduler, stages._replace(overlap=True), lambda: 1 + 0.02 * rounds, lambda: None)
     waiting, heard, cancels, finished = iter(range(TURNS)), {}, {}, set()
     while len(heard) < TURNS or scheduler.segments:
         rounds += 1

@@ -115,6 +115,7 @@ class GraphRunner:
         self._sizes = sizes
         self._idle = np.array(idle, np.int64)[:, None]
         self._captured: dict[int, _Captured] = {}
+        self._pinned: tuple[Tensor, Tensor]  # a table and a result, which all sizes share
 
     def __call__(self, table: Table) -> Tensor:
         count = table.shape[1]
@@ -131,19 +132,34 @@ class GraphRunner:
 
     def warm_ups(self) -> list[Callable[[], None]]:
         """Return what must be done before the first call. The largest comes first, so the others fit in its memory."""
-        sizes = self._sizes if self.stream.graphs else self._sizes[:1]
-        return [partial(self._warm_up, size) for size in reversed(sizes)]
+        if not self.stream.graphs:
+            return [partial(self._run_idle, self._sizes[0])]
+        return [self._pin_memory, *(partial(self._capture, size) for size in reversed(self._sizes))]
 
-    def _warm_up(self, size: int) -> None:
-        stream = self.stream
-        table = torch.from_numpy(self._idle.repeat(size, 1))
+    def _run_idle(self, size: int) -> None:
+        self.stream.submit(lambda: self(self._idle.repeat(size, 1)))()
+
+    def _pin_memory(self) -> None:
+        """Run the function once, which shows the shape of its result, and lets cuBLAS set itself up outside a graph."""
+        with self.stream.active():
+            table = torch.from_numpy(self._idle.repeat(self._sizes[-1], 1))
+            example = self._function(table.to(self.stream.device))
+            self._pinned = table.flatten().pin_memory(), torch.empty_like(example, device="cpu", pin_memory=True)
+        del example
+        torch.cuda.synchronize(self.stream.device)
+        torch.cuda.empty_cache()
+
+    def _capture(self, size: int) -> None:
+        stream, graph = self.stream, torch.cuda.CUDAGraph()
         with stream.active():
-            example = self._function(table.to(stream.device))  # compiles kernels, which a capture must not
-            if stream.graphs:
-                table, result = table.pin_memory(), torch.empty_like(example, device="cpu", pin_memory=True)
-                graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph, stream.pool, stream.cuda_stream):
-                    result.copy_(self._function(table.to(stream.device, non_blocking=True)), non_blocking=True)
-                graph.replay()  # the first replay uploads the graph
-                torch.cuda.synchronize(stream.device)
-                self._captured[size] = _Captured(graph, table.numpy(), result)
+            table, result = self._pinned[0][: len(self._idle) * size].view(-1, size), self._pinned[1][:size]
+            table.numpy()[:] = self._idle
+            # A kernel that only this size uses is compiled and loaded on the way, which the strict mode may forbid.
+            graph.capture_begin(stream.pool, capture_error_mode="relaxed")
+            try:
+                result.copy_(self._function(table.to(stream.device, non_blocking=True)), non_blocking=True)
+            finally:
+                graph.capture_end()
+            graph.replay()  # the first replay uploads the graph
+        torch.cuda.synchronize(stream.device)
+        self._captured[size] = _Captured(graph, table.numpy(), result)

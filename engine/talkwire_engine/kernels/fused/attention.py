@@ -9,8 +9,6 @@ from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.kernels.operands import AttentionLayer, Rows
 
 MANY_ROWS = 64
-MAX_SMALL_GROUP = 2  # so few query heads to a KV head would leave a matrix product nearly all padding
-SMALL_GROUP_BLOCK = 8
 
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
@@ -20,7 +18,6 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
     # A few rows are done soonest with many threads each. Many rows go through fastest with one warp each.
     is_wide = width > 1 and len(qkv) < MANY_ROWS
     block = PAGE_POSITIONS if width == 1 else 64 if is_wide else 32
-    is_small_group = heads // kv_heads <= MAX_SMALL_GROUP and not is_wide
     result = torch.empty(len(qkv), heads * size, dtype=qkv.dtype, device=qkv.device)
     for append, read in [(True, True)] if rows.one_per_slot else [(True, False), (False, True)]:
         _attend[len(qkv), kv_heads](
@@ -40,8 +37,7 @@ def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
             GROUP=heads // kv_heads,
             SIZE=size,
             PAGE=PAGE_POSITIONS,
-            BLOCK=SMALL_GROUP_BLOCK if is_small_group else block,
-            MEMBERS=heads // kv_heads if is_small_group else 16,
+            BLOCK=block,
             APPEND=append,
             READ=read,
             num_warps=4 if is_wide and read else 1,
@@ -69,23 +65,13 @@ def norm_rope(
 
 
 @triton.jit
-def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """A matrix product, on the tensor cores if `a` has enough rows for them."""
-    if a.shape[0] >= 16:
-        product = tl.dot(a.to(b.dtype), b, input_precision="ieee")
-    else:
-        product = tl.sum(a.to(tl.float32)[:, :, None] * b.to(tl.float32)[None, :, :], 1)
-    return product
-
-
-@triton.jit
 def online_softmax(
     scores: tl.tensor, values: tl.tensor, peak: tl.tensor, mass: tl.tensor, mixed: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """A running softmax, after some more keys."""
     new_peak = tl.maximum(peak, tl.max(scores, 1))
     fade, weights = tl.exp(peak - new_peak), tl.exp(scores - new_peak[:, None])
-    mixed = mixed * fade[:, None] + _product(weights, values)
+    mixed = mixed * fade[:, None] + tl.dot(weights.to(values.dtype), values, input_precision="ieee")
     return new_peak, mass * fade + tl.sum(weights, 1), mixed
 
 
@@ -108,7 +94,6 @@ def _attend(
     SIZE: tl.constexpr,
     PAGE: tl.constexpr,
     BLOCK: tl.constexpr,
-    MEMBERS: tl.constexpr,
     APPEND: tl.constexpr,
     READ: tl.constexpr,
 ) -> None:
@@ -120,8 +105,8 @@ def _attend(
     channel = tl.arange(0, SIZE)[None, :]
 
     if READ:
-        # The query heads that share this KV head. A matrix product needs them padded to 16.
-        member = tl.arange(0, MEMBERS)[:, None]
+        # The query heads that share this KV head, padded to the 16 rows that a matrix product needs.
+        member = tl.arange(0, 16)[:, None]
         head = kv_head * GROUP + member
         q = norm_rope(qkv + head * SIZE, member < GROUP, norms, turn, eps, SIZE).to(keys.dtype.element_ty)
 
@@ -139,9 +124,9 @@ def _attend(
         tl.debug_barrier()  # other threads of this program read them back below
 
     if READ:
-        peak = tl.full([MEMBERS], -float("inf"), tl.float32)
-        mass = tl.zeros([MEMBERS], tl.float32)
-        mixed = tl.zeros([MEMBERS, SIZE], tl.float32)
+        peak = tl.full([16], -float("inf"), tl.float32)
+        mass = tl.zeros([16], tl.float32)
+        mixed = tl.zeros([16, SIZE], tl.float32)
         start = tl.maximum(position - window + 1, 0)
         while start <= position:
             seen = start + tl.arange(0, BLOCK)
@@ -150,7 +135,7 @@ def _attend(
             source = (cells[:, None] * KV_HEADS + kv_head) * SIZE + channel
             k = tl.load(keys + source, live[:, None], 0.0)
             v = tl.load(values + source, live[:, None], 0.0)
-            scores = _product(q, tl.trans(k)) * SIZE**-0.5
+            scores = tl.dot(q, tl.trans(k), input_precision="ieee") * SIZE**-0.5
             peak, mass, mixed = online_softmax(tl.where(live[None, :], scores, -float("inf")), v, peak, mass, mixed)
             start += BLOCK
         tl.store(result + (row * GROUP * KV_HEADS + head) * SIZE + channel, mixed / mass[:, None], member < GROUP)

@@ -12,6 +12,7 @@ from talkwire_engine.kernels.operands import AttentionLayer, Rows
 # These repeat the constants of `heads.cuh`.
 KV_HEADS, HEAD_SIZE, QUERIES, QKV = 8, 128, 2048, 4096
 SET_THREADS = 128
+MANY_ROWS = 256  # with fewer, long contexts are done sooner by a block for each head
 SPLITS = 2  # of a context that may be longer than a page
 
 
@@ -23,7 +24,7 @@ def is_qwen3_attention(qkv_width: int, layer: AttentionLayer) -> bool:
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
     width = layer.page_table.shape[1]
-    fills_the_gpu = width == 1 or len(qkv) >= fused.MANY_ROWS
+    fills_the_gpu = width == 1 or len(qkv) >= MANY_ROWS
     if not (fills_the_gpu and is_qwen3_attention(qkv.shape[1], layer) and is_hopper(qkv.device)):
         return fused.attend(qkv, rows, layer)
     result = qkv.new_empty(len(qkv), QUERIES)

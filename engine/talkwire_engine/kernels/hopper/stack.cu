@@ -18,7 +18,7 @@ constexpr int BLOCKS = 128, WARPS = 16, THREADS = 32 * WARPS, MAX_ROWS = 16, MAX
 // A tile is 8 outputs. A piece is 512 inputs of one tile, which is 16 bytes for each thread.
 constexpr int TILE = 8, CHUNK = 512, RING = 12;
 // A block's memory requests are served in order, so its last few fetches are put off until it has sent its results.
-constexpr int PUT_OFF = 12;
+constexpr int PUT_OFF = 6;
 constexpr int QKV_TILES = QKV / BLOCKS / TILE, X_TILES = WIDTH / BLOCKS / TILE;
 constexpr int GATE_TILES = 3, MLP_TILES = 2 * GATE_TILES, MLP_ROUNDS = INNER / BLOCKS / TILE / GATE_TILES;
 // The pieces of a layer, in the order in which they are used.
