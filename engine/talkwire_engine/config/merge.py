@@ -6,6 +6,7 @@ The model's file holds every default, and so also says which keys take effect fo
 import json
 import re
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from talkwire_engine.config.vllm_omni import FOREIGN_KEYS, PLATFORMS
 from talkwire_engine.config.yaml_file import not_valid, read_yaml_text
 from talkwire_engine.errors import SetupError, first_problem, quoted, suggestion
 
-STAGE_NAMES = {0: "talker", 1: "code2wav"}
+STAGE_NAMES = ("talker", "code2wav")
+THINKER = "stage 0 (the thinker, which is not served)"
 # Written at the top of a file, these hold for each stage that does not set its own.
 STAGE_WIDE_KEYS = ("dtype", "enforce_eager")
 PLATFORM_FREE_KEYS = ("device", "distributed_executor_backend")
@@ -40,6 +42,7 @@ class DeployLayers:
     flags: Tree
     ignored: list[str]  # keys that were given and have no effect on this model
     source: str
+    first_stage: int = 0  # the talker's stage_id
 
     def resolve(self, platform: str | None = None) -> Deploy:
         user = dict(self.files)
@@ -49,38 +52,43 @@ class DeployLayers:
             return self.schema.model_validate(merged, strict=False)  # "8" is 8
         except ValidationError as error:
             problem = first_problem(error)[1]
-            for number, name in STAGE_NAMES.items():
+            for number, name in enumerate(STAGE_NAMES, self.first_stage):
                 problem = problem.replace(f"{name}.", f"stage {number}: ", 1)
             raise SetupError(f"{self.source}: {problem}") from None
 
     def _spread(self, layer: Tree) -> Tree:
         wide = {key: value for key, value in layer.items() if key in STAGE_WIDE_KEYS}
         rest = {key: value for key, value in layer.items() if key not in wide}
-        return deep_merge(dict.fromkeys(STAGE_NAMES.values(), wide), rest)
+        return deep_merge(dict.fromkeys(STAGE_NAMES, wide), rest)
 
 
 def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags: Tree | None = None) -> DeployLayers:
-    defaults = _reshape(yaml.safe_load(files("talkwire_deploy").joinpath(name).read_bytes()), name)
-    known: Tree = defaults | {key: None for key in STAGE_WIDE_KEYS if key in defaults["talker"]}
-    known |= {name: known[name] | {"devices": None} for name in STAGE_NAMES.values()}
+    own_file = yaml.safe_load(files("talkwire_deploy").joinpath(name).read_bytes())
+    first_stage = own_file["stages"][0]["stage_id"]  # 1 where vLLM-Omni has a thinker in front
     ignored: list[str] = []
+    reshape = partial(_reshape, first_stage=first_stage, ignored=ignored)
+    defaults = reshape(own_file, name)
+    known: Tree = defaults | {key: None for key in STAGE_WIDE_KEYS if key in defaults["talker"]}
+    known |= {name: known[name] | {"devices": None} for name in STAGE_NAMES}
     user: Tree = {}
     for file, tree in _chain(path) if path else []:
         platforms = _mapping(tree.pop("platforms", None), f"{file}: platforms")
-        layer = _effective(_reshape(tree, str(file)), known, str(file), ignored)
+        layer = _effective(reshape(tree, str(file)), known, str(file), ignored)
         for platform, block in platforms.items():
             where = f"{file}: platforms.{platform}"
             if platform not in PLATFORMS:
                 raise SetupError(f"{file}: unknown platform {quoted(platform)}{suggestion(platform, PLATFORMS)}")
-            block = _effective(_reshape(_mapping(block, where), where), known, where, ignored)
+            block = _effective(reshape(_mapping(block, where), where), known, where, ignored)
             # These are needed before the platform is known.
             for key in PLATFORM_FREE_KEYS:
                 if block.pop(key, None):
                     ignored.append(f"platforms.{platform}.{key}")
             layer.setdefault("platforms", {})[platform] = block
         user = deep_merge(user, layer)
-    flags = _effective(flags or {}, known, "flags", ignored)
-    for number, name in STAGE_NAMES.items():
+    flags = dict(flags or {})
+    overrides = reshape({"stages": flags.pop("stages", None)}, "--stage-overrides")
+    flags = _effective(deep_merge(flags, overrides), known, "flags", ignored)
+    for number, name in enumerate(STAGE_NAMES, first_stage):
         layers = [user, *user.get("platforms", {}).values(), flags]
         devices = [str(layer.get(name, {}).pop("devices", "")) for layer in layers]
         if max(devices) not in ("", "0"):
@@ -92,6 +100,7 @@ def read_deploy(name: str, schema: type[Deploy], path: Path | None = None, flags
         flags,
         sorted(set(ignored)),
         f"{path} or a flag" if path and flags else str(path or "flags"),
+        first_stage,
     )
 
 
@@ -101,7 +110,7 @@ def read_stage_overrides(text: str) -> Tree:
         stages = [{**keys, "stage_id": int(number)} for number, keys in json.loads(text).items()]
     except (ValueError, TypeError, AttributeError) as error:
         raise SetupError(f'--stage-overrides must be JSON like {{"0": {{"max_num_seqs": 8}}}}: {error}') from None
-    return _reshape({"stages": stages}, "--stage-overrides")
+    return {"stages": stages}
 
 
 def deep_merge(base: Tree, over: Tree) -> Tree:
@@ -130,25 +139,29 @@ def _chain(path: Path) -> list[tuple[Path, Tree]]:
         path = path.parent / str(base)
 
 
-def _reshape(tree: Tree, where: str) -> Tree:
+def _reshape(tree: Tree, where: str, first_stage: int, ignored: list[str]) -> Tree:
     """Put each stage under its name, and the connectors' settings in one map, so that a plain merge serves."""
     stages, connectors = tree.pop("stages", None) or [], tree.pop("connectors", None)
-    if misplaced := tree.keys() & STAGE_NAMES.values():
+    if misplaced := tree.keys() & STAGE_NAMES:
         raise SetupError(f"{where}: unknown key {min(misplaced)!r}; a stage's settings go in the list `stages`")
     if not isinstance(stages, list):
         raise SetupError(f"{where}: stages must be a list")
     for entry in stages:
         stage = _mapping(entry, f"{where}: each stage")
-        number = {"0": 0, "1": 1}.get(str(stage.pop("stage_id", None)))
-        if number is None:
-            raise SetupError(f"{where}: each stage needs a stage_id, 0 (the talker) or 1 (code2wav)")
+        number = {"0": 0, "1": 1, "2": 2}.get(str(stage.pop("stage_id", None)))
+        if number is None or number > first_stage + 1:
+            numbers = f"{first_stage} (the talker) or {first_stage + 1} (code2wav)"
+            raise SetupError(f"{where}: each stage needs a stage_id, {numbers}")
+        if number < first_stage:
+            ignored.append(THINKER)
+            continue
         stage = deep_merge(stage, _mapping(stage.pop("engine_args", None), f"{where}: engine_args"))
         extras = _mapping(stage.get("engine_extras"), f"{where}: engine_extras")
         stage = {key: extras[key] for key in STAGE_WIDE_KEYS if key in extras} | stage
         stage = deep_merge(stage, _mapping(stage.pop("runtime", None), f"{where}: runtime"))
         if stage.pop("async_chunk", None) is False:
             tree["async_chunk"] = False
-        tree = deep_merge(tree, {STAGE_NAMES[number]: stage})
+        tree = deep_merge(tree, {STAGE_NAMES[number - first_stage]: stage})
     for name, entry in _mapping(connectors, f"{where}: connectors").items():
         inside = f"{where}: connectors.{name}"
         connector = _effective(_mapping(entry, inside), {"name": None, "extra": None}, inside, [])
@@ -168,7 +181,7 @@ def _effective(tree: Tree, known: Tree, where: str, ignored: list[str]) -> Tree:
         elif key in FOREIGN_KEYS:
             ignored.append(key)
         else:
-            choices = [*known.keys() - STAGE_NAMES.values(), "stages", "platforms", "base_config"]
+            choices = [*known.keys() - STAGE_NAMES, "stages", "platforms", "base_config"]
             hint = suggestion(key, choices) or suggestion(key, FOREIGN_KEYS)
             raise SetupError(f"{where}: unknown key {quoted(key)}{hint}")
     return kept
