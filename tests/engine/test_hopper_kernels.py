@@ -9,7 +9,7 @@ from talkwire_engine.layers.builder import Builder
 from talkwire_engine.layers.convolution import snake
 from talkwire_engine.layers.shape import StackShape
 from talkwire_engine.layers.transformer import Transformer
-from talkwire_engine.models.qwen3_tts.codec_net import _Stage
+from talkwire_engine.layers.upsampling import QWEN_NAMING, UpStage
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif(
@@ -94,8 +94,10 @@ def test_many_rows_in_rings_are_as_close_to_float32_as_plain_torch():
 
 
 @pytest.mark.parametrize(("channels", "per_frame"), [(96, 640), (192, 160), (96, 7)])
-def test_residual_units_are_as_close_to_float32_as_plain_torch(channels, per_frame):
-    stages = [_Stage(Builder(SeededWeights(), torch.device("cuda"), *way), 4, 2 * channels, 4) for way in WAYS]
+@pytest.mark.parametrize("first_row", [0, 184])
+def test_residual_units_are_as_close_to_float32_as_plain_torch(channels, per_frame, first_row):
+    builders = [Builder(SeededWeights(), torch.device("cuda"), *way) for way in WAYS]
+    stages = [UpStage(build, QWEN_NAMING, 4, 2 * channels, 4, first_row) for build in builders]
     for stage in stages:
         stage.last_conv.then(snake(torch.linspace(0.5, 2, channels, device="cuda")))
     assert stages[2]._units._wholes

@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import triton
@@ -11,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 
 from talkwire_engine import kernels
 from talkwire_engine.kernels import fused
-from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Frames, Rows, SamplingTensors, Snake
+from talkwire_engine.kernels.operands import AttentionLayer, Blocks, Conv, Experts, Frames, Rows, SamplingTensors, Snake
 
 ARCHITECTURE = int(sys.argv[1])
 SHARED_MEMORY_BYTES = (227 if ARCHITECTURE == 90 else 99) << 10
@@ -39,7 +40,10 @@ def ids(*shape):
 def call_transformer_kernels(run):
     # Qwen3-TTS's talker, predictor and codec, CosyVoice3's LM and VoxCPM2's.
     shapes = [(16, 8, 128, 256, True), (16, 8, 128, 1, True), (16, 16, 64, 6, False), (14, 2, 64, 256, False)]
-    for heads, kv_heads, size, width, normed in [*shapes, (16, 2, 128, 256, False)]:
+    shapes += [(16, 2, 128, 256, False)]
+    # Qwen3-Omni's talker, and Fish Speech's slow and fast transformers.
+    shapes += [(16, 2, 128, 256, True), (32, 8, 128, 256, True), (32, 8, 128, 1, False)]
+    for heads, kv_heads, size, width, normed in shapes:
         cache, norms = numbers(64, kv_heads, size), numbers(2, size) if normed else None
         layer = AttentionLayer(cache, cache, ids(8, width), floats(64, size), norms, 1e-6, 4096)
         for rows in (1, 384):
@@ -50,10 +54,18 @@ def call_transformer_kernels(run):
     run.gated_norm(floats(100, 1024), numbers(100, 1024), floats(3, 1024), 1e-6)
     run.rms_norm(numbers(1, 2048), numbers(2048), 1e-6)
     run.swiglu(numbers(1, 2 * 6144))
-    for vocabulary in (2048, 3072, 6761):
+    for vocabulary in (1024, 2048, 3072, 6761):
         run.sample(
             floats(1, vocabulary), SamplingTensors(floats(1), ids(1), floats(1), ids(1), ids(1), vocabulary == 6761), 0
         )
+
+
+def call_expert_kernels(run):
+    for rows, dtype in [(1, torch.bfloat16), (384, torch.bfloat16), (4096, torch.bfloat16), (4, torch.float32)]:
+        weights = (numbers(*shape, dtype=dtype) for shape in [(136, 1024), (130, 768, 1024), (130, 1024, 384)])
+        x = numbers(rows, 1024, dtype=dtype)
+        with mock.patch("talkwire_engine.kernels.fused.experts.logits", kernels.PLAIN.logits):  # CUDA's own product
+            run.add_experts(x, x, Experts(*weights, 6, 2))
 
 
 def call_convolution_kernels(run):
@@ -92,6 +104,7 @@ if __name__ == "__main__":
     )
     triton.JITFunction.run = compile_only
     call_transformer_kernels(kernels.load_fused())
+    call_expert_kernels(kernels.load_fused())
     call_convolution_kernels(kernels.load_fused())
     assert set(compiled.values()) == set(launched_kernels())
     print(f"Triton {triton.__version__} compiled {len(compiled)} kernels for sm_{ARCHITECTURE}")

@@ -11,6 +11,7 @@ from talkwire_engine.kernels.operands import (
     Block,
     Blocks,
     Conv,
+    Experts,
     Frames,
     ResidualUnit,
     Rows,
@@ -30,6 +31,7 @@ class Kernels(NamedTuple):
     gated_norm: Callable[[Tensor, Tensor, Tensor, float], Tensor]
     rms_norm: Callable[[Tensor, Tensor, float], Tensor]
     swiglu: Callable[[Tensor], Tensor]
+    add_experts: Callable[[Tensor, Tensor, Experts], None]
     logits: Callable[[Tensor, Tensor], Tensor]
     sample: Callable[[Tensor, SamplingTensors, int], Tensor]
     convolve: Callable[[Tensor, Frames, Conv, Tensor | None, Snake | None, bool], tuple[Tensor, Tensor]]
@@ -43,7 +45,7 @@ PLAIN = Kernels(*(getattr(plain, name) for name in Kernels._fields))
 
 
 def load_fused() -> Kernels:
-    from talkwire_engine.kernels.fused import bidirectional, convolution, products, sampling
+    from talkwire_engine.kernels.fused import bidirectional, convolution, experts, products, sampling
     from talkwire_engine.kernels.hopper import attention, residual_unit, stack
 
     return Kernels(
@@ -53,6 +55,7 @@ def load_fused() -> Kernels:
         products.gated_norm,
         products.rms_norm,
         products.swiglu,
+        experts.add_experts,
         products.logits,
         sampling.sample,
         convolution.convolve,

@@ -26,6 +26,27 @@ class Block(NamedTuple):
     down: Tensor
 
 
+class Experts(NamedTuple):
+    """One layer's mixture of SwiGLUs. A row uses those that score highest for it, and the last `shared` of them."""
+
+    router: Tensor  # [scores, width]: a row for each routed expert, one that gates the shared ones, and padding
+    gate_and_up: Tensor  # [experts, 2 * inner, width], the rows of the two alternating
+    down: Tensor  # [experts, width, inner]
+    chosen: int
+    shared: int
+
+
+class ExpertBlock(NamedTuple):
+    """The weights of a transformer layer that has experts in place of one MLP."""
+
+    attention_norm: Tensor
+    qkv: tuple[Tensor, Tensor | None]
+    head_norms: Tensor | None
+    out: Tensor
+    mlp_norm: Tensor
+    experts: Experts
+
+
 class AttentionLayer(NamedTuple):
     """One layer's KV cache, and all else that its attention needs."""
 
@@ -84,6 +105,7 @@ class Conv(NamedTuple):
     )  # [slots, a power of two, channels]: a ring of the latest input rows; or None, if chunks are whole
     float32_output: bool = False
     tf32: bool = False  # whether a product of float32 may round its operands
+    first_row: int = 0  # of a stream that counts; zeros are read before it. Not for a depthwise convolution
 
 
 class Snake(NamedTuple):

@@ -12,6 +12,7 @@ from talkwire_engine.kernels.operands import (
     Block,
     Blocks,
     Conv,
+    Experts,
     Frames,
     ResidualUnit,
     Rows,
@@ -101,6 +102,21 @@ def swiglu(gate_and_up: Tensor) -> Tensor:
     return functional.silu(gate) * up
 
 
+def add_experts(x: Tensor, normed: Tensor, experts: Experts) -> None:
+    """Add the experts' outputs for `normed` to `x`, weighted by a softmax of the chosen scores, or the shared gate."""
+    scores, routed = logits(normed, experts.router), len(experts.down) - experts.shared
+    best, chosen = scores[:, :routed].topk(experts.chosen)
+    shared = torch.arange(routed, len(experts.down), device=x.device).expand(len(x), -1)
+    chosen = torch.cat([chosen, shared], 1)
+    shares = torch.cat([best.softmax(1), scores[:, routed, None].sigmoid().expand_as(shared)], 1)
+    total = torch.zeros_like(x, dtype=torch.float32)
+    for expert in chosen.unique().tolist():
+        rows, ranks = torch.nonzero(chosen == expert, as_tuple=True)
+        gate, up = functional.linear(normed[rows], experts.gate_and_up[expert]).unflatten(1, (-1, 2)).unbind(2)
+        total[rows] += functional.linear(functional.silu(gate) * up, experts.down[expert]) * shares[rows, ranks, None]
+    x += total
+
+
 def logits(hidden: Tensor, weight: Tensor) -> Tensor:
     return functional.linear(hidden.float(), weight.float())
 
@@ -137,7 +153,7 @@ def convolve(
 ) -> tuple[Tensor, Tensor]:
     """The sum `conv(x) + skip`, and that through `snake`. Without `keep_sum` the first is undefined."""
     taps = conv.weight.shape[1] // x.shape[1]
-    columns = x if taps == 1 else _taps_of(x, frames, conv.tail, taps, conv.dilation).flatten(1)
+    columns = x if taps == 1 else _taps_of(x, frames, conv, taps).flatten(1)
     dtype = torch.float32 if conv.float32_output else x.dtype
     total = functional.linear(columns.to(dtype), conv.weight.to(dtype)) + conv.bias
     if skip is not None:
@@ -151,7 +167,7 @@ def whole_unit(unit: ResidualUnit) -> None:
 
 def depthwise(x: Tensor, frames: Frames, conv: Conv, snake: Snake | None) -> Tensor:
     """Each channel convolved alone, and then through `snake`."""
-    total = torch.sum(_taps_of(x, frames, conv.tail, len(conv.weight), conv.dilation) * conv.weight, 1) + conv.bias
+    total = torch.sum(_taps_of(x, frames, conv, len(conv.weight)) * conv.weight, 1) + conv.bias
     return _activated(total, snake).to(torch.float32 if conv.float32_output else x.dtype)
 
 
@@ -159,9 +175,9 @@ def _activated(x: Tensor, snake: Snake | None) -> Tensor:
     return x if snake is None else x + snake.scale * torch.sin(snake.frequency * x) ** 2
 
 
-def _taps_of(x: Tensor, frames: Frames, tail: Tensor | None, taps: int, dilation: int) -> Tensor:
+def _taps_of(x: Tensor, frames: Frames, conv: Conv, taps: int) -> Tensor:
     """For each row, the rows that a causal convolution reads: [rows, taps, channels]."""
-    per_frame = len(x) // len(frames.slots)
+    per_frame, tail, dilation = len(x) // len(frames.slots), conv.tail, conv.dilation
     back = torch.arange((taps - 1) * dilation, -1, -dilation, device=x.device)
     # [frames, rows a frame, taps], as places in this batch and as times in each stream
     places = torch.arange(len(x), device=x.device).view(-1, per_frame, 1) - back
@@ -170,7 +186,7 @@ def _taps_of(x: Tensor, frames: Frames, tail: Tensor | None, taps: int, dilation
     if tail is not None:
         in_chunk = times >= frames.starts[:, None, None] * per_frame
         rows = torch.where(in_chunk[..., None], rows, tail[frames.slots[:, None, None], times % tail.shape[1]])
-    return torch.where(times[..., None] >= 0, rows, 0).flatten(0, 1)
+    return torch.where(times[..., None] >= conv.first_row, rows, 0).flatten(0, 1)
 
 
 def update_conv_state(x: Tensor, frames: Frames, tail: Tensor) -> None:

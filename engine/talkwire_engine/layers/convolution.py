@@ -53,6 +53,11 @@ class CausalConv:
         self._snake = Snake(*(part.repeat(self._stride) for part in snake))
         return self
 
+    def from_row(self, first_row: int) -> Self:
+        """Read zeros in place of a stream's rows before this one."""
+        self._conv = self._conv._replace(first_row=first_row)
+        return self
+
     def in_float32(self) -> Self:
         self._conv = self._conv._replace(float32_output=True)
         return self

@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from talkwire_engine.interface import PAGE_POSITIONS
-from talkwire_engine.kernels.operands import AttentionLayer, Block, Rows, WholeStack
+from talkwire_engine.kernels.operands import AttentionLayer, Block, ExpertBlock, Rows, WholeStack
 from talkwire_engine.layers.builder import Builder
+from talkwire_engine.layers.experts import load_experts
 from talkwire_engine.layers.shape import StackShape
 
 
@@ -53,7 +54,8 @@ class Transformer:
             )
             for block in self._blocks
         ]
-        self._whole = build.kernels.whole_stack(self._blocks, self._attention)
+        if dense := [block for block in self._blocks if isinstance(block, Block)]:
+            self._whole = build.kernels.whole_stack(dense, self._attention)
 
     def allocate_rings(self, slots: int, span: int, max_positions: int, window: int | None = None) -> None:
         """Give each slot pages of its own, which hold its latest `span` positions."""
@@ -77,15 +79,19 @@ class Transformer:
     def _rotations(self, positions: int) -> Tensor:
         shape, device = self._shape, self._build.device
         rates = rotary_rates(shape.rope_theta, shape.head_dim, device)
-        return rotation_table(rates / torch.tensor(shape.rope_divisors or 1, device=device), positions)
+        table = rotation_table(rates / torch.tensor(shape.rope_divisors or 1, device=device), positions)
+        return table.bfloat16().float() if shape.rounds_rotations else table
 
     def _run(self, x: Tensor, attend: Callable[[Tensor, int], Tensor]) -> Tensor:
         kernels, eps = self._build.kernels, self._shape.rms_norm_eps
         for layer, block in enumerate(self._blocks):
             qkv = functional.linear(kernels.rms_norm(x, block.attention_norm, eps), *block.qkv)
             x.addmm_(attend(qkv, layer), block.out.T)
-            gate_and_up = functional.linear(kernels.rms_norm(x, block.mlp_norm, eps), block.gate_and_up)
-            x.addmm_(kernels.swiglu(gate_and_up), block.down.T)
+            normed = kernels.rms_norm(x, block.mlp_norm, eps)
+            if isinstance(block, ExpertBlock):
+                kernels.add_experts(x, normed, block.experts)
+            else:
+                x.addmm_(kernels.swiglu(functional.linear(normed, block.gate_and_up)), block.down.T)
         return kernels.rms_norm(x, self._norm, eps)
 
 
@@ -94,7 +100,7 @@ def new_page_table(slots: int, max_positions: int, device: torch.device) -> Tens
 
 
 def rotary_rates(theta: float, head_size: int, device: torch.device) -> Tensor:
-    return torch.pow(theta, -(torch.arange(0, head_size, 2, device=device) / head_size))
+    return 1 / torch.pow(theta, torch.arange(0, head_size, 2, device=device) / head_size)
 
 
 def rotation_table(rates: Tensor, positions: int) -> Tensor:
@@ -102,24 +108,30 @@ def rotation_table(rates: Tensor, positions: int) -> Tensor:
     return torch.cat([angles.cos(), angles.sin()], 1)
 
 
-def _block(build: Builder, shape: StackShape, head_norms: bool, layer_scales: bool, qkv_bias: bool) -> Block:
+def _block(
+    build: Builder, shape: StackShape, head_norms: bool, layer_scales: bool, qkv_bias: bool
+) -> Block | ExpertBlock:
     width, inner, size = shape.hidden_size, shape.intermediate_size, shape.head_dim
     heads = {"q": shape.num_attention_heads, "k": shape.num_key_value_heads, "v": shape.num_key_value_heads}
-    out = build.exact("self_attn.o_proj.weight", width, heads["q"] * size)
-    down = build.exact("mlp.down_proj.weight", width, inner)
-    if layer_scales:  # a scale on a branch's output is a scale on its last matrix
-        out = out * build.exact("self_attn_layer_scale.scale", width)[:, None]
-        down = down * build.exact("mlp_layer_scale.scale", width)[:, None]
 
     def joined(part: str, *inputs: int) -> Tensor:
         return torch.cat([build.take(f"self_attn.{name}_proj.{part}", n * size, *inputs) for name, n in heads.items()])
 
-    return Block(
+    def last_matrix(branch: str, name: str, inputs: int) -> Tensor:
+        """A scale on a branch's output is a scale on its last matrix."""
+        matrix = build.exact(f"{branch}.{name}.weight", width, inputs)
+        if layer_scales:
+            matrix = matrix * build.exact(f"{branch}_layer_scale.scale", width)[:, None]
+        return matrix.to(build.dtype)
+
+    before_mlp = (
         build.take("input_layernorm.weight", width),
         (joined("weight", width), joined("bias") if qkv_bias else None),
         torch.stack([build.take(f"self_attn.{name}_norm.weight", size) for name in "qk"]) if head_norms else None,
-        out.to(build.dtype),
+        last_matrix("self_attn", "o_proj", heads["q"] * size),
         build.take("post_attention_layernorm.weight", width),
-        torch.cat([build.take(f"mlp.{name}_proj.weight", inner, width) for name in ("gate", "up")]),
-        down.to(build.dtype),
     )
+    if shape.experts:
+        return ExpertBlock(*before_mlp, load_experts(build / "mlp", width, shape.experts))
+    gate_and_up = torch.cat([build.take(f"mlp.{name}_proj.weight", inner, width) for name in ("gate", "up")])
+    return Block(*before_mlp, gate_and_up, last_matrix("mlp", "down_proj", inner))

@@ -63,6 +63,7 @@ def convolve(
         taps,
         conv.dilation,
         1 if conv.tail is None else conv.tail.shape[1],
+        conv.first_row,
         int(skip is not None),
         int(snake is not None),
         int(keep_sum),
@@ -148,6 +149,7 @@ def _load_history(
     ring: int,
     channel: tl.tensor,
     channels: int,
+    first_row: int = 0,
 ) -> tl.tensor:
     """The inputs at these times: from the batch if they are in the chunk, and else from the tail."""
     source = tl.where(
@@ -155,12 +157,12 @@ def _load_history(
         x + row[:, None] * channels,
         tail + (ring_start[:, None] + (time[:, None] & (ring - 1))) * channels,
     )
-    return tl.load(source + channel[None, :], (time[:, None] >= 0) & (channel < channels)[None, :], 0.0)
+    return tl.load(source + channel[None, :], (time[:, None] >= first_row) & (channel < channels)[None, :], 0.0)
 
 
 @triton.jit(
     do_not_specialize=(
-        "slots positions starts ends rows per_frame taps dilation ring has_skip has_snake keep_sum".split()
+        "slots positions starts ends rows per_frame taps dilation ring first_row has_skip has_snake keep_sum".split()
     )
 )
 def _convolve(
@@ -182,6 +184,7 @@ def _convolve(
     taps: int,
     dilation: int,
     ring: int,
+    first_row: int,
     has_skip: int,
     has_snake: int,
     keep_sum: int,
@@ -206,7 +209,9 @@ def _convolve(
         tap = step // blocks
         channel = step % blocks * DEPTH + tl.arange(0, DEPTH)
         back = (taps - 1 - tap) * dilation
-        inputs = _load_history(x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels)
+        inputs = _load_history(
+            x, tail, row - back, time - back, chunk_start, ring_start, ring, channel, channels, first_row
+        )
         column = weight + (output[None, :] * taps + tap) * channels + channel[:, None]
         weights = tl.load(column, live_output[None, :] & (channel < channels)[:, None], 0.0)
         total = tl.dot(inputs, weights, total, input_precision=PRECISION)

@@ -151,7 +151,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, CHANNELS == 96 ? 3 : 2)
 run_unit(const uint4* x, const uint4* tail, uint4* result, const uint4* weights, const float* parameters,
          const float* next_frequencies, const float* next_scales,
          const long long* slots, const long long* positions, const long long* starts, const long long* ends,
-         int per_frame, int dilation, int ring) {
+         int per_frame, int dilation, int ring, int first_row) {
   extern __shared__ __align__(128) uint4 memory[];
   Shared& shared = *(Shared*)memory;
   const int frame = blockIdx.y, first_in_frame = blockIdx.x * ROWS;
@@ -177,7 +177,7 @@ run_unit(const uint4* x, const uint4* tail, uint4* result, const uint4* weights,
   for (int sweep = 0; sweep * SWEEP_ROWS < HELD_ROWS; sweep++) {
     const int row = sweep * SWEEP_ROWS + own_row - reach, time = first_time + row;
     const uint4* source = time >= chunk_start ? x + first_place + row * GROUPS : tail + (time & (ring - 1)) * GROUPS;
-    inputs[sweep] = row < live_rows && time >= 0 ? __ldg(source) : uint4{};
+    inputs[sweep] = row < live_rows && time >= first_row ? __ldg(source) : uint4{};
   }
   const GroupSnake entry(parameters, parameters + CHANNELS, group);
 #pragma unroll

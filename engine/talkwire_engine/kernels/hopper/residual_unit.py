@@ -30,7 +30,8 @@ def whole_unit(unit: ResidualUnit) -> WholeUnit | None:
         result, count = torch.empty_like(x), len(frames.slots)
         per_frame = len(x) // count
         tensors = x, tail, result, weights, parameters, *(following or (None, None)), *frames
-        kernel.launch((-(-per_frame // ROWS), count), *tensors, per_frame, first.dilation, tail.shape[1])
+        sizes = per_frame, first.dilation, tail.shape[1], first.first_row
+        kernel.launch((-(-per_frame // ROWS), count), *tensors, *sizes)
         update_conv_state(x, frames, tail)
         return result
 

@@ -4,18 +4,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from talkwire_engine.kernels.operands import Frames, Rows, Snake
+from talkwire_engine.kernels.operands import Frames, Rows
 from talkwire_engine.layers.builder import Builder
-from talkwire_engine.layers.convolution import CausalConv, DepthwiseConv, ResidualUnits, snake
+from talkwire_engine.layers.convolution import CausalConv
 from talkwire_engine.layers.pcm import to_pcm
 from talkwire_engine.layers.transformer import Transformer
+from talkwire_engine.layers.upsampling import QWEN_NAMING, Doublings, WaveDecoder
 from talkwire_engine.models.qwen3_tts.config import CodecShape, ModelConfig
 from talkwire_engine.runtime.causal_code2wav import Origin, origin_in_last_slot
 
 # In the same file, but of use only for encoding.
 UNUSED_TENSORS = ("decoder.quantizer.rvq_first.input_proj.", "decoder.quantizer.rvq_rest.input_proj.")
-TAPS = 7
-DILATIONS = (1, 3, 9)
 UPSAMPLING_REACH_FRAMES = 12  # the layers after the transformer remember 10
 
 
@@ -41,23 +40,10 @@ class CodecNet:
         self._stack = Transformer(build / "pre_transformer", shape, layer_scales=True)
         self._stack.allocate_rings(slots, shape.sliding_window - 1 + max_chunk, max_frames, shape.sliding_window)
         self._out_of_stack = build.linear("pre_transformer.output_proj", width, latent)
-        self._doublings = [
-            _Doubling(build / "upsample" / index, slots, latent, stride)
-            for index, stride in enumerate(shape.upsampling_ratios)
-        ]
-
-        # Each Snake is computed by the convolution before it, so a stage's first Snake goes to the stage before.
-        build, channels = build / "decoder", shape.decoder_dim
-        self._first_conv = previous = CausalConv.load(build / "0.conv", slots, latent, channels, TAPS)
-        self._stages = []
-        for index, stride in enumerate(shape.upsample_rates, 1):
-            previous.then(_load_snake(build / index / "block.0", channels))
-            self._stages.append(_Stage(build / index / "block", slots, channels, stride))
-            previous, channels = self._stages[-1].last_conv, channels // 2
-        previous.then(_load_snake(build / (len(self._stages) + 1), channels))
-        self._last_conv = CausalConv.load(
-            build / (len(self._stages) + 2) / "conv", slots, channels, 1, TAPS
-        ).in_float32()
+        self._doublings = Doublings(build / "upsample", slots, latent, shape.upsampling_ratios)
+        self._waves = WaveDecoder(
+            build / "decoder", QWEN_NAMING, slots, latent, shape.decoder_dim, shape.upsample_rates
+        )
         self.states = [state.view(slots, -1) for state in build.states]
 
     def decode(self, table: Tensor) -> Tensor:
@@ -82,12 +68,7 @@ class CodecNet:
         return functional.linear(x, *self._out_of_stack)
 
     def _upsample(self, x: Tensor, frames: Frames) -> Tensor:
-        for doubling in self._doublings:
-            x = doubling(x, frames)
-        x = self._first_conv(x, frames)
-        for stage in self._stages:
-            x = stage(x, frames)
-        return to_pcm(self._last_conv(x, frames).view(len(frames.slots), -1))
+        return to_pcm(self._waves(self._doublings(x, frames), frames))
 
 
 def _codebooks(build: Builder, shape: CodecShape, count: int) -> list[Tensor]:
@@ -101,50 +82,3 @@ def _codebooks(build: Builder, shape: CodecShape, count: int) -> list[Tensor]:
         @ projection.T
         for book in books
     ]
-
-
-class _Doubling:
-    """A transposed convolution and a ConvNeXt block."""
-
-    def __init__(self, build: Builder, slots: int, channels: int, stride: int) -> None:
-        self._up = CausalConv.load_transposed(build / "0.conv", slots, channels, channels, stride, taps=1)
-        block = build / 1
-        self._depthwise = DepthwiseConv.load(block / "dwconv.conv", slots, channels, TAPS)
-        self._norm = block.exact("norm.weight", channels), block.exact("norm.bias", channels)
-        self._widen = block.linear("pwconv1", channels, 4 * channels)
-        self._narrow = block.linear("pwconv2", 4 * channels, channels)
-        self._gamma = block.take("gamma", channels)
-
-    def __call__(self, x: Tensor, frames: Frames) -> Tensor:
-        x = self._up(x, frames)
-        y = functional.layer_norm(self._depthwise(x, frames), x.shape[1:], *self._norm, eps=1e-6).to(x.dtype)
-        y = functional.linear(functional.gelu(functional.linear(y, *self._widen)), *self._narrow)
-        return torch.addcmul(x, self._gamma, y)
-
-
-class _Stage:
-    """A transposed convolution that halves the channels, and three residual units."""
-
-    def __init__(self, build: Builder, slots: int, inputs: int, stride: int) -> None:
-        channels = inputs // 2
-        self._units = ResidualUnits(
-            [
-                (
-                    _load_snake(build / index / "act1", channels),
-                    CausalConv.load(build / index / "conv1.conv", slots, channels, channels, TAPS, dilation),
-                    _load_snake(build / index / "act2", channels),
-                    CausalConv.load(build / index / "conv2.conv", slots, channels, channels, taps=1),
-                )
-                for index, dilation in enumerate(DILATIONS, 2)
-            ]
-        )
-        self._up = CausalConv.load_transposed(build / "1.conv", slots, inputs, channels, stride, taps=2)
-        self._up.then(self._units.entry)
-        self.last_conv = self._units.last_conv
-
-    def __call__(self, x: Tensor, frames: Frames) -> Tensor:
-        return self._units.after(self._up, x, frames)
-
-
-def _load_snake(build: Builder, channels: int) -> Snake:
-    return snake(build.exact("alpha", channels).exp(), build.exact("beta", channels).exp())

@@ -91,15 +91,20 @@ class CodecFile(BaseModel):
     encoder_config: EncoderShape | None = None
 
 
-class MainFile(BaseModel):
-    tts_model_type: Literal["base", "custom_voice", "voice_design"]
-    tts_model_size: str
+class TalkerFile(BaseModel):
+    """The part of config.json that the talker needs. Qwen3-Omni has it too."""
+
     im_start_token_id: int
     im_end_token_id: int
     tts_pad_token_id: int
     tts_bos_token_id: int
     tts_eos_token_id: int
     talker_config: TalkerShape
+
+
+class MainFile(TalkerFile):
+    tts_model_type: Literal["base", "custom_voice", "voice_design"]
+    tts_model_size: str
     speaker_encoder_config: SpeakerShape | None = None
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Segment, Step, StepOutput
 from talkwire_engine.models.qwen3_tts.cloner import EncodedClips
-from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, ModelConfig, Prompt, Sampling, TalkerStage
+from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, Prompt, Sampling, TalkerFile, TalkerStage
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, Embedded, SamplingColumns, TalkerNet
 from talkwire_engine.runtime.graphs import DeviceStream, float_bits
 from talkwire_engine.runtime.loader import Sizes
@@ -43,7 +43,7 @@ class QwenTalker(PagedTalker):
         self,
         net: TalkerNet,
         stream: DeviceStream,
-        config: ModelConfig,
+        config: TalkerFile,
         stage: TalkerStage,
         sizes: Sizes,
         clips: EncodedClips,
