@@ -55,11 +55,13 @@ class ModelInfo:
     clones: bool = False
     needs_clip: bool = False  # it has no voice of its own
     needs_transcript: bool = False  # of a clip, unless the client asks for the clip's sound alone
+    clones_sound_alone: bool = True  # false if it can use no clip without its transcript
     clip_rate: int | None = None  # the sample rate that it wants clips in; None if it resamples them itself
     clip_silence_seconds: float = 0.0  # of silence that a clip is made to end in
     follows: Callable[[str], bool] = lambda instructions: True  # false for instructions that it would refuse
     embedding_size: int = 0  # of a speaker embedding, if it takes one
     # Its tags for laughter, sigh, breath and cough. Under `phonemes`, the template in which it takes IPA.
+    # Under `cue`, the template in which it takes any direction that is written in square brackets.
     sounds: Mapping[str, str] = field(default_factory=dict)
     # From a word to what the voice can say of it, and the parts that were left out. None if it takes any text.
     pronounceable: Callable[[str], tuple[str, list[str]]] | None = None

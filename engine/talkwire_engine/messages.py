@@ -7,7 +7,7 @@ Times are those of `time.monotonic`, which processes on one machine share.
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgpack
 import numpy as np
@@ -18,6 +18,13 @@ from talkwire_engine.errors import TurnError
 
 # complete: the model ended it. limit: the client's frame limit. budget: it ran too long for its text.
 Ending = Literal["complete", "limit", "budget"]
+
+
+class Utterance(NamedTuple):
+    """An earlier segment of a turn that the model ended, and all of whose frames are in `Open.inherited`."""
+
+    tokens: list[int]
+    frames: slice  # of those
 
 
 @dataclass(slots=True)
@@ -40,6 +47,7 @@ class Open:
     held_seconds: float = 0.0  # of that audio, which the server's filters keep back
     trim_seconds: float = 0.0  # the most leading silence to drop, if these are the turn's first samples
     inherited: Sequence[Any] = ()  # frames from the turn's earlier segments
+    utterances: Sequence[Utterance] = ()  # for a model that needs their text as well
     wanted_frames: int = 0  # how many of its own first frames come back in `Finished`
     began_at: float = 0.0  # of its turn; when the KV cache is full, the newest turn is evicted
     has_listener: bool = True  # if not, it is part of a whole reply, and runs on spare capacity

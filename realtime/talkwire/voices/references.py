@@ -44,6 +44,11 @@ def find_reference(settings: Settings, info: ModelInfo, library: Library) -> Ref
             raise TurnError("this model only clones: give ref_audio and ref_text, or a stored voice", param="ref_audio")
         refuse(settings, "ref_text", "x_vector_only_mode", because="there is no ref_audio or stored voice")
         return None
+    if not (info.clones_sound_alone or isinstance(source, list)):
+        refuse(settings, "x_vector_only_mode", because="this model always reads a clip with its transcript")
+        if not transcript:
+            raise TurnError("this model needs the clip's transcript in ref_text", param="ref_text")
+        return Reference(source, Clone(transcript), settings.verbatim)
     # Speech that goes on from a clip and its transcript copies its manner too, which would undo instructions.
     wants_sound_alone = settings.x_vector_only_mode or (info.instructions and (settings.instructions or "").strip())
     if isinstance(source, list):
