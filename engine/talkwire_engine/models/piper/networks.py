@@ -5,6 +5,7 @@ enough frames to either side, and gives exactly what it would have for the whole
 """
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,13 @@ LEVEL_TEXT = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10."
 LEVEL_PEAK = 0.5
 
 
+@cache
+def _share_one_arena() -> None:
+    """Networks run one at a time, so one pool of working memory serves them all."""
+    arena, default = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, onnxruntime.OrtMemType.DEFAULT
+    onnxruntime.create_and_register_allocator(onnxruntime.OrtMemoryInfo("Cpu", arena, 0, default), None)
+
+
 class Network:
     """One of the voice's three networks, in onnxruntime."""
 
@@ -35,7 +43,10 @@ class Network:
         options = onnxruntime.SessionOptions()
         # Idle threads that spin would take the CPU from the other networks and from the server.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.use_env_allocators", "1")
+        _share_one_arena()
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        self._session._model_bytes = None  # a second copy of the weights, which it keeps for changing providers
         self._inputs = [value.name for value in self._session.get_inputs()]
 
     def __call__(self, speaker: int, inputs: dict[str, Any]) -> list[Floats]:

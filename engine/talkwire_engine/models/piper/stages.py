@@ -1,5 +1,7 @@
 """Piper voices as two stages. Each segment names its voice, so any number of them share one engine."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -93,8 +95,15 @@ def load(paths: Sequence[Path], deploy: PiperDeploy, report: Report) -> Stages:
     for done, path in enumerate(paths):
         report(task, done, len(paths))
         voices[str(path)] = VoiceNetworks(path, deploy)
+        _return_freed_memory()
     report(task, len(paths), len(paths))
     vocoder, chunks = PiperVocoder(voices), deploy.connectors
     first_chunk = chunks.initial_codec_chunk_frames or chunks.codec_chunk_frames
     talker = PiperTalker(voices, first_chunk + vocoder.lookahead_frames)
     return Stages(talker, vocoder, deploy.talker.max_num_seqs, overlap=False, summary="on the CPU with onnxruntime")
+
+
+def _return_freed_memory() -> None:
+    """Loading a voice makes and frees several copies of its weights, and glibc would keep their memory."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
