@@ -13,6 +13,7 @@ from talkwire_engine.interface import Checkpoint
 from talkwire_engine.models import cosyvoice3, piper, qwen3_tts, voxcpm2
 from talkwire_engine.models.common import hub
 from talkwire_engine.models.common.checkpoint import TorchCheckpoint
+from talkwire_engine.models.piper import catalogue
 from talkwire_engine.validation import read_json
 
 TORCH_MODELS: dict[str, type[TorchCheckpoint]] = {
@@ -26,6 +27,28 @@ OTHER_NAMES = {"voxcpm": "VoxCPM version 1"}
 class _Kind(BaseModel):
     model_type: str | None = None
     architecture: str | None = None
+
+
+def downloadable_voices() -> dict[str, catalogue.HubVoice]:
+    """Return the Piper voices on the model hub, by the names that `find_model` takes. Raises `SetupError`."""
+    return {f"piper:{voice.key}": voice for voice in catalogue.hub_voices()}
+
+
+def models_in(name: str) -> dict[str, str]:
+    """Return the one model that a name means, or each voice in a folder of Piper voices.
+
+    The keys are what clients call them, and the values are for `find_model`.
+    """
+    folder = Path(name.removeprefix("piper:")).expanduser()
+    is_one_model = not name.startswith("piper:") and (folder / "config.json").exists()
+    if is_one_model or not (name.removeprefix("piper:") and folder.is_dir()):
+        return {name: name}
+    paths = catalogue.voices_in(folder)
+    found = {f"piper:{path.stem}": str(path) for path in paths}
+    if len(found) < len(paths):
+        twice = next(path for path in paths if found[f"piper:{path.stem}"] != str(path))
+        raise SetupError(f"{folder} holds two voices called {twice.stem}; remove or rename {twice}")
+    return found or {name: name}
 
 
 def find_model(name: str) -> Checkpoint:

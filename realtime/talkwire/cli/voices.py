@@ -10,13 +10,16 @@ from urllib.parse import quote
 import typer
 
 from talkwire.cli.console import ApiKey, Url, console, stop
+from talkwire_engine.errors import SetupError
 
 if TYPE_CHECKING:
     import httpx
 
 URL = "http://127.0.0.1:8000"
 
-app = typer.Typer(help="Manage a running server's stored voices.", no_args_is_help=True)
+app = typer.Typer(
+    help="Manage a running server's stored voices, or find Piper voices to download.", no_args_is_help=True
+)
 
 
 @app.command()
@@ -64,6 +67,29 @@ def remove(name: str, url: Url = URL, api_key: ApiKey = None) -> None:
     """Delete a stored voice."""
     _reply(_call("DELETE", url, f"/{quote(name, safe='')}", api_key))
     console.print(f"Removed {name}.")
+
+
+@app.command()
+def available(
+    language: Annotated[str | None, typer.Argument(help="Such as de, en-GB or French.", show_default=False)] = None,
+) -> None:
+    """Print the Piper voices that `talkwire serve` can download. It needs no server."""
+    from talkwire_engine.models.registry import downloadable_voices
+
+    try:
+        voices = downloadable_voices()
+    except SetupError as error:
+        stop(error)
+    chosen = {name: voice for name, voice in voices.items() if not language or voice.speaks(language)}
+    if not chosen:
+        offered = ", ".join(sorted({voice.language.code for voice in voices.values()}))
+        stop(f"no Piper voice speaks {language!r}; there are voices for: {offered}")
+    width = max(map(len, chosen))
+    for name, voice in sorted(chosen.items()):
+        megabytes = sum(file.size_bytes for file in voice.files.values()) / 1e6
+        speakers = f", {voice.num_speakers} speakers" if voice.num_speakers > 1 else ""
+        spoken = f"{voice.language.name_english} ({voice.language.country_english})"
+        print(f"{name:{width}}  {megabytes:4.0f} MB  {spoken}{speakers}")
 
 
 def _call(method: str, url: str, path: str, api_key: str | None, **body: Any) -> "httpx.Response":

@@ -9,9 +9,8 @@ from talkwire_engine.config.schema import Deploy
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Checkpoint, Frontend, Report, Stages
 from talkwire_engine.models.common import hub
+from talkwire_engine.models.piper.catalogue import REPO
 from talkwire_engine.models.piper.config import VOICE_NAME, PiperDeploy
-
-REPO = "rhasspy/piper-voices"
 
 
 @dataclass
@@ -32,7 +31,10 @@ class Piper:
                 raise SetupError(f"there is no file {path}")
             return cls(path)
         if not (parts := VOICE_NAME.fullmatch(voice)):
-            raise SetupError(f"{voice!r} is neither a Piper voice, such as en_US-ljspeech-medium, nor an .onnx file")
+            raise SetupError(
+                f"{voice!r} is neither a Piper voice, such as en_US-ljspeech-medium, nor an .onnx file or a folder of "
+                "them; `talkwire voices available` lists the voices"
+            )
         locale, language, speaker, quality = parts.groups()
         name = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"
         return cls(hub.download(REPO, [f"{name}.json"]) / name, name)
