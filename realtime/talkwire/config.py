@@ -29,7 +29,7 @@ class ModelFlags(BaseModel):
     distributed_executor_backend: Literal["uni", "mp"] | None = None
     max_num_seqs: int | None = None
     max_model_len: int | None = None
-    gpu_memory_utilization: float | None = None
+    gpu_memory_utilization: float | None = Field(default=None, gt=0, le=1)
 
     def deploy_flags(self) -> dict[str, Any]:
         top = {"device", "dtype", "enforce_eager", "async_chunk", "load_format", "distributed_executor_backend"}

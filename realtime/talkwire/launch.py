@@ -1,5 +1,6 @@
 """From a `Config` to a running service: for `talkwire serve`, and for any other ASGI server."""
 
+import asyncio
 import os
 import re
 import shlex
@@ -30,7 +31,9 @@ from talkwire_engine.config.schema import Tree
 from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Report
-from talkwire_engine.models.registry import find_model
+from talkwire_engine.models.common.checkpoint import TorchCheckpoint
+from talkwire_engine.models.common.gpu_shares import with_shares
+from talkwire_engine.models.registry import find_model, models_in
 
 
 def create_app(**options: Any) -> Starlette:
@@ -72,7 +75,10 @@ def read_access(config: Config) -> Access:
 
 def find_models(config: Config, tell: Callable[[str], object]) -> list[ModelSpec]:
     """Find the models and their deploy configs, and download what is missing once all have been found."""
-    specs = [_find_model(config, entry, is_default=entry is config.model[0]) for entry in config.model]
+    specs: list[ModelSpec] = []
+    for entry in config.model:
+        for name, source in models_in(entry.model).items():
+            specs.append(_find_model(config, entry, name, source, is_default=not specs))
     check_names(specs)
     families = {spec.checkpoint.deploy_file for spec in specs}
     if len(families) > 1 and (config.deploy_config or config.stage_overrides != "{}"):
@@ -85,16 +91,34 @@ def find_models(config: Config, tell: Callable[[str], object]) -> list[ModelSpec
     return specs
 
 
-def _find_model(config: Config, entry: ModelEntry, is_default: bool) -> ModelSpec:
+def _find_model(config: Config, entry: ModelEntry, name: str, source: str, is_default: bool) -> ModelSpec:
     """A model's own flags beat the server's. The server's name and task type are those of the default model."""
+    if len(config.model) > 1:  # the server's is then for all the models together
+        config = config.model_copy(update={"gpu_memory_utilization": None})
     flags: Tree = {}
     for given in (config, entry):
         flags = deep_merge(flags, deep_merge(given.deploy_flags(), read_stage_overrides(given.stage_overrides)))
-    checkpoint, path = find_model(entry.model), entry.deploy_config or config.deploy_config
+    checkpoint, path = find_model(source), entry.deploy_config or config.deploy_config
     layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
     general = config if is_default else entry
-    names = entry.served_model_name or general.served_model_name or (entry.model,)
+    names = entry.served_model_name or general.served_model_name or (name,)
     return ModelSpec(names, checkpoint, layers, entry.task_type or general.task_type)
+
+
+async def sharing_gpus(config: Config, specs: Sequence[ModelSpec], report: Report) -> Sequence[ModelSpec]:
+    """Give each model that shares a GPU its part of the memory that is free now."""
+    models = {
+        spec.names[0]: (spec.checkpoint, spec.layers)
+        for spec in specs
+        if spec.may_use_gpu and isinstance(spec.checkpoint, TorchCheckpoint)
+    }
+    utilization = config.gpu_memory_utilization if len(config.model) > 1 else None
+    if len(models) < (1 if utilization else 2):
+        return specs
+    report("Measuring the models", 0, 1)
+    shared = await asyncio.to_thread(with_shares, models, utilization)
+    report("Measuring the models", 1, 1)
+    return [replace(spec, layers=shared.get(spec.names[0], spec.layers)) for spec in specs]
 
 
 class ChatServer(NamedTuple):
@@ -112,7 +136,7 @@ async def launch(config: Config, specs: Sequence[ModelSpec], report: Report, acc
     async with (
         chat_server(config, specs, report) as chat,
         service_options(config, chat) as options,
-        start_service(options, specs, report, len(access.keys)) as service,
+        start_service(options, await sharing_gpus(config, specs, report), report, len(access.keys)) as service,
     ):
         check_model_flags(specs, service.models)
         tune_gc()
@@ -145,7 +169,7 @@ async def service_options(config: Config, chat: ChatServer | None) -> AsyncItera
 
 @asynccontextmanager
 async def chat_server(config: Config, specs: Sequence[ModelSpec], report: Report) -> AsyncIterator[ChatServer | None]:
-    """Start vLLM if --llm asks. It goes first: it takes a fixed share of the GPU, and the engine the rest."""
+    """Start vLLM if --llm asks. It goes first: it takes a fixed share of the GPU, and the engines the rest."""
     if config.llm_args and (config.llm_url or not config.llm):
         raise SetupError("--llm-args is for the vLLM that --llm starts, with no --llm-url")
     if url := config.llm_url:

@@ -74,15 +74,23 @@ class ModelLoader:
         weights = RandomWeights(self.device) if is_dummy else StoredWeights.open(self.folder / file, self.device)
         return Builder(weights, self.device, stage.dtype, stage.kernels)
 
+    @property
+    def share(self) -> float | None:
+        """The share of the GPU's memory that the two stages may take together, if one is set."""
+        talker, code2wav = self._deploy.talker.gpu_memory_utilization, self._deploy.code2wav.gpu_memory_utilization
+        return talker and talker + (code2wav or 0)
+
+    def gpu_memory(self) -> tuple[int, int]:
+        """Return the GPU's free bytes, and all its bytes."""
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)
+
     def room(self) -> int:
         """The bytes that may still be taken."""
         if self.device.type != "cuda":
             return HOST_BYTES
-        talker, code2wav = self._deploy.talker, self._deploy.code2wav
-        share = talker.gpu_memory_utilization and talker.gpu_memory_utilization + (code2wav.gpu_memory_utilization or 0)
-        torch.cuda.empty_cache()
-        free, total = torch.cuda.mem_get_info(self.device)
-        return int(min(free, (share or 1) * total - torch.cuda.memory_reserved(self.device) - CUDA_CONTEXT_BYTES))
+        free, total = self.gpu_memory()
+        return int(min(free, (self.share or 1) * total - torch.cuda.memory_reserved(self.device) - CUDA_CONTEXT_BYTES))
 
     def require_memory(self, needed: int) -> None:
         """Raise `SetupError` if a GPU has less than `needed` bytes for the model."""

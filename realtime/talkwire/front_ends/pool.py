@@ -12,7 +12,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from talkwire.front_ends.process import DRAIN, HEARTBEAT_SECONDS, HURRY, Setup, Shared, run_front_end
-from talkwire.launch import chat_server, service_options
+from talkwire.launch import chat_server, service_options, sharing_gpus
 from talkwire.server.uvicorn_server import CLOSING_SECONDS
 from talkwire.service.counters import HEARTBEATS
 from talkwire.service.engine.worker import EngineWorker
@@ -174,6 +174,7 @@ async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[
         for worker in workers:  # they start while the models load
             stack.push_async_callback(worker.stop)
             worker.spawn()
+        planned = plan_engines(await sharing_gpus(setup.config, setup.specs, report))
         engines = [
             EngineWorker(plan, report, len(planned) == 1, listener)
             for plan, listener in zip(planned, listeners, strict=True)
