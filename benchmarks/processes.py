@@ -26,7 +26,7 @@ def started(*arguments: str) -> Iterator[Started]:
         command = [sys.executable, "-m", "talkwire", "serve", "--port", "0", "--voices-dir", scratch, *arguments]
         with subprocess.Popen(command, stderr=output) as process:
             try:
-                while not (ready := re.search(r"running (.*)\nReady on (\S+)\n", log.read_text())):
+                while not (ready := re.search(r"running (.*)\nReady on (\S+)\n", log.read_text(), re.DOTALL)):
                     if process.poll() is not None:
                         raise RuntimeError(log.read_text())
                     time.sleep(0.1)
