@@ -22,6 +22,9 @@ _OWN_LETTERS = {
     "zh": "\u01cd-\u01dc",
 }
 _NEAREST = str.maketrans("əƏẞʻʼʾʿ", "eEß''''")
+# Dictionaries write these sounds with letters that a voice has not learnt from espeak, and would garble.
+_ESPEAK_IPA = {"ʧ": "tʃ", "ʤ": "dʒ", "ʦ": "ts", "ʣ": "dz"}
+_ENGLISH_IPA = {"r": "ɹ", "ɝ": "ɜː", "ɫ": "l", "ʰ": ""}
 _MARKS = regex.compile(r"\p{M}")
 
 
@@ -34,9 +37,10 @@ class Letters:
         own = _scripts(language)
         readable = [*own, *_SHARED_SCRIPTS, *(["Grek"] if language != "en" else [])]  # English alone spells Greek
         known = "".join(rf"\p{{scx={script}}}" for script in [*readable, "Common", "Inherited"])
-        # A language whose script is not known keeps every letter. The IPA of a tag is passed over.
+        # A language whose script is not known keeps every letter. The IPA of a tag is in ⟦…⟧.
         foreign = rf"|(?P<foreign>(?:[[\p{{L}}\p{{Nl}}\p{{M}}]--[{known}]]\p{{M}}*)+)" if own else ""
         self._words = regex.compile(rf"⟦[^⟦⟧]*⟧|(?P<latin>{_LATIN}+){foreign}", regex.V1)
+        self._to_own_ipa = str.maketrans(_ESPEAK_IPA | (_ENGLISH_IPA if language == "en" else {}))
         usual = rf"\x00-\u017f\p{{Greek}}{_OWN_LETTERS.get(language, '')}"
         self._rare_letter = regex.compile(rf"[[\p{{L}}\p{{Nl}}\u24b6-\u24e9]--[{usual}]]", regex.V1)
         own_digits = "".join(rf"\p{{scx={script}}}" for script in own)
@@ -52,7 +56,7 @@ class Letters:
                 if not self._rare_letter.search(plain):
                     return plain
             elif not word.lastgroup:
-                return word[0]
+                return word[0].translate(self._to_own_ipa)
             elif _GREEK_SYMBOLS.fullmatch(symbols := unicodedata.normalize("NFKC", word[0])):
                 return symbols
             skipped.append(word[0])
