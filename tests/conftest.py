@@ -18,9 +18,10 @@ sys.path.append(str(Path(__file__).parent.parent / "benchmarks"))  # for its way
 import harness
 import tiny_qwen
 from fakes import fake
-from servers import serve_command, serving
+from servers import MIN_TURNS, serve_command, serving
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
 
+os.environ["TALKWIRE_MIN_TURNS"] = str(MIN_TURNS)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -63,6 +63,7 @@ class Config(ModelFlags):
     tts_max_instructions_length: int = Field(500, ge=0, le=4000)
     stream_as_sse: bool = False
     pace_audio: bool = False
+    min_turns: int = Field(1, ge=1)
     shutdown_timeout: float = Field(25, ge=0)
     log_turns: bool = True
 

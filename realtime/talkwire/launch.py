@@ -157,6 +157,7 @@ async def service_options(config: Config, chat: ChatServer | None) -> AsyncItera
         dictionary=read_dictionary(config.pronunciations) if config.pronunciations else None,
         stream_as_sse=config.stream_as_sse,
         max_turns_per_key=config.max_turns_per_key,
+        min_turns=config.min_turns,
         shutdown_seconds=config.shutdown_timeout,
         paced=config.pace_audio,
     )

@@ -17,6 +17,8 @@ AudioFormat = Literal["pcm", "f32", "wav", "flac", "mp3", "opus", "aac", "mulaw"
 DEFAULT_SAMPLE_RATE = 24_000
 G711_SAMPLE_RATE = 8000  # these formats have no header, and phones take them to have this rate
 MAX_NAMED_FIELDS = 5
+MAX_CHECKED_FIELDS = 200  # of a message, beside those that its schema has
+MAX_NAME_CHARACTERS = 1000  # of a voice, a model or a language
 Transcript = Annotated[str, Field(max_length=2000)]
 Embedding = Annotated[list[Annotated[float, Field(ge=-1e4, le=1e4)]], Field(min_length=1, max_length=8192)]
 
@@ -78,6 +80,13 @@ class Settings(VoiceSettings):
     def _voice_by_id(cls, voice: object) -> object:
         return voice.get("id", voice) if isinstance(voice, dict) else voice
 
+    @field_validator("voice", "model", "language")
+    @classmethod
+    def _could_be_a_name(cls, name: str | None) -> str | None:
+        if name and len(name) > MAX_NAME_CHARACTERS:
+            raise ValueError(f"at most {MAX_NAME_CHARACTERS:,} characters")
+        return name
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (rates := FORMATS[self.response_format].sample_rates) and self.sample_rate not in rates:
@@ -130,9 +139,17 @@ def naming_ignored(error: TurnError, ignored: Sequence[str]) -> TurnError:
     return TurnError(f"{error} (unknown and ignored: {', '.join(map(quoted, ignored))})", error.code, error.param)
 
 
+def _without_excess(schema: type[BaseModel], fields: dict[str, Any]) -> dict[str, Any]:
+    """Each unknown field would cost an error of its own, and only the first is reported."""
+    if len(fields) <= MAX_CHECKED_FIELDS:
+        return fields
+    known = {name: fields[name] for name in schema.model_fields if name in fields}
+    return dict(islice(fields.items(), MAX_CHECKED_FIELDS)) | known
+
+
 def parse(schema: type[Parsed], fields: dict[str, Any], strict: bool | None = None) -> Parsed:
     try:
-        return schema.model_validate(fields, strict=strict)
+        return schema.model_validate(_without_excess(schema, fields), strict=strict)
     except ValidationError as error:
         field, problem = first_problem(error)
         if error.errors()[0]["type"] == "extra_forbidden":

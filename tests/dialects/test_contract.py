@@ -139,7 +139,7 @@ async def test_openais_names_and_its_base_url_work_everywhere(server):
 
 
 async def test_a_batch_that_waits_for_room_counts_no_refusal(server, monkeypatch):
-    monkeypatch.setattr(server.service.model.admission, "admit", lambda turns, now: turns < 1)
+    monkeypatch.setattr(server.service.model.admission, "max_turns", 1)
     reply = await server.http.post("/v1/audio/speech/batch", json={"items": [{"input": "Hi"}] * 8})
     assert (reply.json()["succeeded"], metric(server, "refusals_total", code="overloaded")) == (8, None)
 

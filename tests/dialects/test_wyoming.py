@@ -87,7 +87,7 @@ async def test_connections_are_counted_and_idle_ones_closed(server, totals, monk
     monkeypatch.setattr(connection, "IDLE_SECONDS", 0.01)
     async with ways.wyoming_at(server.url) as client:
         assert await client.reader.read() == b""
-    totals.connections.add(MAX_CONNECTIONS)
+    totals.connections.take(None, MAX_CONNECTIONS, MAX_CONNECTIONS)
     async with ways.wyoming_at(server.url) as client:
         assert (await client.receive())[1]["code"] == "overloaded"
 

@@ -13,13 +13,12 @@ import pytest
 import talkwire
 from cases import BY_CHECKPOINT, checkpoint_name, cut_at_random
 from harness import samples
-from servers import data_uri, serve_command, socket_to
-from talkwire.service.admission import ALWAYS_ADMITTED
+from servers import MIN_TURNS, data_uri, serve_command, socket_to
 
 
 @pytest.mark.parametrize("checkpoint", BY_CHECKPOINT, ids=checkpoint_name)
 async def test_upstream_outputs_whole_and_in_pieces_all_at_once(checkpoints, checkpoint):
-    chance, room = random.Random(0), asyncio.Semaphore(ALWAYS_ADMITTED)  # a slow CPU may refuse more
+    chance, room = random.Random(0), asyncio.Semaphore(MIN_TURNS)  # a slow CPU may refuse more
 
     async def admitted(work):
         async with room:

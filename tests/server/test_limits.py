@@ -306,7 +306,7 @@ async def test_pings_from_a_client_that_never_reads(capped_server, capped):
 
 
 async def test_connections(server, monkeypatch):
-    monkeypatch.setattr(request_limits, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(caller, "MAX_CONNECTIONS", 3)
     async with AsyncExitStack() as stack:
         for _ in range(3):
             await stack.enter_async_context(socket_to(server.url))
@@ -349,10 +349,11 @@ async def test_a_connection_that_takes_nothing_is_closed(monkeypatch):
 
 
 async def test_clips_count_while_their_turns_are_open(monkeypatch):
-    monkeypatch.setattr(caller, "MAX_HELD_BYTES", 2 * len(CLIP))
+    monkeypatch.setattr(caller, "MAX_HELD_BYTES", 7 * len(CLIP) // 2)  # two, and a message with a third
     async with serving(fake(clones=True)) as server, socket_to(server.url) as socket:
         for kind, name in [("start", "a"), ("start", "b"), ("start", "c"), ("cancel", "a"), ("start", "d")]:
             await socket.send(kind, name, **{"ref_audio": CLIP, "ref_text": "Hi"} if kind == "start" else {})
+            await (await socket.connection.ping())
         await socket.send("end", "d")
         endings = {each["id"]: each.get("code") or each["reason"] for each in await socket.until_ended(*"acd")}
     assert endings == {"c": "overloaded", "a": "cancelled", "d": "complete"}

@@ -17,7 +17,7 @@ async def test_they_name_only_real_metrics_and_labels(server, monkeypatch):
     await server.speech(input="Hi", stream=True)
     await server.speech(input=FAIL)
     monkeypatch.setattr(server.service.model.admission, "admit", lambda *load: False)
-    await server.speech(input="Hi")
+    await server.speech(input="Hi", stream=True)
     families = text_string_to_metric_families((await server.http.get("/metrics")).text)
     samples = [sample for family in families for sample in family.samples]
     known = {name for sample in samples for name in (sample.name, *sample.labels)} | PROMQL_WORDS

@@ -136,7 +136,9 @@ async def test_a_client_that_never_reads_holds_little_and_gives_way_when_the_ser
         [live] = server.service.turns.values()
         await until(lambda: time.monotonic() > live._active_at + 0.5)
         assert live.usage.frames < len(ENDLESS) / 10  # the rest of what was made is in the sockets' buffers
-        assert (await server.speech(input=GOOD)).status_code == 429  # it may be playing what it has been sent
+        assert (
+            await server.speech(input=GOOD, stream=True)
+        ).status_code == 429  # it may be playing what it has been sent
         while live.quiet_seconds(time.monotonic()) < 1.3:
             live.playback.underrun_at = 0  # as if that had been played
             await asyncio.sleep(0.1)
@@ -160,7 +162,7 @@ async def test_a_hoard_of_quiet_turns_gives_way_and_one_long_pause_does_not():
         assert (await hoarder.receive()).items() >= {"id": "a", "code": "overloaded", "retryable": True}.items()
         await hoarder.send("start", "d")
         await until(lambda: len(server.service.turns) == 4)
-        assert (await server.speech(input=GOOD)).status_code == 429
+        assert (await server.speech(input=GOOD, stream=True)).status_code == 429
         await pausing.send("text", "p", text=GOOD)
         await pausing.send("end", "p")
         assert heard(audio_of(await pausing.until_ended("p"), "p")) == GOOD
@@ -214,7 +216,8 @@ async def test_a_full_key_loses_an_abandoned_turn_unasked_and_shares_nothing_wit
     async with serving(fake(), Access(("one",)), {"max_turns_per_key": 1}) as server:
         abandoned = server.service.open(Caller(key=0), Settings(), shape=live_turn.ReplyShape(abandoned_after=0))
         keyless = server.service.open(Caller(), Settings())
-        server.service.evict_for_others()
+        engine = server.service.model.engine
+        engine.open_turns.evict_for_others(engine.admission, time.monotonic())
         assert (abandoned.error.code, keyless.cancelled) == ("overloaded", False)
         keyless.cancel()
 

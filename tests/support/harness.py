@@ -11,8 +11,9 @@ import numpy as np
 
 from talkwire.check.hearing import plain_words, transcribe
 from talkwire.settings import Settings
+from talkwire.turn.options import TurnOptions
 from talkwire.turn.outbox import TimedAudio
-from talkwire.turn.turn import Turn, TurnOptions
+from talkwire.turn.turn import Turn
 from talkwire.voices.clips import clip_samples
 from talkwire.voices.library import Library
 from talkwire.voices.references import find_reference

@@ -26,6 +26,7 @@ from talkwire_engine.config.merge import read_deploy
 
 TALKWIRE = [sys.executable, "-m", "talkwire"]
 FAKE_TALKWIRE = [sys.executable, str(Path(__file__).with_name("fake_server.py"))]
+MIN_TURNS = 16  # so that how busy the machine is does not decide which turns are admitted
 PATIENCE_SECONDS = 120  # only so that a hang fails; nothing is timed
 
 
@@ -59,7 +60,7 @@ def spec_of(checkpoint, *names, **flags):
 @asynccontextmanager
 async def serving(checkpoint, access=None, options=(), **flags):
     """Serves one checkpoint, or a list of `spec_of` several."""
-    options = dict(options)
+    options = {"min_turns": MIN_TURNS} | dict(options)
     specs = checkpoint if isinstance(checkpoint, list) else [spec_of(checkpoint, *options.pop("names", ()), **flags)]
     with bind("127.0.0.1", 0) as listener, tempfile.TemporaryDirectory() as voices:
         of_model = {name: options.pop(name) for name in options.keys() & ModelOptions.__dataclass_fields__.keys()}

@@ -61,6 +61,9 @@ def serve(
     ] = DEFAULTS.tts_max_instructions_length,
     stream_as_sse: Annotated[bool, _option("Answer a bare `stream: true` with events.", "--stream-as-sse")] = False,
     pace_audio: Annotated[bool, _option("Deliver audio no faster than it plays.", "--pace-audio")] = False,
+    min_turns: Annotated[
+        int, typer.Option(envvar="TALKWIRE_MIN_TURNS", help="Speak so many turns at once even if they would stall.")
+    ] = DEFAULTS.min_turns,
     shutdown_timeout: Annotated[
         float, typer.Option(help="Seconds for live turns to finish after SIGTERM.")
     ] = DEFAULTS.shutdown_timeout,

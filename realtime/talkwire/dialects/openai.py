@@ -144,7 +144,8 @@ def in_milliseconds(words: list[TimedWord]) -> list[dict[str, Any]]:
 
 
 def _word_header(words: list[TimedWord]) -> dict[str, str]:
-    value = json.dumps(in_milliseconds(words), separators=(",", ":"))
+    """A word takes over 30 bytes, so the first few show whether all would fit."""
+    value = json.dumps(in_milliseconds(words[: MAX_WORD_HEADER_BYTES // 30]), separators=(",", ":"))
     if len(value) > MAX_WORD_HEADER_BYTES:
         return {"X-Word-Timestamps-Omitted": f"over {MAX_WORD_HEADER_BYTES} bytes"}
     return {"X-Word-Timestamps": value} if words else {}

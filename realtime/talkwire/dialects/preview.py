@@ -10,7 +10,7 @@ from talkwire.dialects.openai import parse_speech, unusable_fields
 from talkwire.service.service import Service
 from talkwire.text.segmenter import Segmenter
 from talkwire.turn.inbox import Inbox
-from talkwire.turn.turn import TurnOptions, make_reader, segment_rules
+from talkwire.turn.options import TurnOptions, make_reader, segment_rules
 
 
 async def preview(request: Request) -> Response:

@@ -107,6 +107,8 @@ async def _joined_service(setup: Setup, shared: Shared) -> AsyncIterator[Service
                 frontends[place] = specs[place].checkpoint.frontend(deploy)
         service = Service(options, specs, frontends, links, shared.tables)
         check_model_flags(specs, service.models)
+        if not shared.readies:  # else this one replaces another, and the engines know their speed
+            await service.measure_engines()
         tune_gc()
         keepers = [asyncio.create_task(service.keep_evicting()), asyncio.create_task(_beat(shared))]
         for engine, first, address in zip(service.engines, connecting, shared.engine_addresses, strict=True):

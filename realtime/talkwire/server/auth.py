@@ -1,8 +1,10 @@
 """Who may use the server: holders of a key or a token, and no web page but its own."""
 
+import asyncio
 import ipaddress
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -11,16 +13,19 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from talkwire.dialects.common.http import caller_of, error_response, read_json, refuse_tokens
+from talkwire.dialects.common.http import caller_of, error_response, read_json, refusal, refuse_tokens
 from talkwire.dialects.common.vendors import VendorFields
-from talkwire.limits import MAX_TOKEN_SECONDS
+from talkwire.limits import EXPIRED_SOCKET_SECONDS, MAX_TOKEN_SECONDS, UNCOUNTED_BYTES
 from talkwire.server.tokens import make_token, read_token
 from talkwire.service.caller import Caller, Grant
 from talkwire.settings import parse
 from talkwire_engine.errors import TurnError
 from talkwire_engine.validation import Strict
+
+EXPIRED = "the token has expired"
 
 
 @dataclass(frozen=True)
@@ -41,21 +46,34 @@ def is_loopback(host: str) -> bool:
 
 
 class AuthMiddleware:
-    """Refuses a wrong key, page or host, and notes on the caller which key or token it holds."""
+    """Refuses a wrong key, page or host, and counts the connection under the key or token that it holds."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] != "lifespan" and scope["caller"].route != "/health":
-            connection = HTTPConnection(scope)
-            try:
-                self._check_page(connection.headers)
-                self._identify(connection, scope["caller"])
-            except HTTPException as error:
-                app = error_response(error.status_code, error.detail)
-        await app(scope, receive, send)
+        if scope["type"] == "lifespan" or scope["caller"].route == "/health":
+            return await self._app(scope, receive, send)
+        connection, caller = HTTPConnection(scope), scope["caller"]
+        try:
+            self._check_page(connection.headers)
+            self._identify(connection, caller)
+            caller.connect()
+            if (size := sum(len(name) + len(value) for name, value in scope["headers"])) > UNCOUNTED_BYTES:
+                caller.hold(size)
+        except HTTPException as error:
+            if error.status_code == 401:
+                _count_unauthorized(scope, error.detail)
+            return await error_response(error.status_code, error.detail)(scope, receive, send)
+        except TurnError as error:
+            return await refusal(error)(scope, receive, send)
+        if scope["type"] == "http" or not caller.grant:
+            return await self._app(scope, receive, send)
+        closing = asyncio.create_task(_close_once_useless(caller, caller.grant, send))
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            closing.cancel()
 
     def _check_page(self, headers: Headers) -> None:
         access = self._access
@@ -81,12 +99,31 @@ class AuthMiddleware:
         # A browser's WebSocket can set no header. Proxies log addresses, so a key is never taken from one.
         token = given or ("" if method else connection.query_params.get("access_token", ""))
         for index, key in enumerate(self._access.keys):
-            caller.key, caller.grant = index, read_token(key, token)
-            if caller.has_expired:
-                raise HTTPException(401, "the token has expired")
+            caller.grant = read_token(key, token)
             if caller.grant or secrets.compare_digest(given.encode("latin-1"), key.encode()):
+                caller.key = index
+                if caller.has_expired:
+                    raise HTTPException(401, EXPIRED)
                 return
         raise HTTPException(401, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`")
+
+
+def _count_unauthorized(scope: Scope, message: str) -> None:
+    """The log gets the route's pattern, since a path is the client's text and may name a voice."""
+    app, caller = scope["app"], scope["caller"]
+    caller.route = next((route.path for route in app.routes if route.matches(scope)[0] != Match.NONE), "")
+    app.state.service.count_refusal(caller, TurnError(message, "unauthorized"))
+
+
+async def _close_once_useless(caller: Caller, grant: Grant, send: Send) -> None:
+    """Close a socket whose token has expired, once it has had no turn for a while. It could never open another."""
+    await asyncio.sleep(grant.expires_at - time.time())
+    is_in_use = True
+    while is_in_use:
+        is_in_use = bool(caller.open_turns)
+        await asyncio.sleep(EXPIRED_SOCKET_SECONDS)
+    with suppress(RuntimeError, OSError):  # it is closing already
+        await send({"type": "websocket.close", "code": 1008, "reason": EXPIRED})
 
 
 class TokenRequest(Strict):

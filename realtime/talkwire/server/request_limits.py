@@ -2,12 +2,10 @@
 
 import asyncio
 import itertools
-import math
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from talkwire.dialects.common.http import error_response
-from talkwire.limits import IDLE_TURN_SECONDS, MAX_CONNECTIONS, MAX_MESSAGE_BYTES
+from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
 from talkwire.service.caller import Caller, Totals
 from talkwire_engine.errors import TurnError
 
@@ -16,7 +14,7 @@ _TOO_LARGE = f"a message or body may be at most {MAX_MESSAGE_BYTES >> 20} MiB"
 
 
 class RequestLimitsMiddleware:
-    """Gives each request its `Caller`, as `scope["caller"]`, and counts what it holds."""
+    """Gives each request its `Caller`, as `scope["caller"]`, and frees what that holds at the end."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -27,13 +25,10 @@ class RequestLimitsMiddleware:
         totals: Totals = scope["app"].state.service.totals
         route = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
         caller = scope["caller"] = Caller(route, totals, request_id=scope.get("request_id"))
-        if not totals.connections.take(1, math.inf if route == "/health" else MAX_CONNECTIONS):
-            return await error_response(429, "the server has too many connections")(scope, receive, send)
         try:
             await self._app(scope, _body(receive, caller) if scope["type"] == "http" else _frames(receive, send), send)
         finally:
-            totals.connections.add(-1)
-            caller.release()
+            caller.disconnect()
 
 
 def _body(receive: Receive, caller: Caller) -> Receive:
@@ -65,7 +60,8 @@ def _frames(receive: Receive, send: Send) -> Receive:
         if next(numbers) % MESSAGES_AT_A_STRETCH == 0:
             await asyncio.sleep(0)  # a waiting message is handed over at once, so a flood would have the loop to itself
         message = await receive()
-        if len(message.get("bytes") or (message.get("text") or "").encode()) > MAX_MESSAGE_BYTES:
+        text = message.get("text") or ""
+        if len(message.get("bytes") or (text if text.isascii() else text.encode())) > MAX_MESSAGE_BYTES:
             await send({"type": "websocket.close", "code": 1009, "reason": _TOO_LARGE})
             return {"type": "websocket.disconnect", "code": 1009}
         return message

@@ -1,57 +1,93 @@
-"""Decides whether one more turn can be served without making any listener stall."""
+"""Decides whether one more listener can be served without making any stall."""
 
-from talkwire.service.counters import ADMITTED_TURNS, Counters
+from talkwire.service.counters import ADMITTED_TURNS, LISTENERS, Counters
 from talkwire_engine.messages import Load
 
-ALWAYS_ADMITTED = 16  # on a machine too slow for these, refusing would help nobody
-MAX_SHARE_OF_REAL_TIME = 0.4  # the rest is the margin against stalls, and lets chunks grow
+# The share of the engine's time that listeners may need. On a CPU the server and its clients use the same cores.
+GPU_SHARE, CPU_SHARE = 0.8, 0.6
+# In a crowd, new listeners with little to play come all the time. The rest is their margin, and lets chunks grow.
+CROWD_TURNS = 16
+CROWD_SHARE = 0.4
 MAX_LAG_SECONDS = 0.015  # in reading the engine's messages: past this, the event loop is what is full
 LAG_MEMORY_SECONDS = 0.1
-UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has sent no text yet
+UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has too little text to begin
 COST_MEMORY_SECONDS = 0.2  # of conversion work, over which this machine's speed is averaged
 
 
-class Admission:
-    """Watches the three things that can be full: the engine, this front end's event loop, and its conversions."""
+class Conversions:
+    """What a front end's listeners need of its event loop, whichever engines speak to them."""
 
-    def __init__(self, max_turns: int, counters: Counters | None = None) -> None:
-        self.max_turns = max_turns
-        self.load = Load(segments=0, max_batch=1, real_time_factor=0.0, sent_at=0.0)
-        self._admitted = (counters or Counters()).tally(ADMITTED_TURNS)  # by all front ends, ever
-        self._counted = self._admitted.total  # of those, the turns that `load` allows for
-        self._counted_at = 0.0
-        self._lag = 0.0
+    def __init__(self) -> None:
+        self.cost = 0.0  # the sum of their `Output.cost`
         self._slowness = 1.0  # the CPU time that conversions take here, over what `Output.cost` says
-        self.conversion_cost = 0.0  # the sum of `Output.cost` over this front end's open turns
 
-    def receive_event(self, load: Load, now: float) -> None:
-        self._lag += 0.1 * (now - load.sent_at - self._lag)  # one late message is not yet a trend
-        self.load = load
-        self._counted, self._counted_at = self._admitted.total, now
+    @property
+    def share(self) -> float:
+        return self.cost * self._slowness
 
     def converted(self, expected_seconds: float, seconds: float) -> None:
         """Learn from a conversion that took `seconds` of CPU."""
         weight = min(expected_seconds / COST_MEMORY_SECONDS, 1)
         self._slowness += weight * (seconds / expected_seconds - self._slowness)
 
-    def admit(self, open_turns: int, now: float) -> bool:
-        """Return whether a turn may join the server's `open_turns`, and count it if so."""
+
+class Admission:
+    """Watches the three things that can be full: the engine, this front end's event loop, and its conversions."""
+
+    def __init__(self, max_turns: int, counters: Counters | None = None) -> None:
+        counters = counters or Counters()
+        self.max_turns = max_turns
+        self.min_listeners = 1  # so many are admitted however slow the machine is
+        self.conversions = Conversions()
+        self.load = Load(segments=0, max_batch=1, real_time_factor=0.0, sent_at=0.0)
+        self._listeners = counters.tally(LISTENERS)  # each counted at its `speed`, over all front ends
+        self._admitted = counters.tally(ADMITTED_TURNS)  # by all front ends, ever
+        self._counted = self._admitted.total  # of those, the turns that `load` allows for
+        self._counted_at = 0.0
+        self._lag = 0.0
+
+    def receive_event(self, load: Load, now: float) -> None:
+        self._lag += 0.1 * (now - load.sent_at - self._lag)  # one late message is not yet a trend
+        if not load.real_time_factor:  # an engine that has been started again is as fast as it was
+            load.real_time_factor, load.max_batch = self.load.real_time_factor, self.load.max_batch
+        self.load = load
+        self._counted, self._counted_at = self._admitted.total, now
+
+    def count(self, speed: float, conversion_cost: float) -> None:
+        """Add a listener who needs audio at `speed`. Negative numbers take one away."""
+        self._listeners.add(round(100 * speed))  # whole numbers, which add up to exactly nothing again
+        self.conversions.cost += conversion_cost
+
+    def has_room(self, speed: float, now: float) -> bool:
+        """Return whether a listener who needs audio at `speed` could join now."""
         if now > self._counted_at + UNREPORTED_SECONDS:
             self._counted, self._counted_at = self._admitted.total, now
-        if open_turns >= self.max_turns:
+        others = self._listeners.total / 100
+        if others <= self.min_listeners - 1:
+            return True
+        load, listeners = self.load, others + speed
+        if not (load.real_time_factor or load.on_gpu):  # a CPU that has not been measured may be far too slow
             return False
-        if open_turns >= ALWAYS_ADMITTED and (self._front_end_is_full(now) or self._engine_is_full(open_turns)):
+        if self._share(listeners) > (GPU_SHARE if load.on_gpu else CPU_SHARE):
             return False
-        self._admitted.add(1)
-        return True
+        return others < CROWD_TURNS or not (self._front_end_is_full(now) or self._is_crowded(listeners))
+
+    def admit(self, speed: float, now: float) -> bool:
+        """Return whether such a listener may join. If so, it must be given to `count`."""
+        if has_room := self.has_room(speed, now):
+            self._admitted.add(1)
+        return has_room
+
+    def _share(self, turns: float) -> float:
+        """Return the share of real time that so many would need. They share batches, and past a full one, steps."""
+        return self.load.real_time_factor * max(turns / self.load.max_batch, 1)
 
     def _front_end_is_full(self, now: float) -> bool:
         is_lagging = self._lag > MAX_LAG_SECONDS and now - self.load.sent_at < LAG_MEMORY_SECONDS + self._lag
-        return is_lagging or self.conversion_cost * self._slowness > MAX_SHARE_OF_REAL_TIME
+        return is_lagging or self.conversions.share > CROWD_SHARE
 
-    def _engine_is_full(self, open_turns: int) -> bool:
-        # Turns that wait for text cost nothing. The rest share batches, and past a full one they share steps.
-        load = self.load
-        working = min(load.segments + self._admitted.total - self._counted, open_turns) + 1
-        slowdown = max(working / load.max_batch, 1)
-        return working > ALWAYS_ADMITTED and load.real_time_factor * slowdown > MAX_SHARE_OF_REAL_TIME
+    def _is_crowded(self, listeners: float) -> bool:
+        """Only the turns that are being made at this moment count here."""
+        unreported = self._admitted.total - self._counted
+        working = min(self.load.segments - self.load.resting + unreported + 1, listeners)
+        return working > CROWD_TURNS and self._share(working) > CROWD_SHARE

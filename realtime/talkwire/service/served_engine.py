@@ -12,7 +12,7 @@ from talkwire.voices.library import Library
 from talkwire.voices.sources import Sources
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import ModelInfo
-from talkwire_engine.messages import ClipEncoded, Event, Load
+from talkwire_engine.messages import ClipEncoded, Event, Load, Ping
 
 
 class ServedEngine:
@@ -36,6 +36,8 @@ class ServedEngine:
         self.turns = self.open_turns.turns
         self.metrics = metrics
         metrics.watch("active_turns", "Turns that are open", lambda: self.open_turns.count.total)
+        metrics.watch("waiting_turns", "Whole replies in the queue", lambda: self.open_turns.waiting.total)
+        metrics.watch("real_time_factor", "The engine's, of late", lambda: self.admission.load.real_time_factor)
         metrics.watch("max_turns", "The most turns that can be open", lambda: self.admission.max_turns)
         metrics.watch("engine_segments", "Slots in use in the engine", lambda: self.admission.load.segments)
         self.attach(link)
@@ -47,6 +49,7 @@ class ServedEngine:
         capacity = -(-self.ready.deploy.talker.max_cached_voices // self._front_ends)  # all hold theirs in one engine
         self.clips = ClipCache(link.send, self._sources, self._library, self._info, capacity)
         link.on_event = self._route
+        link.send(Ping())  # for a first report of its load
         link.lost.add_done_callback(lambda _: self._fail_all())
 
     def _route(self, event: Event | ClipEncoded | Load) -> None:

@@ -13,12 +13,15 @@ from talkwire.audio.output import FORMATS, Output
 from talkwire.chat.model import ChatModel
 from talkwire.limits import MAX_UNREAD_SECONDS
 from talkwire.logs import as_turn_error, logger
+from talkwire.service.admission import Conversions
 from talkwire.service.caller import Caller, Totals
 from talkwire.service.engine.link import EngineLink
 from talkwire.service.engine.worker import EngineWorker
 from talkwire.service.live_turn import LiveTurn, ReplyShape
 from talkwire.service.metrics import Metrics
 from talkwire.service.models import Choice, Models
+from talkwire.service.open_turns import Place
+from talkwire.service.rehearsal import rehearse
 from talkwire.service.served_engine import ServedEngine, engine_stopped
 from talkwire.service.served_model import ModelOptions, ServedModel
 from talkwire.service.specs import ModelSpec, deploys_on, plan_engines
@@ -27,7 +30,8 @@ from talkwire.service.tables import Tables
 from talkwire.settings import Settings
 from talkwire.text.dictionary import Dictionary
 from talkwire.text.reader import preload
-from talkwire.turn.turn import Turn, TurnOptions
+from talkwire.turn.options import TurnOptions
+from talkwire.turn.turn import Turn
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import Frontend, Report
 from talkwire_engine.languages import english_names
@@ -46,6 +50,7 @@ class Options:
     stream_as_sse: bool = False
     chat: ChatModel | None = None
     max_turns_per_key: int | None = None
+    min_turns: int = 1  # that each engine speaks at once, however slow it is
     shutdown_seconds: float = 0.0
     paced: bool = False  # whether audio is delivered no faster than it plays
 
@@ -71,7 +76,7 @@ class Service:
         """There is a frontend for each of `specs`, and a link for each engine that `plan_engines` gives them."""
         self.options = options
         self.totals = Totals(tables.server)
-        self._conversions = asyncio.Lock()
+        self._conversion_queue, self._conversions = asyncio.Lock(), Conversions()
         self._numbers = itertools.count(tables.server.own, tables.server.front_ends)
         self.turns: dict[int, LiveTurn] = {}  # of all the engines
         self._jobs: set[Job] = set()
@@ -84,6 +89,7 @@ class Service:
         for plan, link, counters, metrics in zip(planned, links, tables.engines, self.metrics.engines, strict=True):
             info, sources, library = frontends[plan.models[0]].info, options.model.sources, options.model.library
             engine = ServedEngine(link, info, sources, library, options.max_turns_per_key, counters, metrics)
+            engine.admission.min_listeners, engine.admission.conversions = options.min_turns, self._conversions
             metrics.watch("healthy", "1 while turns are taken", partial(self._takes_turns, engine))
             self.engines.append(engine)
             for place in plan.models:
@@ -102,7 +108,8 @@ class Service:
     ) -> LiveTurn:
         """Begin a turn, with its complete `text` or with none yet. Raises `TurnError` if it is refused.
 
-        A fault in the text itself, such as its length, is raised later, by the turn's `events`.
+        A fault in the text itself, such as its length, is raised later, by the turn's `events`. So is the refusal of a
+        turn whose first text finds the server full.
         """
         try:
             self._check_accepting(caller)
@@ -155,6 +162,12 @@ class Service:
         if was_cut:
             await asyncio.sleep(DRAIN_CHECK_SECONDS)  # for their errors to be sent
 
+    async def measure_engines(self) -> None:
+        """Learn how fast each engine is, before any client is served."""
+        for engine in self.engines:
+            frontend = next(model.frontend for model in self.models if model.engine is engine)
+            await rehearse(frontend, engine.link, engine.admission)
+
     async def keep_evicting(self) -> None:
         """Make room, until cancelled, for turns that may come to another front end or another engine."""
         while True:
@@ -176,29 +189,32 @@ class Service:
         engine = choice.model.engine
         if not engine.link.alive:
             raise engine_stopped()
-        engine.open_turns.admit(caller, engine.admission, time.monotonic(), lambda: choice.resolve(settings))
+        check = partial(choice.resolve, settings)
+        place = engine.open_turns.admit(caller, engine.admission, shape, settings.speed, text is not None, check)
         if self.options.paced:
             shape = replace(shape, max_ahead_seconds=min(shape.max_ahead_seconds, MAX_UNREAD_SECONDS))
         try:
             text_is_complete = text is not None or shape.parts is not None
-            live = self._begin(caller, choice, settings, shape, text_is_complete)
+            live = self._begin(place, choice, settings, shape, text_is_complete)
         except Exception:
-            engine.open_turns.give_back(caller)
+            engine.open_turns.give_back(place)
             raise
+        engine.open_turns.attach(place, live)
         if text is not None:
             live.add_text(text, last=True)
         return live
 
     def _begin(
-        self, caller: Caller, choice: Choice, settings: Settings, shape: ReplyShape, text_is_complete: bool
+        self, place: Place, choice: Choice, settings: Settings, shape: ReplyShape, text_is_complete: bool
     ) -> LiveTurn:
-        model, engine = choice.model, choice.model.engine
+        caller, model, engine = place.caller, choice.model, choice.model.engine
         plan, reference = choice.resolve(settings, text_is_complete)
         audio = settings.sample_rate, settings.response_format, settings.speed
         output = Output(model.info.sample_rate, *audio, shape.whole, settings.volume)
         options = TurnOptions(
             async_chunk=engine.ready.deploy.async_chunk,
             streamed=not shape.whole,
+            has_listener=shape.has_listener,
             held_seconds=output.held_seconds,
             dictionary=self.options.dictionary,
             waits_for_clip=bool(reference),
@@ -211,24 +227,20 @@ class Service:
 
         def end() -> None:
             caller.release(clip_bytes)
-            engine.open_turns.give_back(caller)
-            self._add_conversion_cost(-output.cost)
+            engine.open_turns.give_back(place)
             del self.turns[number]
             ended = engine.turns.pop(number)
-            model.metrics.ended(number, ended, time.monotonic())
+            if ended.was_refused and ended.error:
+                self.count_refusal(caller, ended.error, settings)
+            else:
+                model.metrics.ended(number, ended, time.monotonic())
             if not ended.cancelled:
                 self.playing_until = max(self.playing_until, ended.playback.underrun_at)
 
         clip = engine.clips.use(reference) if reference else None
-        converter = Converter(output, self._conversions, engine.admission.converted)
+        converter = Converter(output, self._conversion_queue, self._conversions.converted)
         live = self.turns[number] = engine.turns[number] = LiveTurn(turn, converter, caller, shape, clip, end)
-        self._add_conversion_cost(output.cost)
         return live
-
-    def _add_conversion_cost(self, cost: float) -> None:
-        """One event loop converts the audio of all the engines, so each admission counts all of it."""
-        for engine in self.engines:
-            engine.admission.conversion_cost += cost
 
 
 def _stopping() -> TurnError:
@@ -259,6 +271,7 @@ async def start_service(
             worker.on_restart = partial(_reattach, engine)
         await loading
         await asyncio.to_thread(preload, service.models.languages)
+        await service.measure_engines()
         # A key at its limit may hold a forgotten turn on one engine, and want a new one on another.
         evicting = asyncio.create_task(service.keep_evicting()) if len(workers) > 1 else None
         try:

@@ -8,7 +8,7 @@ class _EngineCounters(Counters):
 
     def __init__(self, server: Counters) -> None:
         super().__init__(server.front_ends)
-        self._server = server
+        self._server, self.keys = server, server.keys
 
     def tally(self, column: int) -> Tally:
         return self._server.tally(column) if column >= KEYLESS else super().tally(column)

@@ -16,9 +16,7 @@ from talkwire.text.timing import Timeline
 from talkwire.text.words import has_speech
 from talkwire.turn.events import Flushed, Marker
 from talkwire.turn.inbox import Inbox
-from talkwire.turn.options import TurnOptions as TurnOptions
-from talkwire.turn.options import make_reader as make_reader
-from talkwire.turn.options import segment_rules as segment_rules
+from talkwire.turn.options import TurnOptions, make_reader, segment_rules
 from talkwire.turn.outbox import SAMPLE_BYTES, Outbox, TimedAudio
 from talkwire.turn.pacing import SILENT_START_SECONDS, Pacing
 from talkwire.turn.parts import Parts
@@ -155,9 +153,9 @@ class Turn:
 
     @property
     def awaits_engine(self) -> bool:
-        """Whether it has text that the engine may speak now, or will once the voice's clip is encoded."""
+        """Whether its client has taken all that there is, and more is on its way."""
         if segment := self._segment:
-            return segment.closed and segment.frames < max(segment.allowed_frames, 1)
+            return segment.closed and not self._outbox.is_readable
         return not self.outcome and self._options.waits_for_clip and not self._clip
 
     def begin(self, now: float) -> None:

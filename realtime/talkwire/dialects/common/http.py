@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import heapq
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
@@ -14,12 +15,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from talkwire.dialects.common.decoding import decode_json
+from talkwire.limits import MAX_MESSAGE_VALUES, UNCOUNTED_BYTES
 from talkwire.service.caller import Caller
 from talkwire.service.live_turn import LiveTurn
 from talkwire_engine.errors import TurnError
 
 Result = TypeVar("Result")
 
+VALUE_BYTES = 70  # that a short JSON value takes once it is parsed
 SLICE_BYTES = 3 << 17  # base64 takes three bytes at a time
 EVENT_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 _STATUS = {
@@ -62,10 +65,19 @@ def refusal(error: TurnError) -> Response:
 
 
 async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
+    """Read and parse the body. Its size was counted as it came, and what it grows by when parsed is counted here."""
+    body = bytearray()
+    async for chunk in request.stream():  # not `request.body`, which keeps a copy
+        body += chunk
     try:
-        text = (await request.body()).decode("utf-8-sig")
+        text = body.decode("utf-8-sig")
     except UnicodeError as error:
         raise TurnError(f"the body is not UTF-8: {error}") from None
+    if (size := len(body)) > UNCOUNTED_BYTES:
+        values = min(body.count(b","), MAX_MESSAGE_VALUES)
+        caller_of(request).hold(max(sys.getsizeof(text) - size, 0) + VALUE_BYTES * values)
+        del body
+        await asyncio.sleep(0)
     return {} if optional and not text else decode_json(text)
 
 

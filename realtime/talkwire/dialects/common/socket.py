@@ -71,6 +71,7 @@ class MultiplexedSocket(ABC, Generic[Reply]):
         try:
             while (frame := await self._socket.receive())["type"] == "websocket.receive":
                 await self.handle(frame)
+                del frame  # or an idle socket would keep its last message
         finally:
             for turn_id in list(self.running):
                 self.abort(turn_id)

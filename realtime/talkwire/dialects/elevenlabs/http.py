@@ -1,14 +1,21 @@
 """ElevenLabs' four HTTP routes for speech: whole or streamed, and with or without times."""
 
 import asyncio
-import base64
 from collections.abc import AsyncIterator
 
 from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from talkwire.dialects.common.http import Stream, Whole, checked_audio, ignored_fields, read_json, while_connected
+from talkwire.dialects.common.http import (
+    Base64,
+    Stream,
+    Whole,
+    checked_audio,
+    ignored_fields,
+    read_json,
+    while_connected,
+)
 from talkwire.dialects.elevenlabs.alignment import (
     Character,
     exact_characters,
@@ -46,11 +53,14 @@ async def timed_speech(request: Request) -> Response:
     turn, text, headers = await _open(request, whole=True, timed=True)
     audio, words = await while_connected(request.receive, turn.whole()) or (b"", [])
 
-    def encode() -> bytes:
-        return _timed_json(base64.b64encode(audio).decode(), exact_characters(text, words, turn.audio_seconds))
+    def encode_times() -> bytes:
+        return _timed_json("", exact_characters(text, words, turn.audio_seconds))
 
-    body = await asyncio.to_thread(encode)  # a long text takes long enough to stall other listeners
-    return Whole(body, headers=headers | {"X-Finish-Reason": turn.reason}, media_type="application/json")
+    times = await asyncio.to_thread(encode_times)  # a long text takes long enough to stall other listeners
+    turn.caller.hold(len(times))
+    head, _, tail = times.partition(b'""')
+    parts = head + b'"', Base64(audio), b'"' + tail
+    return Whole(*parts, headers=headers | {"X-Finish-Reason": turn.reason}, media_type="application/json")
 
 
 @with_detail_errors

@@ -1,16 +1,15 @@
 """vLLM-Omni's batch route. Each item is a reply of its own."""
 
 import asyncio
-import base64
 import secrets
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from talkwire.dialects.common.http import Whole, caller_of, ignored_fields, read_json, while_connected
+from talkwire.dialects.common.http import Base64, Whole, caller_of, ignored_fields, read_json, while_connected
 from talkwire.dialects.openai import SpeechRequest, in_milliseconds, parse_speech, token_usage
 from talkwire.logs import as_turn_error
 from talkwire.service.live_turn import LiveTurn
@@ -24,8 +23,15 @@ BATCH_PATIENCE_SECONDS = 30.0  # how long a batch that has lost its last place t
 BATCH_RETRY_SECONDS = 0.25
 
 
+class _Result(NamedTuple):
+    """One item's JSON, in parts."""
+
+    parts: list[bytes | Base64]
+    error: TurnError | None = None
+
+
 class _BatchTurns:
-    """A batch's turns begin in order. Once one has begun, the rest wait for room rather than fail."""
+    """A batch's turns begin in order. Once one has begun, the rest wait for their key's limit rather than fail."""
 
     def __init__(self, service: Service, job: Job) -> None:
         self._service, self._job = service, job
@@ -64,7 +70,7 @@ class _BatchTurns:
 async def batch(request: Request) -> Response:
     """Speak several texts. Each of `items` overrides the settings that stand beside the list."""
     service: Service = request.app.state.service
-    shared = await read_json(request)
+    caller, shared = caller_of(request), await read_json(request)
     items = shared.pop("items", None)
     if not isinstance(items, list) or not 0 < len(items) <= MAX_BATCH_ITEMS:
         raise TurnError(f"items must be a list of 1 to {MAX_BATCH_ITEMS} requests", param="items")
@@ -72,28 +78,35 @@ async def batch(request: Request) -> Response:
     if any(model.info.clones for model in models) and isinstance(shared.get("ref_audio"), str):  # fetched once for all
         shared["ref_audio"] = await service.models.options.sources.read(shared["ref_audio"])
 
-    async def speak(turns: _BatchTurns, index: int, item: object) -> dict[str, Any]:
+    known, parsing = {name: shared[name] for name in shared.keys() & SpeechRequest.names()}, asyncio.Lock()
+
+    async def speak(turns: _BatchTurns, index: int, item: object) -> _Result:
         try:
             if not isinstance(item, dict):
                 raise TurnError("an item must be a JSON object")
-            settings = parse_speech(shared | {name: value for name, value in item.items() if value is not None})
+            async with parsing:  # one in each pass of the event loop, since each may have a large dictionary
+                await asyncio.sleep(0)
+                settings = parse_speech(known | {name: value for name, value in item.items() if value is not None})
             turn, audio, words = await turns.speak(settings)
         except TurnError as error:
-            return {"index": index, "status": "error", "error": error.message, "code": error.code}
-        made: dict[str, Any] = {"audio_data": base64.b64encode(audio).decode(), "media_type": turn.output.media_type}
+            failure = {"index": index, "status": "error", "error": error.message, "code": error.code}
+            return _Result([to_json(failure)], error.detached())
+        made: dict[str, Any] = {"index": index, "status": "success", "media_type": turn.output.media_type}
         if settings.word_timestamps:
             made["words"] = in_milliseconds(words)
-        return {"index": index, "status": "success", **made, "usage": token_usage(turn), "finish_reason": turn.reason}
+        fields = to_json(made | {"usage": token_usage(turn), "finish_reason": turn.reason})
+        return _Result([fields[:-1] + b',"audio_data":"', Base64(audio), b'"}'])
 
-    with service.job(caller_of(request)) as job:
+    with service.job(caller) as job:
         turns = _BatchTurns(service, job)
         speaking = asyncio.gather(*(speak(turns, index, item) for index, item in enumerate(items)))
         results = await while_connected(request.receive, speaking) or []
-    succeeded = sum(result["status"] == "success" for result in results)
-    if not succeeded and (refused := [result for result in results if result["code"] == "overloaded"]):
-        raise TurnError(refused[0]["error"], "overloaded")
-    counts = {"total": len(results), "succeeded": succeeded, "failed": len(results) - succeeded}
-    body = to_json({"id": f"speech-batch-{secrets.token_hex(8)}", **counts, "results": results})
+    errors = [result.error for result in results if result.error]
+    if len(errors) == len(results) and (refused := [error for error in errors if error.code == "overloaded"]):
+        raise refused[0].detached()
+    counts = {"total": len(results), "succeeded": len(results) - len(errors), "failed": len(errors)}
+    head = to_json({"id": f"speech-batch-{secrets.token_hex(8)}", **counts})[:-1] + b',"results":['
+    listed = [part for result in results for part in (b",", *result.parts)][1:]
     given = [*shared, *(name for item in items if isinstance(item, dict) for name in item)]
     effective = SpeechRequest.names() - {"stream", "stream_format"}
-    return Whole(body, headers=ignored_fields(given, effective), media_type="application/json")
+    return Whole(head, *listed, b"]}", headers=ignored_fields(given, effective), media_type="application/json")

@@ -10,7 +10,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from talkwire.dialects.common.decoding import decode_json
 from talkwire.dialects.common.http import caller_of
 from talkwire.dialects.openai import in_milliseconds
-from talkwire.limits import IDLE_TURN_SECONDS
+from talkwire.limits import IDLE_TURN_SECONDS, UNCOUNTED_BYTES
 from talkwire.service.live_turn import RAN_ON, LiveTurn, ReplyShape
 from talkwire.service.service import Service
 from talkwire.settings import AudioFormat, Settings, parse_known
@@ -21,7 +21,6 @@ from talkwire_engine.errors import TurnError, quoted
 
 CONFIG_SECONDS = 10
 WAITING_MESSAGES = 16
-LARGE_MESSAGE = 1 << 20  # characters; nothing waits behind one of these
 _PARTS = {"none": Break.END, "sentence": Break.SENTENCE, "clause": Break.CLAUSE}
 
 
@@ -41,8 +40,9 @@ async def stream(socket: WebSocket) -> None:
     async def read() -> None:
         while (frame := await socket.receive())["type"] == "websocket.receive":
             await frames.put(text := frame.get("text"))
-            if len(text or "") > LARGE_MESSAGE:
+            if len(text or "") > UNCOUNTED_BYTES:  # a message is counted only until the next is asked for
                 await frames.join()
+            del frame, text
         session.cancel()
 
     reader = asyncio.create_task(read())
@@ -79,16 +79,18 @@ class _Session:
         try:
             async with asyncio.timeout(seconds):  # not `wait_for`, which on Python 3.11 can swallow a cancel
                 text = await self._frames.get()
-            self._frames.task_done()
-            if text is None:
-                raise TurnError("a message must be JSON in a text frame")
-            return await self._handle(decode_json(text))
         except TimeoutError:
             await _send(self._socket, "error", message=f"no message came for {seconds:.0f} s")
             return False
+        try:
+            if text is None:
+                raise TurnError("a message must be JSON in a text frame")
+            return await self._handle(decode_json(text))
         except TurnError as error:
             await _send(self._socket, "error", message=error.message)
             return self._config is not None
+        finally:
+            self._frames.task_done()
 
     async def _handle(self, message: dict[str, Any]) -> bool:
         kind = message.get("type")
@@ -122,6 +124,10 @@ class _Session:
         if config.ref_audio:  # fetched once for all utterances
             clip = await self._service.models.options.sources.read(config.ref_audio)
             config = config.model_copy(update={"ref_audio": clip})
+        caller = caller_of(self._socket)
+        caller.hold(len(config.ref_audio or b""))
+        if self._config:
+            caller.release(len(self._config.ref_audio or b""))
         self._config = config
 
 

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 
 from talkwire.dialects.wyoming.connection import Connection, error_event
 from talkwire.dialects.wyoming.framing import MAX_LINE_BYTES
-from talkwire.limits import MAX_CONNECTIONS
 from talkwire.service.caller import Caller
 from talkwire.service.service import Service
 from talkwire_engine.errors import TurnError
@@ -38,10 +37,8 @@ async def serving_wyoming(service: Service, listener: socket.socket) -> AsyncIte
 
 async def _serve(service: Service, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     caller = Caller("wyoming", service.totals)
-    is_counted = service.totals.connections.take(1, MAX_CONNECTIONS)
     try:
-        if not is_counted:
-            raise TurnError("the server has too many connections", "overloaded")
+        caller.connect()
         await Connection(service, caller, reader, writer).serve()
     except TurnError as error:  # this also shuts out web pages, whose first line is HTTP's
         if not writer.is_closing():
@@ -49,9 +46,7 @@ async def _serve(service: Service, reader: asyncio.StreamReader, writer: asyncio
     except OSError:  # it was lost, or idle for too long
         pass
     finally:
-        if is_counted:
-            service.totals.connections.add(-1)
-        caller.release()
+        caller.disconnect()
         await _close(writer)
 
 
