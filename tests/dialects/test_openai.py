@@ -71,8 +71,8 @@ async def test_nothing_to_say_is_a_moment_of_silence(server):
     assert "speech.audio.delta" in (await server.speech(model="tts-1", input="🎉", stream_format="sse")).text
 
 
-async def test_a_batch_waits_for_room_once_it_has_begun_and_is_else_refused_whole():
-    async with serving(fake(), talker={"max_num_seqs": 2}) as server, socket_to(server.url) as other:
+async def test_a_batch_waits_for_its_keys_limit_once_it_has_begun_and_is_else_refused_whole():
+    async with serving(fake(), options={"max_turns_per_key": 2}) as server, socket_to(server.url) as other:
 
         def batch():
             return server.http.post("/v1/audio/speech/batch", json={"items": [{"input": "Sure."}] * 6 + [{}]})

@@ -4,6 +4,7 @@ import math
 
 # The working time over which speed is averaged. A CPU's rounds are long and uneven, so it needs more of them.
 GPU_MEMORY_SECONDS, CPU_MEMORY_SECONDS = 0.3, 2.0
+CROWDED_SHARE = 0.7  # of its time
 SPARE_FACTOR = 0.25  # whole replies ride in listeners' batches only while those stay this fast
 
 
@@ -31,6 +32,9 @@ class Meter:
         if self.on_gpu:
             return self._max_batch
         return self._made_in_all / self._made_seconds if self._made_seconds else 1
+
+    def is_crowded_by(self, listeners: int) -> bool:
+        return self.real_time_factor * listeners / self.batch > CROWDED_SHARE
 
     def stepped(self, batch: int, audio_seconds: float, seconds: float) -> None:
         self.step_seconds = max(seconds, 0.9 * self.step_seconds)

@@ -20,6 +20,7 @@ logger = logging.getLogger("talkwire.engine")
 DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
 RELAXED_SECONDS = 10.0  # a listener with this much audio to play lets whole replies go first
 LAPSED_SECONDS = 1.0  # a listener who ran out this long ago is not listening, and goes on as a new turn would
+CROWDED_LEAD_SECONDS = 1.0  # that every listener must have to play before one more joins a nearly full engine
 RECOUNT_SECONDS = 0.025  # segments that wait for their client are counted at most so often
 OUT_OF_SLOTS = TurnError("the server is full (max_num_seqs); try again shortly", "overloaded")
 OUT_OF_PAGES = TurnError("the KV cache is full; try again shortly", "overloaded")
@@ -301,12 +302,14 @@ class Scheduler:
 
     def _lead_for_listeners(self, now: float) -> float:
         """Where listeners are served one after another, those who run out at about the same time need more notice."""
-        meter, lead = self._meter, 0.0
+        meter, lapsed_at = self._meter, now - LAPSED_SECONDS
+        playing = sorted(each.underrun_at for each in self._heard.values() if each.underrun_at > lapsed_at)
+        lead = CROWDED_LEAD_SECONDS if meter.is_crowded_by(len(playing) + 1) else 0.0
         start = now + 2 * meter.step_seconds + DECODE_MARGIN_SECONDS
-        playing = (each for each in self._heard.values() if each.underrun_at > now - LAPSED_SECONDS)
-        for ahead, underrun_at in enumerate(sorted(each.underrun_at for each in playing)):
-            if underrun_at < start + ahead // self._code2wav.max_batch * meter.round_seconds:
-                lead = max(underrun_at + DECODE_MARGIN_SECONDS - start, 0.0) if ahead else 0.0
+        for ahead, underrun_at in enumerate(playing):
+            rounds = ahead // self._code2wav.max_batch
+            if rounds and underrun_at < start + rounds * meter.round_seconds:
+                lead = max(underrun_at + DECODE_MARGIN_SECONDS - start, lead)
         return lead
 
     def _next_frame_due(self, segment: Segment, now: float) -> float:
