@@ -44,8 +44,9 @@ def test_it_gives_the_same_settings(tmp_path, content):
     [
         (CLEAN.replace("    ", "\t"), "line 4: YAML is indented with spaces, and this line has a tab"),
         (f"{CLEAN}# für uns".encode("cp1252"), "line 6: this is not UTF-8"),
+        (f"{CLEAN}stages: [{{stage_id: 1}}]", "line 6 gives 'stages' a second value"),
     ],
 )
 def test_or_a_message_with_the_line_and_the_cause(tmp_path, content, message):
-    with pytest.raises(SetupError, match=f"mine.yaml, {message}"):
+    with pytest.raises(SetupError, match=f"mine.yaml.* {message}"):
         talker_of(tmp_path / "mine.yaml", content)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -27,6 +28,16 @@ PLATFORM_FREE_KEYS = ("device", "distributed_executor_backend")
 
 class _Loader(yaml.SafeLoader):
     """A loader for all floats, since PyYAML alone reads 5e-1 as a string."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Refuse a repeated key, such as a second `stages` that was pasted in. PyYAML would drop the first."""
+        node = super().compose_mapping_node(anchor)
+        seen: dict[str, str] = {}
+        for key, value in node.value:
+            written = yaml.serialize(value)
+            if isinstance(key.value, str) and key.value != "<<" and seen.setdefault(key.value, written) != written:
+                raise ValueError(f"line {key.start_mark.line + 1} gives {quoted(key.value)} a second value")
+        return node
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+(\.\d*)?[eE][-+]?\d+$"), "0123456789")
