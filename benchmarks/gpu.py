@@ -18,6 +18,7 @@ GPU_TESTS = [
     "tests/engine/test_kernels.py",
     "tests/engine/test_hopper_kernels.py",
     "tests/engine/test_overlap.py",
+    "tests/engine/test_experts.py",
     "tests/voices/test_cloning.py",
     *(f"tests/models/test_{name}.py" for name in ("qwen_reference", "cosyvoice3", "voxcpm2", "model_contract")),
 ]

@@ -31,6 +31,7 @@ VOICE_RATES = (6, 12, 24, 36, 48, 72)
 class Server:
     def __init__(self, url: str, folder: Path, name: str) -> None:
         self.url, self._saved, self._name = url, folder / "served.json", name
+        self.settings: dict[str, Any] = {}  # that `run` adds to a workload's own
 
     def http(self, **settings: Any) -> Target:
         return HttpTarget(self.url, None, WORKLOAD | settings)
@@ -47,7 +48,7 @@ class Server:
 
     def run(self, workload: str, load: Load) -> list[Timing]:
         chosen = WORKLOADS[workload]
-        return run_loop(measure(load, chosen.target(self.url), list(chosen.texts), lambda: None))
+        return run_loop(measure(load, chosen.target(self.url, more=self.settings), list(chosen.texts), lambda: None))
 
     def report(self, label: str, timings: list[Timing], **about: Any) -> Result:
         """Prints a line, and adds the figures to served.json."""

@@ -277,6 +277,10 @@ class Code2Wav(Stage, ABC):
         A segment's chunks come in order. A sample of `NOT_A_NUMBER` fails its segment.
         """
 
+    def decode_bulk(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        """Start a pass behind the talker's step, where the stages overlap. A `decode` of other segments may pass it."""
+        return self.decode(chunks)
+
 
 class Cloner(Protocol):
     """Works out all that depends on a voice's clip alone. It is called on a thread of its own."""
@@ -301,6 +305,8 @@ class Stages(NamedTuple):
     probe: Callable[[], None] = lambda: None  # raises if the device can no longer be used
     # Whether a pass is still running. Given if passes outlast many steps: the talker then goes on beside them.
     is_decoding: Callable[[], bool] | None = None
+    # As `Code2Wav.decode`, for the first frames that the running step is making. They may be decoded again afterwards.
+    decode_unread: Callable[[Sequence[Chunk]], Callable[[], list[Samples]]] | None = None
     on_gpu: bool = False  # if so, admission trusts that a larger batch costs little more
 
 

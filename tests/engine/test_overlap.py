@@ -1,13 +1,15 @@
-"""Many overlapping turns, a third of them cancelled, each equal their solo audio: 100,000 where there is a GPU."""
+"""Overlapping the two stages changes no audio."""
 
 import itertools
 import random
 import time
 
 import numpy as np
+import pytest
 import torch
 
 import harness
+from cases import BY_CHECKPOINT
 from talkwire.bench.load import SENTENCES
 from talkwire_engine.core.runner import PlainRunner, make_runner
 from talkwire_engine.core.scheduler import Scheduler
@@ -19,7 +21,22 @@ TURNS, KINDS, SLOTS = (100_000, 64, 256) if torch.cuda.is_available() else (30, 
 TOLERANCE = 3  # of 32767, which is 1e-4
 
 
+@pytest.mark.parametrize(("first_chunk", "prompt_rows"), [(1, 512), (3, 512), (1, 5)])
+def test_first_audio_that_is_decoded_unread_is_upstreams_or_is_dropped(qwen, monkeypatch, first_chunk, prompt_rows):
+    frontend, stages, deploy = qwen
+    monkeypatch.setattr(stages.talker, "max_prompt_positions", prompt_rows)
+    guesses = []
+    stages = stages._replace(
+        overlap=True, decode_unread=lambda chunks: guesses.append(1) or qwen[1].decode_unread(chunks)
+    )
+    case = BY_CHECKPOINT["custom"][0]
+    rig = harness.Rig(frontend, stages, deploy)
+    case.check_audio(rig.speak(case.text, **case.settings, initial_codec_chunk_frames=first_chunk).audio)
+    assert guesses
+
+
 def test_overlapping_turns_equal_their_solo_audio(checkpoints):
+    """A third of them are cancelled."""
     model = Qwen3TTS(checkpoints["custom"])
     frontend, stages, deploy = harness.load(model, dtype="float32", talker={"max_num_seqs": SLOTS})
     plan, chance = frontend.prepare(VoiceSettings(), True), random.Random(0)

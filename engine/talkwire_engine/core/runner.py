@@ -116,6 +116,7 @@ class OverlappedRunner(Runner):
         scheduler = self._scheduler
         step = self._start_step(scheduler.steps(self._clock()))
         decoded = self._finish_bulk()
+        first_audio = self._start_first_audio(step.batch)
         urgent_until = self._clock() + DECODE_MARGIN_SECONDS
         bulk, wake_at = scheduler.chunks(self._clock(), underrun_from=urgent_until)
         self._bulk = Started(
@@ -126,12 +127,25 @@ class OverlappedRunner(Runner):
         urgent_results = [result for result in results if result[0].segment.underrun_at < urgent_until]
         other_results = [result for result in results if result[0].segment.underrun_at >= urgent_until]
         scheduler.stepped(urgent_results, self._clock())
-        urgent = self._start_decoding(scheduler.chunks(self._clock(), underrun_before=urgent_until)[0])
+        chunks, _ = scheduler.chunks(self._clock(), underrun_before=urgent_until)
+        if first_audio and results and first_audio.batch == chunks:
+            urgent = first_audio
+        else:
+            if first_audio:
+                first_audio.result()  # it was a wrong guess, and must be out of the way
+            urgent = self._start_decoding(chunks)
         scheduler.stepped(other_results, self._clock())
         self._finish_decoding(urgent)
         if not step.batch:  # no further round is sure to come
             decoded += self._finish_bulk()
         return Plan(decoded + urgent.batch, step.batch, wake_at)
+
+    def _start_first_audio(self, steps: list[Step]) -> Started[Chunk, Samples] | None:
+        """If a step only begins turns, queue the decoding of their first frames without waiting to read them."""
+        decode = self._stages.decode_unread
+        if not (decode and steps) or any(step.segment.frames or step.segment.underrun_at for step in steps):
+            return None
+        return Started(decode, [Chunk(step.segment, 0, 1) for step in steps], self._clock())
 
     def _finish_bulk(self) -> list[Chunk]:
         bulk, self._bulk = self._bulk, None

@@ -1,6 +1,7 @@
 """code2wav for a decoder that never looks ahead. It takes chunks of any lengths, from any streams, in one pass."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor
 
 from talkwire_engine.interface import Chunk, Code2Wav, Samples, Segment
-from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, capture_sizes
+from talkwire_engine.runtime.graphs import BULK, DeviceStream, GraphRunner, capture_sizes
 
 EXTRA_SLOTS = 2  # after the turns': one takes what padding frames write, and the last is for clips
+UNREAD = -1  # in place of each code of a frame that only the device has yet
 
 
 class Origin(NamedTuple):
@@ -43,15 +45,19 @@ class CausalCode2Wav(Code2Wav):
         turns: int,
         max_frames: int,
         origin: Callable[[Segment], Origin],
-        talker_stream: DeviceStream | None = None,
+        talker_stream: DeviceStream,
+        latest_frames: Tensor | None = None,
     ) -> None:
+        """`decode_unread` needs `latest_frames`, where the talker leaves each slot's last frame: [slots, codes]."""
         self._net, self._origin = net, origin
+        self._talker_stream, self._latest_frames = talker_stream, latest_frames
+        self._slot_states = cache(lambda slot: [state[slot] for state in net.states])
         self.sample_rate, self.frame_seconds = net.sample_rate, net.frame_samples / net.sample_rate
         self.max_batch = self.max_frames = max_frames
         sizes, idle = capture_sizes(max_frames), (turns, 0, 0, 0, *[0] * net.frame_width)
-        self._urgent = self._bulk = GraphRunner(net.decode, stream, sizes, idle)
+        self._urgent = self._bulk = GraphRunner(self._decode, stream, sizes, idle)
         if stream.graphs:  # two passes that run at once need a set of graphs each
-            self._bulk = GraphRunner(net.decode, (talker_stream or stream).follower(), sizes, idle)
+            self._bulk = GraphRunner(self._decode, DeviceStream(stream.device, graphs=True, priority=BULK), sizes, idle)
 
     def warm_ups(self) -> list[Callable[[], None]]:
         return [warm_up for runner in dict.fromkeys([self._urgent, self._bulk]) for warm_up in runner.warm_ups()]
@@ -60,21 +66,34 @@ class CausalCode2Wav(Code2Wav):
         return self._start(self._urgent, chunks)
 
     def decode_bulk(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        self._bulk.stream.wait_for(self._talker_stream)
         return self._start(self._bulk, chunks)
 
+    def decode_unread(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
+        self._urgent.stream.wait_for(self._talker_stream)
+        return self.decode(chunks)
+
+    def _decode(self, table: Tensor) -> Tensor:
+        if self._latest_frames is not None:
+            slots, codes = table[0], table[-self._net.frame_width :]
+            torch.where(codes == UNREAD, self._latest_frames[slots].T, codes, out=codes)
+        return self._net.decode(table)
+
     def _start(self, runner: GraphRunner, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
-        places, frames, resumed = [], [], []
+        places, frames = [], []
+        resumed, saved = list[Tensor](), list[Tensor]()
         for segment, start, count in chunks:
             origin = self._origin(segment)
             if origin.frames and not start:
-                resumed.append((segment.slot, origin.state))
+                resumed += self._slot_states(segment.slot)
+                saved += origin.state
             first = origin.frames + start
             places += [(segment.slot, position, first, first + count) for position in range(first, first + count)]
-            frames += segment.frames[start : start + count]
+            frames += segment.frames[start : start + count] or [[UNREAD] * self._net.frame_width]
 
         def work() -> Tensor:
-            for slot, saved in resumed:
-                torch._foreach_copy_([state[slot] for state in self._net.states], list(saved))
+            if resumed:
+                torch._foreach_copy_(resumed, saved)
             return runner(np.hstack([places, frames]).T)
 
         wait = runner.stream.submit(work)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Table = NDArray[np.int64]
-URGENT, FOLLOWING = -2, -1  # priorities of CUDA streams: the lower number goes first
+URGENT, BULK, USUAL = -2, -1, 0  # priorities of CUDA streams: the lower number goes first
 
 
 def capture_sizes(largest: int) -> list[int]:
@@ -47,21 +47,16 @@ def as_floats(columns: Tensor) -> Tensor:
 class DeviceStream:
     """A stage's own CUDA stream and graph memory, with which it can run beside the other stage."""
 
-    def __init__(self, device: torch.device, graphs: bool, urgent: bool = False, pads: bool = False) -> None:
+    def __init__(self, device: torch.device, graphs: bool, priority: int = USUAL, pads: bool = False) -> None:
         """With `pads`, eager batches get the sizes that graphs have, so that both give the very same numbers."""
         self.device, self.graphs, self.pads = device, graphs, pads
-        self.cuda_stream = (
-            torch.cuda.Stream(device, priority=URGENT if urgent else 0) if device.type == "cuda" else None
-        )
+        self.cuda_stream = torch.cuda.Stream(device, priority) if device.type == "cuda" else None
         self.pool = torch.cuda.graph_pool_handle() if graphs else None
 
-        self._leader: torch.cuda.Stream | None = None
-
-    def follower(self) -> "DeviceStream":
-        """Return a stream for graphs whose work starts when all that was submitted here before it has ended."""
-        follower = DeviceStream(self.device, graphs=True)
-        follower.cuda_stream, follower._leader = torch.cuda.Stream(self.device, FOLLOWING), self.cuda_stream
-        return follower
+    def wait_for(self, other: "DeviceStream") -> None:
+        """Hold back what is submitted from now on, until all that `other` has been given so far is done."""
+        if self.cuda_stream and other.cuda_stream:
+            self.cuda_stream.wait_stream(other.cuda_stream)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -86,8 +81,6 @@ class DeviceStream:
             return (
                 run_eagerly  # it keeps the host busy, so it is put off: the other stream's result may be wanted first
             )
-        if self._leader:
-            cuda_stream.wait_stream(self._leader)
         with self.active():
             result = work()
 

@@ -19,7 +19,7 @@ from talkwire_engine.layers.weights import CountedWeights, RandomWeights, Stored
 from talkwire_engine.messages import Clip
 from talkwire_engine.runtime.devices import describe, find_device, find_dtype, platform_of, why_no_triton
 from talkwire_engine.runtime.diagnosis import require_build_tools
-from talkwire_engine.runtime.graphs import DeviceStream
+from talkwire_engine.runtime.graphs import URGENT, USUAL, DeviceStream
 
 HOST_BYTES = 5 << 30  # which a CPU touches only as far as it is used
 CUDA_CONTEXT_BYTES = 700 << 20
@@ -38,7 +38,7 @@ class Sizes(NamedTuple):
 class StageRuntime:
     """One stage's dtype, kernels and CUDA stream."""
 
-    def __init__(self, config: TorchStage, device: torch.device, urgent: bool) -> None:
+    def __init__(self, config: TorchStage, device: torch.device, priority: int) -> None:
         no_kernels = why_no_triton(device) if config.triton_kernels else "triton_kernels is off"
         self.why_no_graphs = no_kernels or ("enforce_eager is set" if config.enforce_eager else None)
         fused = not no_kernels
@@ -47,7 +47,7 @@ class StageRuntime:
         self.dtype = find_dtype(config.dtype, device)
         self.kernels = kernels.load_fused() if fused else kernels.PLAIN
         # The plain kernels look at their indices on the host, which a graph cannot do.
-        self.stream = DeviceStream(device, graphs=not self.why_no_graphs, urgent=urgent, pads=fused)
+        self.stream = DeviceStream(device, graphs=not self.why_no_graphs, priority=priority, pads=fused)
 
     def measure(self, make: Callable[[Builder], Net]) -> tuple[Net, int]:
         """Build a network without its weights, and return it with the bytes that they will take."""
@@ -65,8 +65,8 @@ class ModelLoader:
 
     def __init__(self, folder: Path, deploy: TorchDeploy, device: torch.device, report: Report) -> None:
         self.folder, self.device, self._deploy, self._report = folder, device, deploy, report
-        self.talker = StageRuntime(deploy.talker, device, urgent=False)
-        self.code2wav = StageRuntime(deploy.code2wav, device, urgent=True)
+        self.talker = StageRuntime(deploy.talker, device, USUAL)
+        self.code2wav = StageRuntime(deploy.code2wav, device, URGENT)
 
     def builder(self, stage: StageRuntime, file: str) -> Builder:
         self._report("Loading weights", int(stage is self.code2wav), 2)

@@ -13,7 +13,7 @@ constexpr int GROUPS = CHANNELS / 8;  // a group is 8 channels, or 16 bytes
 constexpr int HELD_ROWS = (ROWS + (TAPS - 1) * MAX_DILATION) | 1;  // odd, so that groups begin in different banks
 
 // Weights come a slab at a time: all outputs for a few groups of inputs. The caller has laid them out in that order.
-constexpr int SLAB_GROUPS = 4, STAGES = CHANNELS == 96 ? 6 : 3;
+constexpr int SLAB_GROUPS = CHANNELS == 96 ? 6 : 4, STAGES = CHANNELS == 96 ? 4 : 3;
 constexpr int TAP_SLABS = GROUPS / SLAB_GROUPS, SLABS = (TAPS + 1) * TAP_SLABS;
 
 // Outside the products a thread keeps to one group, and takes every SWEEP_ROWS-th row.

@@ -53,8 +53,11 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> Stages
         return clips[segment.request.clip].origin if segment.request.clip else NO_CLIP
 
     talker = QwenTalker(net, loader.talker.stream, config, deploy.talker, sizes, clips)
-    code2wav = CausalCode2Wav(codec, loader.code2wav.stream, sizes.turns, max_frames, origin, loader.talker.stream)
+    code2wav = CausalCode2Wav(
+        codec, loader.code2wav.stream, sizes.turns, max_frames, origin, loader.talker.stream, net.latest_frames
+    )
     warm_ups = talker.warm_ups() + code2wav.warm_ups()
     if cloner:
         warm_ups += loader.clip_warm_ups(cloner, config.sample_rate)
-    return loader.finish(talker, code2wav, cloner, sizes.turns, warm_ups)
+    stages = loader.finish(talker, code2wav, cloner, sizes.turns, warm_ups)
+    return stages._replace(decode_unread=code2wav.decode_unread)

@@ -11,7 +11,7 @@ from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, 
 from talkwire_engine.models.qwen3_tts.cloner import EncodedClips
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, Prompt, Sampling, TalkerFile, TalkerStage
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, Embedded, SamplingColumns, TalkerNet
-from talkwire_engine.runtime.graphs import DeviceStream, float_bits
+from talkwire_engine.runtime.graphs import DeviceStream, Table, float_bits
 from talkwire_engine.runtime.loader import Sizes
 from talkwire_engine.runtime.paged_talker import PagedTalker
 
@@ -103,16 +103,12 @@ class QwenTalker(PagedTalker):
                 self._add_prompt_rows(rows, copies, step, layout)
             if segment.filled + step.positions > last:
                 sampled[segment] = segment.closed and last >= layout.text + len(segment.tokens)
-        table = self._sampling[:, [segment.slot for segment in sampled]]
-        columns = SamplingColumns(*table)
-        columns.frame[:] = [len(segment.frames) for segment in sampled]
-        columns.may_end[:] = [_may_end(segment, text_fed) for segment, text_fed in sampled.items()]
 
         def work() -> Tensor:
             for place, clip_rows in copies:
                 self._net.clip_rows[place : place + len(clip_rows)] = clip_rows
             forwarded = self._forward(np.array(rows).T)
-            return self._sample(table) if sampled else forwarded
+            return self._sample(self._sampling_table(sampled)) if sampled else forwarded
 
         wait = self._stream.submit(work)
 
@@ -124,6 +120,13 @@ class QwenTalker(PagedTalker):
             return [outputs.get(segment, NO_FRAME_YET) for segment, _ in steps]
 
         return collect
+
+    def _sampling_table(self, sampled: dict[Segment, bool]) -> Table:
+        table = self._sampling[:, [segment.slot for segment in sampled]]
+        columns = SamplingColumns(*table)
+        columns.frame[:] = [len(segment.frames) for segment in sampled]
+        columns.may_end[:] = [_may_end(segment, text_fed) for segment, text_fed in sampled.items()]
+        return table
 
     def _output(self, codes: list[int], text_fed: bool) -> StepOutput:
         if codes[0] == NO_ID:

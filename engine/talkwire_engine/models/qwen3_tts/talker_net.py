@@ -71,6 +71,7 @@ class TalkerNet:
         # Narrowed now, which saves a product for each code.
         self._predictor_inputs = self._narrow(self._codec_embedding).split([len(table) for table in tables])
 
+        self._codebook_size = small.vocab_size
         ids = torch.arange(shape.vocab_size, device=build.device)
         self._is_control = ids >= shape.vocab_size - CONTROL_IDS
         self._is_end = ids == shape.codec_eos_token_id
@@ -86,6 +87,7 @@ class TalkerNet:
         self.clip_rows = self._codec_embedding[self.first_clip_id :]
         self._hidden = build.state(slots, shape.hidden_size).zero_()
         self._last_frame = build.state(slots, shape.hidden_size).zero_()
+        self.latest_frames = torch.zeros(slots, groups, dtype=torch.int64, device=build.device)
         self._used = torch.zeros(slots, shape.vocab_size, dtype=torch.bool, device=build.device)
         self._code_positions = torch.arange(groups, device=build.device)[:, None].repeat(1, slots)
 
@@ -124,6 +126,7 @@ class TalkerNet:
         self._used[slots] = used.scatter_(1, first[:, None], True)
 
         codes = self._predict(hidden, first, slots, subtalker)
+        self.latest_frames[slots] = codes.clamp(max=self._codebook_size - 1)  # an end token is no code
         self._last_frame[slots] = self.embed_frames(codes)
         return codes.masked_fill_(hidden[:, :1].isnan(), NO_ID)  # a norm has spread any NaN over its row
 

@@ -38,7 +38,7 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> Stages:
 
     talker = VoxTalker(net, loader.talker.stream, config, deploy.talker, sizes, clips)
     max_frames = min(deploy.code2wav.decode_batch_frames, max(sizes.turns, 16))
-    code2wav = CausalCode2Wav(decoder, loader.code2wav.stream, sizes.turns, max_frames, origin)
+    code2wav = CausalCode2Wav(decoder, loader.code2wav.stream, sizes.turns, max_frames, origin, loader.talker.stream)
     warm_ups = (
         talker.warm_ups() + code2wav.warm_ups() + loader.clip_warm_ups(cloner, config.audio_vae_config.sample_rate)
     )
