@@ -89,7 +89,10 @@ class Rig:
         self.loads = []
         self._timed_stages = stages._replace(
             talker=SimpleNamespace(step=self._timed(stages.talker.step, lambda: self.step_seconds)),
-            code2wav=SimpleNamespace(decode=self._timed(stages.code2wav.decode, lambda: None)),
+            code2wav=SimpleNamespace(
+                decode=self._timed(stages.code2wav.decode, lambda: None),
+                decode_bulk=self._timed(stages.code2wav.decode_bulk, lambda: None),
+            ),
         )
         self._numbers = itertools.count()
         self._commands = []

@@ -119,9 +119,7 @@ class OverlappedRunner(Runner):
         first_audio = self._start_first_audio(step.batch)
         urgent_until = self._clock() + DECODE_MARGIN_SECONDS
         bulk, wake_at = scheduler.chunks(self._clock(), underrun_from=urgent_until)
-        self._bulk = Started(
-            getattr(self._stages.code2wav, "decode_bulk", self._stages.code2wav.decode), bulk, self._clock()
-        )
+        self._bulk = Started(self._stages.code2wav.decode_bulk, bulk, self._clock())
 
         results = self._wait_for_step(step)
         urgent_results = [result for result in results if result[0].segment.underrun_at < urgent_until]
