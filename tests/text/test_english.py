@@ -42,8 +42,6 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Lows of -10 to –5, UTC-5 ⇒ Lows of minus ten to minus five, UTC minus five
         Add 1e-3 to 2⁶ and x² ⇒ Add one times ten to the power of minus three to two to the power of six and x squared
         Dial *67, then **#**. ⇒ Dial star six seven, then pound.
-        Use `x**2`, `mid - 1` and numpy>=2 ⇒ Use x to the power of two, mid minus one and numpy is at least two
-        Match `^\d+$` ⇒ Match caret backslash d plus dollar
         So $\frac{a + b}{2}$ it is ⇒ So a plus b divided by two it is
         Call Dr. Lee at St. Mary's on Oak Dr. It is near. ⇒ Call Dr Lee at Saint Mary's on Oak Drive. It is near.
         Send W-2s for over-65s and under-6s ⇒ Send W-twos for over-sixty fives and under-sixes
@@ -64,40 +62,53 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         He leads by 3'09" and is 5'11" ⇒ He leads by three minutes nine seconds and is five foot eleven
         Havertz (90+4') won it ⇒ Havertz (minute ninety plus four) won it
         Press ⌘⇧P ⇒ Press Command Shift P
-        Use `x === 5` or `a ?? b` ⇒ Use x triple equals five or a question mark question mark b
-        Write `def f() -> int` for `a -> b` ⇒ Write def f() returns int for a to b
-        Use `a[-1]` in `__init__` ⇒ Use a open bracket dash one close bracket in underscore underscore init underscore underscore
-        Run `cd ..` with `2>&1` ⇒ Run cd dot dot with two greater than ampersand one
-        Then run `cd ..`. ⇒ Then run cd dot dot.
-        Pin `^4.1` and end with `\r\n` ⇒ Pin caret four dot one and end with backslash r backslash n
-        Use `*/5 * * * *` or `0 9 * * *` ⇒ Use star slash five star star star star or zero, nine star star star
         It is 0.92 EUR, C$0.73 or $0.50 ⇒ It is ninety two euro cents, seventy three Canadian cents or fifty cents
         Come Mon–Fri, 9–5 ⇒ Come Monday to Friday, nine to five
         As of Friday, 11-3 is their record ⇒ As of Friday, eleven, three is their record
         Go to 55 W 46th St for a 65 W charger ⇒ Go to fifty five West forty sixth Street for a sixty five watt charger
         The onesie comes in 12M ⇒ The onesie comes in twelve M
         Buy 2x4s and rest 3x45s ⇒ Buy two by fours and rest three by forty five seconds
-        Use `==` or `!==`, not `=` ⇒ Use double equals or is strictly not, not equals
-        Pass `*args` and `**kwargs`, *not* **`x`** ⇒ Pass star args and star star kwargs, not x
+        Use numpy>=2 or i % 5 on .NET ⇒ Use numpy is at least two or i modulo five on dot NET
+        It is 10 % off ⇒ It is ten percent off
         The diff is +21/-8 ⇒ The diff is plus twenty one slash minus eight
         He took 4/32 in all, and I took 1/2 at noon ⇒ He took four slash thirty two in all, and I took one half at noon
         They are 10W-4D-2L ⇒ They are ten W, four D, two L
-        Test `n % 2`, `10 % 3` or i % 5 ⇒ Test n modulo two, ten modulo three or i modulo five
-        It is 10 % off, and the % sign is `50%` ⇒ It is ten percent off, and the percent sign is fifty percent
-        Keep `.env`, `~/.ssh` and `*.pyc` from .NET ⇒ Keep dot env, tilde slash dot ssh and star dot pyc from dot NET
         Well ...maybe .Then go ⇒ Well ...maybe .Then go
-        Run `ls | wc` if `!done` ⇒ Run ls pipe wc if exclamation mark done
-        Use `x => user?.name` in `$HOME` ⇒ Use x arrow user question mark dot name in dollar HOME
-        Open `C:\Users\ann` ⇒ Open C: backslash Users backslash ann
-        Map `8080:80` ⇒ Map eight thousand and eighty colon eighty
         Send the 1099-INT ⇒ Send the ten ninety nine I N T
         You are 32w1d ⇒ You are thirty two weeks one day
         Bring 2 × 23 kg ⇒ Bring two times twenty three kilograms
         It is €9 (≈ $10) ⇒ It is nine euros (about ten dollars)
         Take seats 14A–C ⇒ Take seats fourteen A to C
-        It is 18K white gold, with 14k reviews ⇒ It is eighteen karat white gold, with fourteen thousand reviews
+        It is 18K white gold, with 14k reviews ⇒ It is eighteen K white gold, with fourteen thousand reviews
         The U21s had a goal at 23' ⇒ The U twenty ones had a goal at minute twenty three
         Set the goal at 8' high ⇒ Set the goal at eight feet high
+        The net is ($412.75), after the fee ($35) ⇒ The net is minus (four hundred and twelve dollars and seventy five cents), after the fee (thirty five dollars)
+        It is in [0, 1) or (0,1], not [0, 1] ⇒ It is in zero inclusive to one exclusive or zero exclusive to one inclusive, not zero, one
+        A 5* hotel, *for just 5*, and $5* off ⇒ A five star hotel, for just five, and five dollars off
+        Rated ★★★★☆ or 4.5⭐ today ⭐ ⇒ Rated four stars or four point five stars today
+        He took 5-27, and it took 5-10 minutes ⇒ He took five, twenty seven, and it took five to ten minutes
+        It is 10k gold, or 14kt, in a 14 kt wind ⇒ It is ten k gold, or fourteen kt, in a fourteen knot wind
+        Use ****4821 or •••• 7734 ⇒ Use … four eight two one or … seven seven three four
+        It is ▲ 2%, then down ▼ 3% ⇒ It is up two percent, then down three percent
+        Fly LAX ↔ SFO or SFO ➡️ NRT ⇒ Fly LAX to and from SFO or SFO to NRT
+        Done in <3 days <3 ⇒ Done in less than three days
+        EUR/USD 1.08 or RM50 ⇒ EUR slash USD one point zero eight or RM fifty
+        From $5 to $100k ⇒ From five dollars to one hundred thousand dollars
+        It is $9/mo. for now ⇒ It is nine dollars per month for now
+        Step 2/3 has 4/6 done and 3/4 tests ⇒ Step two slash three has four slash six done and three slash four tests
+        Come by 5/10, rated 5/10 ⇒ Come by five slash ten, rated five out of ten
+        He is 12st 4lb and 5ft9 on the 21st ⇒ He is twelve stone four pounds and five foot nine on the twenty first
+        It took 2h35, then 2m30s, at 1430 hrs ⇒ It took two hours thirty five minutes, then two minutes thirty seconds, at fourteen thirty hours
+        Scores in the 700s, some 404s, a 500s timeout ⇒ Scores in the seven hundreds, some four oh fours, a five hundred second timeout
+        It is HER2-, Rh-, in EU- and US-made tests ⇒ It is HER two negative, Rh negative, in EU- and US-made tests
+        For Q1-Q3, in XS-XL ⇒ For Q one to Q three, in XS to XL
+        Seats 22K and 22L, or 32W x 34L ⇒ Seats twenty two K and twenty two L, or thirty two W times thirty four L
+        Do 3 × 8–12 ⇒ Do three times eight to twelve
+        Go to 48°51'24"N ⇒ Go to forty eight degrees fifty one minutes twenty four seconds N
+        Take 5 mg BID near Mt. Hood, or BID on it ⇒ Take five milligrams B I D near Mount Hood, or BID on it
+        Today, No. 2 plays ⇒ Today, number two plays
+        Put ./bin in $PATH on x86_64, see #general ⇒ Put dot slash bin in dollar PATH on x eighty six underscore sixty four, see hash general
+        Use the * wildcard ⇒ Use the star wildcard
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -134,7 +145,11 @@ CUES = table("""
     PRESSURE ⇒ BP was 120/80 ⇒ twenty over eighty ⇒ Check BP 1/2 hour later ⇒ one half hour
     MATCH_CLOCK ⇒ He scored on 45' ⇒ forty five' ⇒ The goal is 8' tall ⇒ eight feet
     BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
-    GAME_MONEY ⇒ It costs 10k gold ⇒ ten thousand gold ⇒ It costs more in 14k gold ⇒ fourteen karat gold
+    JEWELRY ⇒ She has 14k earrings ⇒ fourteen k earrings ⇒ We sold 50k earrings ⇒ fifty thousand earrings
+    MAYBE_DATE ⇒ It ships by 3/4 ⇒ three slash four ⇒ Cut it by 3/4 of an inch ⇒ three quarters of
+    CARD ⇒ The card expires on 08/27 ⇒ zero eight slash twenty seven ⇒ The card ships on 08/27 ⇒ August twenty seventh
+    RECORD ⇒ They are 3-5 this season ⇒ three, five ⇒ This season takes 3-5 weeks ⇒ three to five weeks
+    CRICKET ⇒ Root is on 112* ⇒ twelve not out ⇒ We scored a 5* rating ⇒ five star rating
     PRINTING ⇒ It prints 10 ppm ⇒ pages per minute ⇒ The printer emits 3 ppm of ozone ⇒ parts per million
     SCORERS ⇒ Goals from Saka (23') ⇒ minute twenty three ⇒ Both goals need a net (24') ⇒ twenty four feet
     STANDINGS ⇒ They are 2 GB in the NL East ⇒ two GB ⇒ The standings app is 2GB ⇒ two gigabytes

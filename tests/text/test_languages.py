@@ -83,6 +83,10 @@ def test_sentences_are_cut_rightly(language, text):
         Спасибо, это будет стоить 420 рублей. ⇒ 420
         Your verification code is 4829. ⇒ is four eight two nine
         OK 42 ⇒ 42
+        The SKU is 4821. ⇒ four eight two one
+        Run `git add .` first. ⇒ add dot first
+        The Last of Us kostet 39,99 € im Angebot. ⇒ neununddreißig Euro
+        Okay, also 5 € pro Tag, und das sind dann zusammen 35 € in der Woche. ⇒ fünfunddreißig Euro
     """),
 )
 def test_the_language_is_identified_or_the_digits_stay(text, expected):
@@ -91,7 +95,7 @@ def test_the_language_is_identified_or_the_digits_stay(text, expected):
 
 @pytest.mark.parametrize(
     ("so_far", "given_out"),
-    [("Sure, ", "Sure, "), ("Hm ok xq ", "Hm ok xq "), ("Hm 42 xq ", "Hm "), ("Hm 42 xq zz 7 k ", "Hm 42 xq zz ")],
+    [("Sure, ", "Sure, "), ("Hm ok xq ", "Hm ok xq "), ("Hm 42 xq ", "Hm "), ("Hm 42 xq zz 7 k q ", "Hm 42 xq zz ")],
 )
 def test_only_a_span_waits_for_the_language_and_only_for_four_words(so_far, given_out):
     reader = Reader(offered=OFFERED)

@@ -4,7 +4,7 @@ import copy
 import re
 from collections import deque
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import regex
 
@@ -13,15 +13,30 @@ from talkwire.text.words import Word
 from talkwire_engine.languages import english_names
 
 CONFIDENCE = 0.95
+GUESS_CONFIDENCE = 0.4
 MIN_WORDS = 3
+MIN_COMMON_WORDS = 2
 MIN_UNSPACED_CHARACTERS = 6
 MAX_WAITED_WORDS = 4
+MAX_WAITED_WITH_NOTATION = 12  # figures and code say nothing of the language, so they do not count among those four
 MAX_EVIDENCE_WORDS = 60  # the latest, so that a long turn costs no more for each span
 
-_SPAN = re.compile(r"[\d¼-¾⅐-⅞²³⁰-⁹$€£₹¥%°&@*#+=<>×÷±≤≥]|\w\.[a-z]{2}|^/$")
-_ORDINARY = re.compile(r" ?[A-Za-z']{1,40}[,.!?]? ")
+_SPAN = re.compile(
+    r"[\d¼-¾⅐-⅞²³⁰-⁹$€£₹¥%°&@*#+=<>×÷±≤≥→⌘]|\w\.[a-z]{2}|^/$"
+    r"|\b[IVXL]{2,}\b|\b[A-Z][a-z]{2}[-–][A-Z][a-z]{2}\b"  # Louis XIV, Mon-Fri
+)
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
-_DIGITS = re.compile(r"\d+")
+_LETTERS = re.compile(r"[A-Za-z]+(?:[.'’][A-Za-z]+)*")
+_DIGITS = re.compile(r"[\d²³]+")
+_FOREIGN_LETTER = re.compile(r"[^\W\d_a-zµμ]")
+
+
+class _Wait(NamedTuple):
+    """A held span, and the counts of words at which its wait is over."""
+
+    span: Word
+    evidence_limit: int
+    word_limit: int
 
 
 class Identifier:
@@ -32,19 +47,23 @@ class Identifier:
         self._offered = offered
         self._evidence: deque[str] = deque(maxlen=MAX_EVIDENCE_WORDS)
         self._held: list[Word] = []
-        self._waits: deque[tuple[Word, int]] = deque()  # each held span, and the count of words at which it came
-        self._count = 0
+        self._waits: deque[_Wait] = deque()
+        self._evidence_count = self._word_count = 0
         self.language: str | None = None
+        self.is_sure = False  # if not, `language` is a guess, which later words may overturn
 
     def feed(self, words: list[Word], must_release: bool) -> list[Word]:
-        """Return the words that need wait no longer. They are in `language` if it has been found by then."""
-        if len(words) == 1 and not self._held and _is_ordinary(words[0].text):  # the usual case, in short
-            self._evidence.append(words[0].text.strip())
-            return words
+        """Return the words that need wait no longer. They are in `language` if there is one by then."""
+        if len(words) == 1 and not self._held and not words[0].code:  # the usual case, in short
+            text = words[0].text.rstrip(" ,.!?")
+            if text.isalpha() and ENGLISH.is_plain(text):
+                self._evidence.append(text[:40])
+                return words
         done = []
         for word in words:
-            done += [word] if self.language else self._feed(word)
-        if must_release:
+            done += [word] if self.is_sure else self._feed(word)
+        if must_release and self._held:
+            self._guess()
             done, self._held = done + self._held, []
             self._waits.clear()
         return done
@@ -54,47 +73,85 @@ class Identifier:
         text = " ".join(self._evidence)
         if len(self._evidence) < MIN_WORDS and len(_UNSPACED.findall(text)) < MIN_UNSPACED_CHARACTERS:
             return None
-        classifier, names = load_classifier(self._offered)
-        if not names:
-            return None
-        # It knows a word by the spaces around it, and most words best in lower case. German nouns need their capitals.
-        for evidence in (f" {text} ", f" {text.lower()} "):
-            code, confidence = classifier.classify(evidence)
+        # It knows most words best in lower case, but German nouns need their capitals.
+        for evidence in (text, text.lower()):
+            language, confidence = self._classify(evidence)
             if confidence >= CONFIDENCE:
-                return names[code]
+                has_only_english_names = language == "english" and self._common_words_are_english() is False
+                return None if has_only_english_names else language
         return None
 
     def _feed(self, word: Word) -> list[Word]:
         text = word.text.strip()
-        is_letters = text.isalpha()
         if word.written:
-            self._count += 1
-            self._note(text, is_letters)
-        if not is_letters and _SPAN.search(text) and not (word.settled and not word.say_as):
-            self._waits.append((word, self._count))
+            self._word_count += 1
+            self._note(word.outside_code("").strip())
+        is_span = not text.isalpha() and (word.code or _SPAN.search(text)) and not (word.settled and not word.say_as)
+        if is_span and not self.language:
+            limits = self._evidence_count + MAX_WAITED_WORDS, self._word_count + MAX_WAITED_WITH_NOTATION
+            self._waits.append(_Wait(word, *limits))
         elif not self._held:
             # An abbreviation is not worth a wait, but it is read if the language is already plain.
-            if text != "I" and not ENGLISH.is_plain(text.rstrip(",.!?;:")):
-                self.language = self.decide()
+            if word.code or _may_be_abbreviation(text):
+                self._try_to_decide()
             return [word]
         self._held.append(word)
-        self.language = self.decide() if word.written else None
-        while self._waits and (self.language or self._count - self._waits[0][1] >= MAX_WAITED_WORDS):
+        if word.written:
+            self._try_to_decide()
+        while self._waits and self._is_over(self._waits[0]):
+            self._guess()
             self._waits.popleft()
-        first_waiting = self._waits[0][0] if self._waits else None
+        first_waiting = self._waits[0].span if self._waits else None
         count = next((index for index, held in enumerate(self._held) if held is first_waiting), len(self._held))
         done, self._held = self._held[:count], self._held[count:]
         return done
 
-    def _note(self, text: str, is_letters: bool) -> None:
-        if not is_letters and _DIGITS.search(text):
+    def _is_over(self, wait: _Wait) -> bool:
+        return bool(self.language) or self._evidence_count >= wait.evidence_limit or self._word_count >= wait.word_limit
+
+    def _try_to_decide(self) -> None:
+        if language := self.decide():
+            self.language, self.is_sure = language, True
+
+    def _guess(self) -> None:
+        """Settle for less when a span can wait no longer: a short English reply is seldom enough to be sure of."""
+        if self.language or _FOREIGN_LETTER.search("".join(self._common_words())):
+            return
+        if self._common_words_are_english():
+            self.language = "english"
+
+    def _common_words(self) -> list[str]:
+        """Return the evidence less its names and acronyms, which are often English in any language."""
+        words = [word.strip("\"'“”‘’()[]—–") for word in self._evidence]
+        return [word.lower() for index, word in enumerate(words) if word.islower() or (index == 0 and word.istitle())]
+
+    def _common_words_are_english(self) -> bool | None:
+        """Return None if there are too few to tell."""
+        words = self._common_words()
+        if len(words) < MIN_COMMON_WORDS:
+            return None
+        language, confidence = self._classify(" ".join(words))
+        return language == "english" and confidence >= GUESS_CONFIDENCE
+
+    def _classify(self, text: str) -> tuple[str | None, float]:
+        classifier, names = load_classifier(self._offered)
+        if not names:
+            return None, 0.0
+        code, confidence = classifier.classify(f" {text} ")  # it knows a word by the spaces around it
+        return names[code], confidence
+
+    def _note(self, text: str) -> None:
+        if _DIGITS.search(text):
             text = _DIGITS.sub("", text) if _UNSPACED.search(text) else ""
-        if is_letters or any(map(str.isalpha, text)):
+        if any(map(str.isalpha, text)):
             self._evidence.append(text[:40])
+            self._evidence_count += 1
 
 
-def _is_ordinary(text: str) -> bool:
-    return bool(_ORDINARY.fullmatch(text)) and (text == "I " or ENGLISH.is_plain(text.strip(" ,.!?")))
+def _may_be_abbreviation(text: str) -> bool:
+    if text.rstrip(",!?") in ("I", "no", "No"):  # too common to be worth the classifier's time
+        return False
+    return "/" in text or not all(map(ENGLISH.is_plain, _LETTERS.findall(text)))
 
 
 @cache

@@ -45,9 +45,10 @@ class Reader:
         self._identifier = Identifier(tuple(offered)) if clean and not language and len(offered) > 1 else None
         self._unidentified: deque[Word] = deque(maxlen=REMEMBERED_WORDS)
         self._language: str | None = None
+        self._notation: Notation | None = None
+        self._ready: deque[Word] = deque()
         if language:
             self._use(language)
-        self._ready: deque[Word] = deque()
         self._last_written = ""
         self._last_place = -1  # where the last word that came in begins
         self._sentence_is_open = False
@@ -67,7 +68,7 @@ class Reader:
     @property
     def language(self) -> str | None:
         """The language that was given or has been identified. For plain text it is identified only when asked for."""
-        return self._identifier.decide() if self._identifier else self._language
+        return (self._identifier and self._identifier.decide()) or self._language
 
     @property
     def unfinished(self) -> str:
@@ -90,8 +91,10 @@ class Reader:
             self._last_written = "\n"
         if identifier := self._identifier:
             words = identifier.feed(words, must_release=token.after is not None or (token.is_tag and _pauses(words)))
-            if identifier.language:
+            if identifier.language and identifier.language != self._language:
                 self._use(identifier.language)
+            if identifier.is_sure:
+                self._identifier = None
         for stage in self._stages:
             words = stage(words[0]) if len(words) == 1 else [result for word in words for result in stage(word)]
         if self._identifier:
@@ -105,13 +108,17 @@ class Reader:
         return words
 
     def _use(self, language: str) -> None:
-        self._language, self._identifier = language, None
+        if self._notation:  # of a guess that has been overturned
+            self._ready.extend(self._notation.release())
+            self._stages.pop()
+        self._language, self._notation = language, None
         self._breaks.use(language)
         if self._clean and (notation := notation_of(language)):
             self._markup.yes_and_no = notation.yes_and_no
             if language == "german":
                 self._stages.insert(0, GermanItems().feed)
-            self._stages.append(Notation(notation, self._unidentified).feed)
+            self._notation = Notation(notation, self._unidentified)
+            self._stages.append(self._notation.feed)
 
     def _as_written(self, token: Token) -> Word:
         text = token.text.translate(_PHONEME_BRACKETS) if self._takes_phonemes else token.text

@@ -86,7 +86,7 @@ class Breaks:
         self._rules = _PUNCTUATION.get(language or "", Punctuation())
 
     def feed(self, word: Word) -> list[Word]:
-        text, last = word.text.strip(), self._last
+        text, last = (word.outside_code() if word.code else word.text).strip(), self._last
         if not text.isascii() and _THAI_OR_LAO_SENTENCE.search(word.text):
             word = word._replace(after=max(word.after, Break.SENTENCE))
         if text.isalpha() and last.text.rstrip().isalpha():  # the usual case, in short
@@ -97,7 +97,7 @@ class Breaks:
             # A stray mark or space after a good place to stop is as good a place.
             self._last = last._replace(after=min(max(found, word.after, last.after), Break.SENTENCE))
             return [word._replace(after=max(self._last.after, word.after))]
-        has_ended = last.after < Break.SENTENCE and self._ended_sentence(last.text, text)
+        has_ended = last.after < Break.SENTENCE and self._ended_sentence(last.outside_code(), text)
         self._last_follows_name = last.after == Break.WORD and last.text.strip().istitle()
         self._last = word = word._replace(after=found) if found > word.after else word
         return [Word("", Break.SENTENCE), word] if has_ended else [word]
@@ -107,9 +107,10 @@ class Breaks:
             return Break.CLAUSE  # "Really?" she asked.
         if text.endswith("."):
             rules, name = self._rules, stem(text).lower()
-            is_number_sign = name == "no" and self._last.after == Break.WORD and self._last.text  # ranked No. 5
+            limit = Break.CLAUSE if text == "No." else Break.WORD
+            is_number_sign = name == "no" and self._last.text and self._last.after <= limit  # ranked No. 5
             is_ordinal = rules.dotted_ordinals and _DOTTED_NUMBER.fullmatch(text)
-            is_unit = name in DOTTED_UNITS and (name != "in" or self._last.text.rstrip()[-1:].isnumeric())
+            is_unit = _ends_in_unit(name) and (name != "in" or self._last.text.rstrip()[-1:].isnumeric())
             if is_number_sign or is_ordinal or is_unit or name in rules.titles or name in rules.abbreviations:
                 return Break.WORD
         return mark_break(text)
@@ -121,9 +122,16 @@ class Breaks:
         is_street = name == "dr" and self._last_follows_name
         if (name in TITLES or name in self._rules.titles) and not is_street:
             return False
-        if name == "no" or (name in DOTTED_UNITS and self._rules.openers == ENGLISH_OPENERS):
+        if stem(doubtful) == "Ft":  # Ft. Worth
+            return False
+        if name == "no" or (_ends_in_unit(name) and self._rules.openers == ENGLISH_OPENERS):
             return following[0].isupper()
         return following.startswith(("¿", "¡")) or re.split(r"['’,]", following)[0] in self._rules.openers
+
+
+def _ends_in_unit(name: str) -> bool:
+    """lbs, or $9/mo"""
+    return name.rpartition("/")[2] in DOTTED_UNITS
 
 
 class GermanItems:

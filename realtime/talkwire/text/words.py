@@ -26,6 +26,14 @@ class Word(NamedTuple):
     places: tuple[int, ...] = ()  # where each of `written.split()` begins in the turn's text
     say_as: str = ""  # its class of notation, if markup has given one
     opens_paragraph: bool = False
+    code: slice | None = None  # the part of `text` that is inline code. Its stop counts from the end
+
+    def outside_code(self, filler: str = "code") -> str:
+        """Return the text with a filler for its code, in which a full stop or a comma is not punctuation."""
+        if not self.code:
+            return self.text
+        start, stop, _ = self.code.indices(len(self.text))
+        return self.text[:start] + filler + self.text[stop:]
 
 
 def joined(words: list[Word]) -> Word:
@@ -34,7 +42,7 @@ def joined(words: list[Word]) -> Word:
     written = " ".join(word.written for word in words)
     places = tuple(place for word in words for place in word.places)
     text, opens_paragraph = "".join(word.text for word in words), any(word.opens_paragraph for word in words)
-    return words[-1]._replace(text=text, written=written, places=places, opens_paragraph=opens_paragraph)
+    return words[-1]._replace(text=text, written=written, places=places, opens_paragraph=opens_paragraph, code=None)
 
 
 def has_speech(text: str) -> bool:

@@ -11,8 +11,10 @@ _INVISIBLE = regex.compile(
     regex.V1,
 )
 _PICTURES = regex.compile(
-    r"(?!(?<=\d)★(?!★))[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf]+", regex.V1
+    r"(?!(?<=\d)★(?!★))[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf--↔]+", regex.V1
 )
+_RATING = re.compile(r"(?<![★⭐☆\d])(?:[★⭐]{3,5}|[★⭐]{1,4}(?=☆))(?![★⭐])|(?<=\d)⭐(?!⭐)")
+_TRENDS = str.maketrans("▲▼", "↑↓")
 _STYLED_LETTERS = re.compile("[\U0001d400-\U0001d7ff]+")
 # Full-width punctuation stays, since Chinese and Japanese are written with it.
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5B) if chr(code) not in "！（），：；？"}
@@ -35,4 +37,10 @@ def visible(text: str) -> str:
     if text.isascii() and text.isprintable():
         return text
     text = _STYLED_LETTERS.sub(lambda letters: unicodedata.normalize("NFKC", letters[0]), text)
-    return tidy(_PICTURES.sub(" ", _INVISIBLE.sub("", text)))
+    text = _RATING.sub(lambda stars: _rating(stars[0], stars.string), _INVISIBLE.sub("", text))
+    return tidy(_PICTURES.sub(" ", text.translate(_TRENDS)))
+
+
+def _rating(stars: str, word: str) -> str:
+    """Write ★★★★☆ and 4⭐ as 4★, which is kept."""
+    return f"{len(stars)}★" if len(stars) > 1 or "☆" in word else "★"

@@ -52,7 +52,11 @@ class Hider:
 
     def feed(self, token: Token) -> Token:
         """The token, or what is left of it."""
-        raw, ends_line = token.text.strip(), token.text.endswith(("\n", "\r"))
+        raw = token.text.strip()
+        if raw.isalpha() and token.text[-1] == " " and not (self._fence or self._closers or self._previous[:1] == "<"):
+            self._line_is_new, self._previous = False, raw  # the usual case, in short
+            return token
+        ends_line = token.text.endswith(("\n", "\r"))
         if self._fence:
             kept = self._in_fence(token, raw, self._fence)
         elif self._closers:

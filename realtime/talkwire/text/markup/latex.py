@@ -22,11 +22,6 @@ class Latex:
         self._in_dollars = self._in_brackets = False
         self._open_fractions = 0  # whose bottom has not begun
 
-    def end_line(self) -> None:
-        """Close a formula that was left open."""
-        self._in_dollars = self._in_brackets = False
-        self._open_fractions = 0
-
     def plain(self, text: str) -> str:
         if not self._in_dollars and (opening := _OPENS_FORMULA.search(text)):
             text, self._in_dollars = text[: opening.start()] + text[opening.end() :], True

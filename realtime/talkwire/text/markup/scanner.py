@@ -10,6 +10,7 @@ from talkwire.text.words import WIDE_MARKS, Break
 MAX_WORD_CHARACTERS = 200  # a longer run is cut by force
 
 _TAG_STARTS = "<[]\x1b◁"
+_ORDINARY = re.compile(r"[A-Za-z',.]+( ?)")
 _SPACES = re.compile(r"[ \t]*")
 _PART = re.compile(r"\S+")
 _RUN = re.compile(rf"[^\s{WIDE_MARKS}{re.escape(_TAG_STARTS)}]*")
@@ -77,6 +78,12 @@ class Scanner:
     def _scan(self, final: bool) -> Token | None:
         text, start = self._text, self._start
         limit, place = start + MAX_WORD_CHARACTERS, self._passed + start
+        if word := _ORDINARY.match(text, start, limit):  # the usual case, in short
+            if word[1]:
+                return Token(word[0], start=place)
+            if word.end() == len(text) < limit:
+                self._scanned, self._in_tag = len(text), False
+                return None
         body = _SPACES.match(text, start, limit).end()  # type: ignore[union-attr]
         at, self._in_tag = max(body, self._scanned), False
         while True:

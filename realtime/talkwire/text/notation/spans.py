@@ -49,6 +49,7 @@ class Language:
         is_plain: Whether a word, less its closing punctuation, can begin no span.
         yes_and_no: What is said for a table's ticks and crosses.
         adjoins: Whether readings touch the text around them, as in scripts without spaces.
+        say_code: Says a word of inline code, given whether more code stands on both sides. With none, the forms do.
     """
 
     def __init__(
@@ -58,10 +59,11 @@ class Language:
         is_plain: Callable[[str], bool],
         yes_and_no: tuple[str, str],
         adjoins: bool = False,
+        say_code: Callable[[str, bool], str] | None = None,
     ) -> None:
         self.forms = {kind: [each for each in forms if kind in each.starts] for kind in (DIGIT, LETTER, MARK)}
         self.unfinished = re.compile(rf"(?:{unfinished}) \Z")
-        self.is_plain, self.yes_and_no, self.adjoins = is_plain, yes_and_no, adjoins
+        self.is_plain, self.yes_and_no, self.adjoins, self.say_code = is_plain, yes_and_no, adjoins, say_code
 
 
 class Notation:
@@ -77,7 +79,13 @@ class Notation:
 
     def feed(self, word: Word) -> list[Word]:
         if word.settled and not word.say_as:
-            return [*self._read_held(is_closed=True), word]
+            return [*self.release(), word]
+        if word.code and (say_code := self._language.say_code):
+            done = self.release()
+            self._remember(word._replace(text=word.outside_code("…")))
+            spoken = say_code(word.text[word.code], "`" not in word.written)
+            is_cut = word.code.stop is None  # by a tag, which must not run into the last mark's name
+            return [*done, word._replace(text=word.outside_code(spoken) + " " * is_cut, code=None)]
         if not self._held and self._is_plain(word):
             self._remember(word)
             return [word]
@@ -85,9 +93,12 @@ class Notation:
         ends_clause = word.after == Break.CLAUSE and not word.text.rstrip().endswith((",", "–", "—"))
         return self._read_held(is_closed=ends_clause or word.after >= Break.SENTENCE or word.settled)
 
+    def release(self) -> list[Word]:
+        """Read all that is held, as if the sentence ended here."""
+        return self._read_held(is_closed=True)
+
     def _is_plain(self, word: Word) -> bool:
-        """Whether a word can begin no span. In a pattern, even punctuation does."""
-        return word.say_as != "pattern" and self._language.is_plain(word.text.lstrip().rstrip(" \n,.!?;:"))
+        return self._language.is_plain(word.text.lstrip().rstrip(" \n,.!?;:"))
 
     def _read_held(self, is_closed: bool) -> list[Word]:
         done: list[Word] = []
@@ -151,7 +162,7 @@ class Notation:
             spoken = spoken.rstrip(" ")
         elif reading and previous and previous not in _NO_SPACE_AFTER:
             spoken += " "
-        return spoken + reading + (" " if following.isalnum() and not reading.endswith(" ") else "")
+        return spoken + reading + (" " if following.isalnum() and not reading.endswith((" ", "(")) else "")
 
     def _remember(self, word: Word) -> None:
         if word.after >= Break.SENTENCE and word.text.rstrip().endswith((".", "!", "?", "。")):

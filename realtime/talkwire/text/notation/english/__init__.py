@@ -1,16 +1,30 @@
 """English notation: its forms, in the order in which they are tried."""
 
-from talkwire.text.notation.english import counts, dates, identifiers, measures, money, names, signs
+from talkwire.text.notation.english import (
+    counts,
+    dashes,
+    dates,
+    identifiers,
+    measures,
+    money,
+    names,
+    operators,
+    signs,
+    slashes,
+    sport,
+)
+from talkwire.text.notation.english.code import say_code
 from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
 from talkwire.text.notation.spans import Language, one_of
 
 # A form with a narrow shape comes before any wider one that would also match its text.
 FORMS = [
-    identifiers.pattern,
     identifiers.web_address,
     money.money_range,
     money.money,
+    money.accounting_bracket,
     money.price_level,
+    counts.interval,
     dates.day_after_month,
     dates.year_first_date,
     dates.numeric_date,
@@ -26,6 +40,8 @@ FORMS = [
     dates.short_date_range,
     dates.short_date,
     counts.plural_name,
+    counts.plural_hundreds,
+    dates.four_digit_time,
     dates.magnitude,
     dates.decade,
     money.money_with_sign_last,
@@ -36,41 +52,47 @@ FORMS = [
     identifiers.tax_form,
     counts.set_phrase,
     counts.plural_size,
-    counts.team_record,
+    sport.team_record,
     counts.scientific_number,
     measures.dosing_interval,
-    measures.karats,
+    dashes.size_range,
+    dashes.lettered_range,
     identifiers.mixed_code,
     measures.hours_and_minutes,
+    measures.minutes_with_seconds,
     measures.weeks_and_days,
+    measures.stones,
+    measures.coordinate,
+    sport.starred_number,
     measures.decimal_comma,
     measures.measure,
     measures.scaled_number,
     measures.bare_temperature,
-    measures.match_minute,
-    measures.minutes_and_seconds,
+    sport.match_minute,
+    sport.minutes_and_seconds,
     measures.height,
     measures.dimension,
     measures.feet_or_inches,
     counts.fraction,
     counts.ordinal,
-    counts.niners,
+    sport.niners,
     counts.bare_number,
     counts.superscript,
     counts.subscript,
     signs.grade,
-    signs.mark_in_code,
-    signs.modulo,
+    signs.trend,
+    signs.mark_outside_backticks,
+    operators.modulo,
     signs.symbol,
-    signs.minus_sign,
-    signs.dash,
-    signs.per_unit,
-    signs.slash,
-    signs.times,
+    dashes.minus_sign,
+    dashes.dash,
+    slashes.per_unit,
+    slashes.slash,
+    operators.times,
     signs.keypad_keys,
     signs.number_sign,
-    signs.star,
-    signs.comparison,
+    operators.star,
+    operators.comparison,
     signs.bracket,
     dates.named_range,
     dates.short_month,
@@ -79,6 +101,8 @@ FORMS = [
     names.abbreviation_before_number,
     names.street,
     names.title,
+    names.place,
+    names.doses_a_day,
     names.direction,
     names.roman_numeral,
     names.option,
@@ -92,8 +116,9 @@ _SHORT = [name.rstrip(".") for name in (*names.ABBREVIATIONS, *names.BEFORE_NUMB
 # The words of letters alone that may begin a span.
 _SPAN_WORDS = frozenset(
     [
-        *_SHORT, *map(str.title, _SHORT), *names.STREETS, *names.DIRECTIONS, *names.TITLES, *names.ROMAN,
+        *_SHORT, *map(str.title, _SHORT), *names.STREETS, *names.DIRECTIONS, *names.TITLES, *names.PLACES, *names.ROMAN,
         *dates.SHORT_MONTHS, *dates.SHORT_WEEKDAYS, *money.CODES, "Rs", "x", "WWI", "WWII", "APT", "EXT",
+        "BID", "TID", "QID",
     ]
 )  # fmt: skip
 _UNFINISHED = "|".join(
@@ -101,7 +126,7 @@ _UNFINISHED = "|".join(
         rf"[\d{FRACTION_CHARACTERS}$€£₹¥°/]|\d(?:st|nd|rd|th|[kKMBh'’])|\(\d+\)",
         rf"\d {DASH}|[$€£₹¥] ?[\d.,]+ (?:to|and|or|[a-z]+illion)",
         r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4})+",
-        r"\d ?(?:sq|fl|cu|mm)\.?",
+        r"\d ?(?:sq|fl|cu|mm)\.?|\d ?st(?: \d\d?)?|[\[(]-?[\d.]{1,4},",
         rf"\d(?:st|nd|rd|th)? {dates.MONTH},?",
         rf"\b(?:{one_of(money.CODES)}|Rs\.?|{one_of(dates.SHORT_WEEKDAYS)}(?: {DASH})?)",
     ]
@@ -115,4 +140,4 @@ def _is_plain(word: str) -> bool:
     return not word or is_contraction
 
 
-ENGLISH = Language(FORMS, _UNFINISHED, _is_plain, ("yes", "no"))
+ENGLISH = Language(FORMS, _UNFINISHED, _is_plain, ("yes", "no"), say_code=say_code)

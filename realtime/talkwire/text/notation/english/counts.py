@@ -1,10 +1,11 @@
 """Numbers with no unit: fractions, ordinals, powers, and the bare number whose class only its context gives."""
 
+import math
 import re
 
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues, numerals
-from talkwire.text.notation.english.dates import follows_date
+from talkwire.text.notation.english.dates import follows_date, may_be_date
 from talkwire.text.notation.english.identifiers import in_groups, is_named
 from talkwire.text.notation.english.measures import UNIT
 from talkwire.text.notation.english.names import is_house_number
@@ -13,9 +14,14 @@ from talkwire.text.notation.numbers import DASH, FROM_SUPERSCRIPT, MAX_DIGITS, S
 from talkwire.text.notation.spans import DIGIT, MARK, Match, form
 
 _USUAL_DENOMINATORS = (2, 3, 4, 6, 8, 16, 32, 64)
+_BOUND = rf"{DASH}?(?:\d+(?:\.\d+)?|[a-zN∞])"
 _YEARS = re.compile(rf"\b(1\d{{3}}){DASH}((?:1\d|20)\d\d)\b")
-_SIZES = frozenset("of inch inches cup cups mile miles teaspoon tablespoon tablet pound acre".split())
-_AFTER_TALLIES = ("", "in", "on", "from", "for", "with", "at", "against", "off")
+_SIZES = frozenset(
+    "of inch inches cup cups mile miles teaspoon teaspoons tablespoon tablespoons tablet tablets pound pounds "
+    "acre".split()
+)
+_ENDS_A_PHRASE = ("", "in", "on", "from", "for", "with", "at", "against", "off", "to", "and", "or", "through", "if")
+_STATUSES_AND_PLANES = "200|301|302|400|401|403|404|429|500|502|503|504|7[0-8]7"
 
 
 @form(rf"({FRACTION})(?:(?:rd|th|nd)s?\b)?", DIGIT, MARK)
@@ -25,19 +31,29 @@ def fraction(match: Match, context: Context) -> str | None:
     if "/" in match[0] and context.say_as != "fraction":
         if not 0 < top < bottom or re.search(r"(?<!\d)0", match[0]):
             return None
-        is_tally = context.has(cues.TALLY) or (context.previous == "took" and bottom > 8)  # shots, or wickets
-        if is_tally and not whole and context.next_word in _AFTER_TALLIES:
+        if not whole and match[0] == match[1] and _may_be_no_fraction(top, bottom, context):
             return None
-        is_usual = bottom in _USUAL_DENOMINATORS or (top <= 2 and bottom in (5, 10, 100))
+        is_usual = bottom in _USUAL_DENOMINATORS
         if not is_usual and match[0] == match[1] and not (bottom <= 10 and whole) and context.next_word not in _SIZES:
             return None
     return numerals.fraction(match[1])
 
 
-@form(rf"(24/7|50/50|20/20)(?![\d/]| ?{UNIT})", DIGIT)
+def _may_be_no_fraction(top: int, bottom: int, context: Context) -> bool:
+    """Whether two numbers may be a date, a step among several, or a tally of shots or wickets."""
+    following = context.next_word
+    if following in _SIZES:
+        return False
+    if math.gcd(top, bottom) > 1 or context.previous.lower() in cues.HEADING.words or cues.counts_something(context):
+        return True
+    is_tally = context.has(cues.TALLY) and (context.previous != "took" or bottom > 8)
+    return following in _ENDS_A_PHRASE and (is_tally or may_be_date(context))
+
+
+@form(rf"(24/7|50/50|20/20|12b-1)(?![\d/]| ?{UNIT})", DIGIT)
 def set_phrase(match: Match, context: Context) -> str:
     """24/7"""
-    return " ".join(map(number, match[0].split("/")))
+    return " ".join(part.upper() if part.isalpha() else number(part) for part in re.findall(r"\d+|b", match[0]))
 
 
 @form(rf"({NUMBER})(?:st|nd|rd|th|ST|ND|RD|TH|ˢᵗ|ⁿᵈ|ʳᵈ|ᵗʰ)(s?){END}", DIGIT)
@@ -57,22 +73,31 @@ def plural_name(match: Match, context: Context) -> str | None:
     return numerals.plural(number(match[1]))
 
 
+@form(rf"(?:({_STATUSES_AND_PLANES})|([1-9]\d0))s{END}", DIGIT)
+def plural_hundreds(match: Match, context: Context) -> str | None:
+    """A run of 404s, a score in the 700s. A 500s timeout is left to be a measure."""
+    is_band = re.search(r"\b(?:the|low|mid|high|upper)[ -]\Z", context.before)
+    if context.has(cues.DURATION) or context.previous in ("in", "to", "=") or not (match[1] or is_band):
+        return None
+    return numerals.plural(in_pairs(match[0][:-1]))
+
+
+@form(rf"([\[(])({_BOUND}), ?({_BOUND})([\])])", MARK)
+def interval(match: Match, context: Context) -> str | None:
+    """[0, 1). With brackets that match, it may be a pair or a list."""
+    if (match[1] == "[") == (match[4] == "]"):
+        return None
+    low, high = (
+        re.sub(NUMBER, lambda found: number(found[0]), re.sub(DASH, "minus ", end)) for end in match.group(2, 3)
+    )
+    first, second = ("inclusive", "exclusive") if match[1] == "[" else ("exclusive", "inclusive")
+    return f"{low} {first} to {high.replace('∞', 'infinity')} {second}"
+
+
 @form(rf"([124])x([2468])s{END}", DIGIT)
 def plural_size(match: Match, context: Context) -> str:
     """2x4s, 4x4s"""
     return f"{number(match[1])} by {numerals.plural(number(match[2]))}"
-
-
-@form(rf"\d+W(?:{DASH}\d+[DLT]){{1,2}}{END}", DIGIT)
-def team_record(match: Match, context: Context) -> str:
-    """10W-4D-2L"""
-    return ", ".join(f"{number(count)} {letter}" for count, letter in re.findall(r"(\d+)([A-Z])", match[0]))
-
-
-@form(r"(49|76)ers\b", DIGIT)
-def niners(match: Match, context: Context) -> str:
-    """49ers"""
-    return cardinal(int(match[1])).removesuffix("e") + "ers"
 
 
 @form(rf"(\d+(?:\.\d+)?)[eE]([-−+]?)(\d\d?){END}", DIGIT)
@@ -130,7 +155,9 @@ def _whole_number(written: str, context: Context) -> str:
         return year(int(written))
     if len(written) <= 5 and is_house_number(context):
         return in_pairs(written)
-    if re.search(r"(?:[#*•]|[Xx]{2}|\.\.\.|…|[A-Z]-?|[a-z]:)\Z", context.before) and not _is_year(written, context):
+    if re.search(r"(?:[#*•]|[Xx]{2}|[a-z] \(?x|\.\.\.|…|[ (]… |[A-Z]-?|[a-z]:)\Z", context.before) and not _is_year(
+        written, context
+    ):
         return in_groups(written)
     if is_named(written, context):
         return in_groups(written)

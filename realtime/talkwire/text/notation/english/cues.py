@@ -1,5 +1,7 @@
 """The words that tell one class of English notation from another. Each has a test in which it must not fire."""
 
+import re
+
 from talkwire.text.notation.context import Context, cue
 
 # Identifiers
@@ -22,7 +24,10 @@ QUANTITY = cue(
     "average limit reached",
     before=3,
 )
-LABEL = cue("unit size sizes seat seats apt apartment gate row room suite flat exit platform terminal section", 1)
+LABEL = cue(
+    "unit size sizes seat seats apt apartment gate gates row room suite flat exit platform terminal section runway bus",
+    before=1,
+)
 
 # Dates and times
 YEAR = cue("in since year until from around circa by of before after", before=1)
@@ -32,6 +37,12 @@ DATE = cue(
     "sat sun",
     before=1,
 )
+MAYBE_DATE = cue(
+    "by before after from through thru since starting starts ends ending expires arrives arriving ships effective for "
+    "between posted delivered",
+    before=1,
+)
+CARD = cue("card visa mastercard amex", before=12)
 VERSION = cue("version v release firmware ip build update python java node ios android ubuntu", before=1)
 AT_TIME = cue("at until till", before=1)
 ELAPSED = cue("left remaining pace lap split", before=2, after=1)
@@ -70,12 +81,16 @@ RACE = cue("run race ran running runner marathon finish pace", before=3, after=1
 HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
 PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
 BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper rompers", before=12)
-GAME_MONEY = cue("cost costs earn earned earns pay paid spend spent reward rewards drops", before=2)
+JEWELRY = cue("gold white yellow rose earrings hoops studs rings chains bands bracelets", after=1)
 PRINTING = cue("print prints printing printer printers scans scanner copier", before=8)
-MATCH_CLOCK = cue("minute goal scored penalty", before=4, after=1)
+MATCH_CLOCK = cue("minute goal scored penalty booked subbed card off winner header", before=4, after=1)
 SCORERS = cue("goal goals scored scorer scorers equaliser equalizer", before=12)
 STANDINGS = cue("nl al division standings", before=6, after=3)
-TALLY = cue("went shot shooting hit converted figures", before=2)
+TALLY = cue("went shot shooting hit converted figures took claimed", before=2)
+RECORD = cue("record season overall count home road standings ats conference field", before=3, after=4)
+CRICKET = cue(
+    "on unbeaten scored made hit smashed struck finished balls stumps innings off crease knock", before=3, after=2
+)
 
 # Signs
 SCORE = cue(
@@ -124,3 +139,9 @@ def is_before_noun(context: Context) -> bool:
     if word.removesuffix("s") in _MEASURED_THINGS:
         return True
     return context.previous in ("a", "an", "A", "An") and bool(word)
+
+
+def is_label(context: Context) -> bool:
+    """Whether the span names a seat, a size or the like, alone or in a list: "seats 22K and 22L"."""
+    listed = re.search(r"([A-Za-z]+):? (?:[\d.]+[A-Z]{0,2}(?:,| and| or|, and|, or| to| &) )+\Z", context.before)
+    return context.has(LABEL) or bool(listed and listed[1].lower() in LABEL.words)

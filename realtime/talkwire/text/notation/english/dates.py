@@ -38,6 +38,11 @@ def follows_date(context: Context) -> bool:
     return bool(_AFTER_DATE.search(context.before[-28:]))
 
 
+def may_be_date(context: Context) -> bool:
+    """Whether two numbers with a slash stand where a date might: "by 3/4", or "from 3/1 to 3/8"."""
+    return context.has(cues.MAYBE_DATE) or bool(re.search(r"\d/\d\d? (?:to|and|or) \Z", context.before))
+
+
 @form(r"(\d{4})([-/.‑–])([01]?\d)\2([0-3]?\d)(?:(T)(?=\d\d:)|(?!\d|[-/.]\d))", DIGIT)
 def year_first_date(match: Match, context: Context) -> str | None:
     """2026-03-01, 2026/03/01T09:30"""
@@ -77,11 +82,16 @@ def short_date_range(match: Match, context: Context) -> str | None:
 @form(r"(\d\d?)/(\d\d?)(?![\d/%A-Za-z\"]|\.\d)", DIGIT)
 def short_date(match: Match, context: Context) -> str | None:
     """On 5/12, due 25/12."""
-    if match[0] == "24/7" or not (context.has(cues.DATE) or context.say_as.startswith("date")):
-        return None
     first, second = int(match[1]), int(match[2])
+    if match[0] == "24/7":
+        return None
+    if not (context.has(cues.DATE) or context.say_as.startswith("date")):
+        is_ambiguous = second in (5, 10) and may_be_date(context) and context.next_word != "of"  # or a rating
+        return f"{number(match[1])} slash {number(match[2])}" if is_ambiguous and not context.say_as else None
     if first < second <= 8 and context.next_word not in ("", "at", "and", "or", "from", "to", "for"):
         return None  # on 1/2 tablet
+    if second >= 20 and re.search(r"(?:[Ee]xpir\w+|valid|good) \w+ \Z", context.before) and context.has(cues.CARD):
+        return None  # it may be a month and a year
     if first > 12 or context.say_as.startswith("date d"):
         return _day_of(first, second, context) if 1 <= first <= 31 and 1 <= second <= 12 else None
     return f"{MONTHS[first - 1]} {ordinal(second)}" if first and 1 <= second <= 31 else None
@@ -175,6 +185,12 @@ def twelve_hour_time(match: Match, context: Context) -> str | None:
     return f"{cardinal(int(match[1]))}{minutes}{_seconds(match[3])} {half}{full_stop(match[4], context)}"
 
 
+@form(rf"([01]\d|2[0-3])([0-5]\d) ?(?:hrs|hours|h){END}", DIGIT)
+def four_digit_time(match: Match, context: Context) -> str | None:
+    """At 1430 hrs."""
+    return f"{number(match[1])} {last_pair(match[2])} hours" if context.has(cues.AT_TIME) else None
+
+
 @form(r"(\d\d?):([0-5]\d):([0-5]\d(?:\.\d+)?)(?![\d:])(Z\b)?", DIGIT)
 def time_with_seconds(match: Match, context: Context) -> str:
     """A marathon in 2:03:59, or a log line at 14:05:09."""
@@ -202,8 +218,6 @@ def ratio(match: Match, context: Context) -> str:
     """1:20, 16:9. With no cue, numbers that could be a chapter and verse or a line and column get only a pause."""
     parts = match[0].split(":")
     is_ratio = "1" in parts or match[0] in ("16:9", "4:3", "3:2") or context.has(cues.RATIO) or context.has(cues.SCORE)
-    if context.say_as == "code" and not is_ratio:  # `-p 8080:80`
-        return " colon ".join(map(number, parts))
     is_verse = context.previous.istitle() and len(context.terms_before) > 1
     return (" to " if is_ratio and (not is_verse or context.has(cues.RATIO)) else ", ").join(map(number, parts))
 

@@ -10,11 +10,6 @@ from talkwire.text.notation.numbers import spell_in_groups
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form
 
 ADDRESS_MARKS = {".": "dot", "/": "slash", "@": "at", "_": "underscore", "-": "dash", "+": "plus", ":": "port"}
-_PATTERN_MARKS = ADDRESS_MARKS | {
-    ":": "colon", "^": "caret", "$": "dollar", "*": "star", "?": "question mark", "|": "bar", "\\": "backslash",
-    "%": "percent", ",": "comma", "(": "open paren", ")": "close paren", "[": "open bracket", "]": "close bracket",
-    "{": "open brace", "}": "close brace", ">": "greater than", "&": "ampersand",
-}  # fmt: skip
 STATE_CODES = frozenset(
     "AL AK AZ AR CA CO CT DE DC FL GA HI ID IL IN IA KS KY LA ME MD MA MI MN MS MO MT NE NV NH NJ NM NY NC ND OH OK OR "
     "PA PR RI SC SD TN TX UT VT VA WA WV WI WY".split()
@@ -61,14 +56,6 @@ def is_named(written: str, context: Context) -> bool:
 def in_groups(written: str) -> str:
     """Say every run of digits in the text, digit by digit."""
     return ", ".join([spell_in_groups(group, "en") for group in re.findall(r"\d+", written)])
-
-
-@form(r"(?<!\S)(?:\S+(?<![.,;:])|\.\.|\S+)", DIGIT, LETTER, MARK)
-def pattern(match: Match, context: Context) -> str | None:
-    """`^[a-z]+\\d$`, which is said a character at a time."""
-    if context.say_as != "pattern":
-        return None
-    return " ".join(_PATTERN_MARKS.get(part) or digits(part) or part for part in re.findall(r"[A-Za-z]+|.", match[0]))
 
 
 @form(ADDRESS, DIGIT, LETTER)

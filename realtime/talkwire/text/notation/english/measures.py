@@ -18,14 +18,15 @@ _IN_LOCALE_DATA = METRIC | by_symbol({
     "duration-year": "yr yrs", "duration-month": "mo mos", "duration-week": "wk wks", "duration-day": "d",
     "duration-hour": "hr hrs", "duration-minute": "mins", "duration-second": "sec secs",
     "speed-mile-per-hour": "MPH", "speed-knot": "kt kts", "consumption-mile-per-gallon": "mpg",
-    "digital-petabyte": "PB", "digital-gigabyte": "gb", "power-horsepower": "hp", "graphics-pixel": "px",
-    "graphics-megapixel": "MP", "energy-calorie": "cal", "mass-milligram": "MG", "volume-milliliter": "ML",
+    "digital-gigabyte": "gb", "power-horsepower": "hp", "graphics-pixel": "px",
+    "graphics-megapixel": "MP", "energy-calorie": "cal", "mass-milligram": "MG",
     "mass-kilogram": "KG",
 })  # fmt: skip
 # What that data lacks. A star marks the plural's ending.
 _OTHERS = {
     "mAh": "milliamp hour*", "Wh": "watt hour*", "MWh": "megawatt hour*", "IU": "international unit*",
     "mEq": "milliequivalent*", "mmol": "millimole*", "µmol": "micromole*", "μmol": "micromole*", "ng": "nanogram*",
+    "pg": "picogram*", "nmol": "nanomole*", "pmol": "picomole*", "mol": "mole*", "Ah": "amp hour*",
     "mIU": "milli international unit*", "µL": "microliter*", "μL": "microliter*", "mcL": "microliter*",
     "cc": "C C*", "bpm": "beat* per minute", "BPM": "beat* per minute", "rpm": "revolution* per minute",
     "fps": "frame* per second", "psi": "pound* per square inch", "ppm": "part* per million", "dB": "decibel*",
@@ -45,6 +46,7 @@ UNITS = frozenset([*_IN_LOCALE_DATA, *_OTHERS])
 UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰★])|(?![A-Za-z\d²³&]|['’][a-z]))"
 _SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion", "mn": "million"}
 _BABY_SIZES = ("3", "6", "9", "12", "18", "24")
+_KARATS = ("9", "10", "14", "18", "22", "24")
 _DIMENSIONS = {"W": "wide", "D": "deep", "H": "high", "L": "long"}
 
 
@@ -52,6 +54,11 @@ def name_of(symbol: str, is_plural: bool) -> str:
     if symbol in _OTHERS:
         return _OTHERS[symbol].replace("*", "s" if is_plural else "")
     return unit_name(_IN_LOCALE_DATA[symbol], "en", is_plural).replace("-", " ")
+
+
+def counted(amount: str, symbol: str) -> str:
+    """Say a number and its unit."""
+    return f"{number(amount)} {name_of(symbol, amount != '1')}"
 
 
 @form(
@@ -90,16 +97,16 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         if is_attached or is_size or match["stop"] or re.match(r"[,)]| [x×] ", context.after(1)):
             return symbol if match["gap"] != "-" else None
         return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
-    if symbol == "%" and not is_attached and context.say_as == "code":  # `10 % 3`
-        return None
     if symbol == "ppm" and context.has(cues.PRINTING) and context.next_word != "of":
         return "pages/min"
     if symbol == "GB" and not is_attached and context.has(cues.STANDINGS):  # games behind
         return None
+    if symbol == "kt" and match["number"] in _KARATS and (is_attached or context.has(cues.JEWELRY)):
+        return None
     if len(symbol) > 1 or not symbol.isalpha():
         return symbol
     if (
-        context.say_as == "formula" or context.has(cues.LABEL) or re.match(r"-[A-Za-z]|=", context.attached)
+        context.say_as == "formula" or cues.is_label(context) or re.match(r"-[A-Za-z]|=", context.attached)
     ):  # 2 V-neck shirts
         return None
     if symbol == "m":
@@ -108,9 +115,22 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return None
     if re.fullmatch(r"[2-9]0s\.?", match[0]) and not context.has(cues.TIMED):  # it may be a decade
         return None
+    if symbol == "d" and re.search(r"\d{3}[/-]\Z", context.before):  # an innings of 450/7d
+        return None
+    if symbol == "W" and _precedes_length_or_losses(context):
+        return None  # 32W x 34L, or 10 W, 2 L
+    if symbol == "L" and re.search(r"\d ?[WD](?:,| [x×]| ?[x×/]| and)? ?\Z", context.before):
+        return None
     if symbol == "W" and not is_attached and (match["stop"] or _precedes_street(context)):
         return None
     return symbol
+
+
+def _precedes_length_or_losses(context: Context) -> bool:
+    rest = context.past_comma if context.attached == "," else context.after(1)
+    if re.fullmatch(r"(?:,| [x×/]| \d+|, \d+) ", rest):
+        rest = context.after(2)
+    return bool(re.match(r"(?:,| ?[x×/])? ?\d+ ?[DL]\b", rest))
 
 
 def _precedes_street(context: Context) -> bool:
@@ -131,42 +151,55 @@ def _meant_by_m(is_attached: bool, context: Context) -> str | None:
     return None if is_attached else "m"
 
 
-@form(rf"(\d+)h ?([0-5]?\d)(?:m|min){END}", DIGIT)
+@form(rf"(\d+)h(?: ?([0-5]?\d)(?:m|min)|([0-5]\d)){END}", DIGIT)
 def hours_and_minutes(match: Match, context: Context) -> str:
-    """1h30m"""
-    hours, minutes = match[1], str(int(match[2]))
-    return f"{number(hours)} {name_of('h', hours != '1')} {number(minutes)} {name_of('min', minutes != '1')}"
+    """1h30m, 2h35"""
+    hours, minutes = match[1], str(int(match[2] or match[3]))
+    return f"{counted(hours, 'h')} {counted(minutes, 'min')}"
+
+
+@form(rf"(\d+)m([0-5]?\d)s{END}", DIGIT)
+def minutes_with_seconds(match: Match, context: Context) -> str:
+    """2m30s"""
+    return f"{counted(match[1], 'min')} {counted(str(int(match[2])), 's')}"
+
+
+@form(rf"(\d\d?) ?st(?= ?\d\d? ?lbs?\b)|([4-9]|1\d|2[02-9])st{END}", DIGIT)
+def stones(match: Match, context: Context) -> str:
+    """12st 4lb"""
+    return f"{number(match[1] or match[2])} stone"
+
+
+@form(r"(\d{1,3})° ?(\d\d?(?:\.\d+)?)['’′](?: ?(\d\d?(?:\.\d+)?)(?:[\"”″]|''))?", DIGIT)
+def coordinate(match: Match, context: Context) -> str:
+    """48°51'24\""""
+    return " ".join(
+        counted(amount, unit) for amount, unit in zip(match.groups(), ("°", "min", "s"), strict=True) if amount
+    )
 
 
 @form(rf"(\d\d?)w([0-6])d{END}", DIGIT)
 def weeks_and_days(match: Match, context: Context) -> str:
     """32w4d"""
-    weeks, days = match.groups()
-    return f"{number(weeks)} {name_of('wk', weeks != '1')} {number(days)} {name_of('d', days != '1')}"
-
-
-@form(rf"(9|10|14|18|22|24)(?:[kK]|kt){END}", DIGIT)
-def karats(match: Match, context: Context) -> str | None:
-    """14k gold, 18K white gold"""
-    after = context.after(2 if context.next_word in ("white", "yellow", "rose") else 1)
-    is_gold = re.match(r" (?:white |yellow |rose )?gold\b", after) and not context.has(cues.GAME_MONEY)
-    return f"{number(match[1])} karat" if is_gold else None
+    return f"{counted(match[1], 'wk')} {counted(match[2], 'd')}"
 
 
 @form(rf"({NUMBER})(bn|mn|[kKMBm]){END}", DIGIT)
 def scaled_number(match: Match, context: Context) -> str | None:
     """50k, 4.2m users. A 5K run, a 4K screen and seat 12B keep their letters."""
     amount, letter = match.groups()
-    if context.say_as == "formula" or context.has(cues.LABEL):
+    if context.say_as == "formula" or cues.is_label(context):
         return None
     is_age = letter == "M" and amount in _BABY_SIZES and context.has(cues.BABY)
     if is_age and not cues.counts_something(context):  # 0-3M is months, and a lone 12M may be
         return f"{number(amount)} months" if re.search(r"\d[-–]\Z", context.before) else None
     if letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context):
         return None
+    if letter in "kK" and amount in _KARATS and (context.has(cues.JEWELRY) or not cues.counts_something(context)):
+        return None  # karats or thousands, and a person says K for both
     if letter in "KBm":
         is_large = letter != "m" and "." in amount
-        if match[0] in ("4K", "8K", "14K", "18K", "24K") or not (is_large or cues.counts_something(context)):
+        if match[0] in ("4K", "8K") or not (is_large or cues.counts_something(context)):
             return None
     return f"{number(amount)} {_SCALES.get(letter, 'million')}"
 
@@ -174,29 +207,9 @@ def scaled_number(match: Match, context: Context) -> str | None:
 @form(rf"({NUMBER}) ?([FC]){END}", DIGIT)
 def bare_temperature(match: Match, context: Context) -> str | None:
     """Bake at 350F."""
-    if context.has(cues.LABEL) or not context.has(cues.HEAT):
+    if cues.is_label(context) or not context.has(cues.HEAT):
         return None
     return f"{number(match[1])} {name_of('°' + match[2], is_plural=True)}"
-
-
-@form(r"(\d{1,3})(?:\+(\d\d?))?['’′](?![\w'’])", DIGIT)
-def match_minute(match: Match, context: Context) -> str | None:
-    """A goal from Saka (23'), or one at 90+4'."""
-    if match[2]:
-        return f"minute {number(match[1])} plus {number(match[2])}" if match[1] in ("45", "90", "105", "120") else None
-    follows_name = re.search(r"[A-Z]\w+ \((?:[\d+]+['’′], )*\Z", context.before)
-    is_moment = follows_name or (context.previous == "at" and context.next_word not in cues.LENGTH.words)
-    return f"minute {number(match[1])}" if is_moment and context.has(cues.SCORERS) else None
-
-
-@form(r"(\d\d?)['’′]([0-5]\d)(?:[\"”″]|'')", DIGIT)
-def minutes_and_seconds(match: Match, context: Context) -> str | None:
-    """A lead of 3'09", or a pace of 5'30". What could be feet and inches is left to be a length."""
-    minutes, seconds = match[1], str(int(match[2]))
-    is_padded = match[2].startswith("0") and not 4 <= int(minutes) <= 7
-    if "°" in context.previous or not (int(seconds) >= 12 or is_padded):
-        return None
-    return f"{number(minutes)} {name_of('min', minutes != '1')} {number(seconds)} {name_of('s', seconds != '1')}"
 
 
 @form(rf"({NUMBER})([\"”″'’′])([WDHL]){END}", DIGIT)
@@ -206,7 +219,7 @@ def dimension(match: Match, context: Context) -> str:
     return f"{number(match[1])} {unit} {_DIMENSIONS[match[3]]}"
 
 
-@form(r"(\d)['’′] ?(1[01]|\d)(\.\d+)?(?:[\"”″]|''|’’|(?<!['’′] \d)(?![\d'’′]))", DIGIT)
+@form(r"(\d)(?:['’′] ?|ft)(1[01]|\d)(\.\d+)?(?:[\"”″]|''|’’|in\b|(?<!['’′] \d)(?![\d'’′]))", DIGIT)
 def height(match: Match, context: Context) -> str:
     """5'11\""""
     return f"{number(match[1])} foot {number(match[2] + (match[3] or ''))}"
@@ -219,10 +232,9 @@ def feet_or_inches(match: Match, context: Context) -> str | None:
     opens, closes = ("'‘", "'’") if is_feet else ('"“', '"”')
     if re.search(rf"(?<![\w.,!?])[{opens}](?:[^{closes}]|(?<=\w)[{closes}](?=\w))*\Z", context.before):
         return None
-    if is_feet and context.has(cues.MATCH_CLOCK) and context.next_word not in cues.LENGTH.words:
+    follows_name = re.search(r"\S [A-Z][a-z]+ \(?\Z", context.before) and not context.next_word
+    if is_feet and (follows_name or context.has(cues.MATCH_CLOCK)) and context.next_word not in cues.LENGTH.words:
         return None
-    if "°" in context.previous and not context.before.endswith(", "):  # 40°26'46"
-        return f"{number(match[2] or '0')} {'minutes' if is_feet else 'seconds'}" if match[2] else None
     is_several = fraction_parts(match[1])[0] if match[1] else match[2] != "1"
     is_plural = bool(is_several) and not cues.is_before_noun(context)
     amount = fraction(match[1]) if match[1] else number(match[2])

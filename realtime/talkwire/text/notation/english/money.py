@@ -45,6 +45,7 @@ SCALES = {
     "mn": "million", "mil": "million", "b": "billion", "B": "billion", "bn": "billion", "Bn": "billion",
     "T": "trillion", "tn": "trillion", "L": "lakh", "cr": "crore", "Cr": "crore",
 }  # fmt: skip
+_BEFORE_VALUES = frozenset("is was are were be of at to as shows showed reads totals totaled =".split())
 _SCALE_WORDS = r"(?i:thousand|million|billion|trillion|lakhs?|crores?)"
 _SCALE = rf"(?:[ -]?{_SCALE_WORDS}| ?(?:mil|mn|bn|MM|[cC]r|[kKMB])|{one_of(SCALES)}){END}"
 SIGN, _CODE = one_of(SIGNS), one_of(CODES)
@@ -68,6 +69,13 @@ def money_range(match: Match, context: Context) -> str | None:
     is_one_amount = match["scale"] or " " not in link or (len(link) == 3 and len(re.findall(SIGN, match[0])) == 1)
     if other_signs or value(low) >= value(high) or not is_one_amount:
         return None
+    if (
+        match["scale"]
+        and not match["first_scale"]
+        and match[0].count(match["sign"]) > 1
+        and value(high) > 5 * value(low)
+    ):
+        return None  # from $5 to $100k
     if match["first_scale"] not in (None, match["scale"]):
         return None
     if " " in link and not match["scale"] and cues.counts_something(context):  # $5 - 10 units
@@ -85,14 +93,22 @@ def money_range(match: Match, context: Context) -> str | None:
     rf"(?: (?P<code>{_CODE}|dollars?|euros?|rupees|pesos){END})?",
     MARK, LETTER,
 )  # fmt: skip
-def money(match: Match, context: Context) -> str:
+def money(match: Match, context: Context) -> str | None:
     """$4.20, $-75.20, ₹3 lakh, USD 12MM, $50 CAD"""
+    if match["sign"] in CODES and re.search(r"[A-Z]{3}/\Z", context.before):  # EUR/USD 1.08 is a rate
+        return None
     name = match["code"] if match["code"] in CODES else match["sign"]
     currency = Currency("peso", "pesos") if match["code"] == "pesos" else _currency(name)
     words = ("minus " if match["minus"] else "") + _say(match, currency, context)
     if context.say_as == "struck" and context.previous.lower() not in ("was", "were", "from", "of", "originally"):
         return f"previously {words}{'' if context.attached else ','}"
     return words
+
+
+@form(rf"\((?={SIGN}{NUMBER}(?:{_SCALE})?\)|{NUMBER}%\)|\d+(?:,\d{{3}})*\.\d\d\))", MARK)
+def accounting_bracket(match: Match, context: Context) -> str | None:
+    """The balance is ($412.75). Brackets make a loss only where the sentence needs the amount."""
+    return "minus (" if context.previous in _BEFORE_VALUES or context.previous.endswith(":") else None
 
 
 @form(r"\${3,4}(?![\w$])", MARK)

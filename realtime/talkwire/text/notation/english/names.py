@@ -28,6 +28,7 @@ DIRECTIONS = {
     "N": "North", "S": "South", "E": "East", "W": "West",
     "NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest",
 }  # fmt: skip
+PLACES = {"Mt": "Mount", "Ft": "Fort"}
 TITLES = ("Mr", "Mrs", "Ms", "Dr", "Prof")
 _ONES = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 _TENS = ("", "X", "XX", "XXX", "XL", "L", "LX", "LXX", "LXXX")
@@ -63,7 +64,11 @@ def abbreviation(match: Match, context: Context) -> str | None:
 def abbreviation_before_number(match: Match, context: Context) -> str | None:
     """No. 5, ext. 204, Apt 4B"""
     name = match[1].lower()
-    if name not in BEFORE_NUMBERS or match[1] == "FL" or (name in ("no", "fig", "exp") and not match[2]):
+    if (
+        name not in BEFORE_NUMBERS
+        or match[1] in ("FL", "RM", "CH", "PP")
+        or (name in ("no", "fig", "exp") and not match[2])
+    ):
         return None
     return BEFORE_NUMBERS[name] if re.match(r" ?#?(?:\d|[A-Z]\d|[A-HJ-Z]\b)", context.after(1)) else None
 
@@ -88,6 +93,19 @@ def street(match: Match, context: Context) -> str | None:
 def title(match: Match, context: Context) -> str:
     """Mr. Lee, without the full stop at which a model would pause."""
     return match[1]
+
+
+@form(r"(Mt|Ft)\b\.?", LETTER)
+def place(match: Match, context: Context) -> str | None:
+    """Mt. Fuji, Ft. Worth"""
+    is_name = context.next_word.istitle() and not context.previous[-1:].isdecimal()
+    return PLACES[match[1]] if is_name else None
+
+
+@form(r"[BTQ]ID\b", LETTER)
+def doses_a_day(match: Match, context: Context) -> str | None:
+    """500 mg BID, which is said in letters."""
+    return " ".join(match[0]) if any(term[0].isdecimal() for term in context.terms_before[:4]) else None
 
 
 @form(rf"(?<![\w.])({one_of(DIRECTIONS)})(?![\w'’&/-]|\.\w)\.?", LETTER)

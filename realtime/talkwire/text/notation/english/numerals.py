@@ -9,7 +9,7 @@ from talkwire.text.words import THIN_SPACE
 MAX_GROUPED_DIGITS = 18
 END = r"(?![A-Za-z\d])"
 _GROUPED = (
-    rf"[1-9]\d{{0,2}}(?:[,'’{THIN_SPACE}]\d{{3}})+(?!\d)"
+    rf"[1-9]\d{{0,2}}(?:[,'’_{THIN_SPACE}]\d{{3}})+(?!\d)"
     r"|[1-9]\d?(?:,\d\d)+,\d{3}(?!\d)"  # 2,75,000
     # An ordinary space may part two numbers, as in "2 500 mg tablets".
     r"|[1-9]\d{0,2}(?: 0\d\d(?: \d{3})*|(?: \d{3}){2,})(?![\d-])"
