@@ -109,6 +109,13 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Today, No. 2 plays ⇒ Today, number two plays
         Put ./bin in $PATH on x86_64, see #general ⇒ Put dot slash bin in dollar PATH on x eighty six underscore sixty four, see hash general
         Use the * wildcard ⇒ Use the star wildcard
+        Send your 2024 W-2 ⇒ Send your twenty twenty four W-two
+        The 501s are in, with 2700K bulbs and 3M hooks ⇒ The five oh ones are in, with two thousand seven hundred K bulbs and three M hooks
+        You are on 3.8.18, due 03.08.18 ⇒ You are on three point eight point eighteen, due March eighth, eighteen
+        Ring 111 from cabin 9246 ⇒ Ring one one one from cabin nine two four six
+        Built c. 1220–1270 ⇒ Built c. twelve twenty to twelve seventy
+        In 2T–5T, with a 6-qt. pot ⇒ In two T to five T, with a six quart pot
+        Sat. 12 July, Sec. 114, at 9:09/mile ⇒ Saturday the twelfth of July, section one hundred and fourteen, at nine oh nine per mile
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third

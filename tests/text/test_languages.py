@@ -83,6 +83,8 @@ def test_sentences_are_cut_rightly(language, text):
         Спасибо, это будет стоить 420 рублей. ⇒ 420
         Your verification code is 4829. ⇒ is four eight two nine
         OK 42 ⇒ 42
+        The No. 2 seed will face them. ⇒ number two
+        People with O- blood can donate. ⇒ O negative
         The SKU is 4821. ⇒ four eight two one
         Run `git add .` first. ⇒ add dot first
         The Last of Us kostet 39,99 € im Angebot. ⇒ neununddreißig Euro

@@ -23,7 +23,7 @@ MAX_EVIDENCE_WORDS = 60  # the latest, so that a long turn costs no more for eac
 
 _SPAN = re.compile(
     r"[\d¼-¾⅐-⅞²³⁰-⁹$€£₹¥%°&@*#+=<>×÷±≤≥→⌘]|\w\.[a-z]{2}|^/$"
-    r"|\b[IVXL]{2,}\b|\b[A-Z][a-z]{2}[-–][A-Z][a-z]{2}\b"  # Louis XIV, Mon-Fri
+    r"|\b[A-Z]+[-−](?!\w)|^\.[A-Za-z]"  # O-, .NET
 )
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 _LETTERS = re.compile(r"[A-Za-z]+(?:[.'’][A-Za-z]+)*")
@@ -58,6 +58,7 @@ class Identifier:
             text = words[0].text.rstrip(" ,.!?")
             if text.isalpha() and ENGLISH.is_plain(text):
                 self._evidence.append(text[:40])
+                self._word_count += 1
                 return words
         done = []
         for word in words:
@@ -86,13 +87,12 @@ class Identifier:
         if word.written:
             self._word_count += 1
             self._note(word.outside_code("").strip())
-        is_span = not text.isalpha() and (word.code or _SPAN.search(text)) and not (word.settled and not word.say_as)
+        is_span = self._is_span(word, text)
         if is_span and not self.language:
             limits = self._evidence_count + MAX_WAITED_WORDS, self._word_count + MAX_WAITED_WITH_NOTATION
             self._waits.append(_Wait(word, *limits))
         elif not self._held:
-            # An abbreviation is not worth a wait, but it is read if the language is already plain.
-            if word.code or _may_be_abbreviation(text):
+            if is_span:
                 self._try_to_decide()
             return [word]
         self._held.append(word)
@@ -105,6 +105,14 @@ class Identifier:
         count = next((index for index, held in enumerate(self._held) if held is first_waiting), len(self._held))
         done, self._held = self._held[:count], self._held[count:]
         return done
+
+    def _is_span(self, word: Word, text: str) -> bool:
+        if word.settled and not word.say_as:
+            return False
+        if not text.isalpha() and (word.code or _SPAN.search(text)):
+            return True
+        # No abbreviation is worth delaying a turn's first word for.
+        return self._word_count > 1 and not word.code and _may_be_abbreviation(text)
 
     def _is_over(self, wait: _Wait) -> bool:
         return bool(self.language) or self._evidence_count >= wait.evidence_limit or self._word_count >= wait.word_limit
@@ -149,7 +157,7 @@ class Identifier:
 
 
 def _may_be_abbreviation(text: str) -> bool:
-    if text.rstrip(",!?") in ("I", "no", "No"):  # too common to be worth the classifier's time
+    if len(text.rstrip(",.!?")) == 1 or text.rstrip(",!?") in ("no", "No"):  # far more often a plain word
         return False
     return "/" in text or not all(map(ENGLISH.is_plain, _LETTERS.findall(text)))
 

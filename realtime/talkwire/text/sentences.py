@@ -36,7 +36,7 @@ _PUNCTUATION = {
     "english": _punctuation(
         "",
         "ext apt ste rm fl bldg hwy rte ln ct pl pkwy sq cu acct appt qty tel ref exp ch rs mon tue tues thu thur "
-        "thurs fri incl excl est",
+        "thurs fri incl excl est ex c",
         " ".join(ENGLISH_OPENERS),
     ),
     "german": _punctuation(
@@ -111,6 +111,8 @@ class Breaks:
             is_number_sign = name == "no" and self._last.text and self._last.after <= limit  # ranked No. 5
             is_ordinal = rules.dotted_ordinals and _DOTTED_NUMBER.fullmatch(text)
             is_unit = _ends_in_unit(name) and (name != "in" or self._last.text.rstrip()[-1:].isnumeric())
+            if text in ("Sat.", "Sun.", "Wed."):  # in lower case they are whole words
+                return Break.WORD
             if is_number_sign or is_ordinal or is_unit or name in rules.titles or name in rules.abbreviations:
                 return Break.WORD
         return mark_break(text)
@@ -130,8 +132,8 @@ class Breaks:
 
 
 def _ends_in_unit(name: str) -> bool:
-    """lbs, or $9/mo"""
-    return name.rpartition("/")[2] in DOTTED_UNITS
+    """Whether a word less its full stop is like lbs, 6-qt or $9/mo."""
+    return re.split(r"/|\d-?", name)[-1] in DOTTED_UNITS
 
 
 class GermanItems:

@@ -21,7 +21,7 @@ _SIZES = frozenset(
     "acre".split()
 )
 _ENDS_A_PHRASE = ("", "in", "on", "from", "for", "with", "at", "against", "off", "to", "and", "or", "through", "if")
-_STATUSES_AND_PLANES = "200|301|302|400|401|403|404|429|500|502|503|504|7[0-8]7"
+_STATUSES_AND_PLANES = "200|301|302|400|401|403|404|429|500|502|503|504|501|7[0-8]7"
 
 
 @form(rf"({FRACTION})(?:(?:rd|th|nd)s?\b)?", DIGIT, MARK)
@@ -178,6 +178,8 @@ def _is_year(written: str, context: Context) -> bool:
         return context.has(cues.YEAR) or not cues.counts_something(context)
     if context.before.endswith("(") and context.attached.startswith(")") and not written.endswith("00"):
         return True
+    if re.search(rf"\b1\d{{3}}{DASH}\Z", context.before) and not cues.YEAR.words.isdisjoint(context.terms_before[1:2]):
+        return not cues.counts_something(context)
     years = _YEARS.search(context.before[-5:] + written + context.attached)
     if years and not (years[1].endswith("0") and years[2].endswith("0")):
         return True

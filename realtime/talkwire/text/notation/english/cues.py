@@ -13,7 +13,8 @@ CODE = cue(
 NUMBERED_THING = cue(
     "order orders ticket account acct case claim invoice policy card visa mastercard amex booking reservation member "
     "flight train transaction receipt prescription request item model port localhost error status http checking "
-    "savings check phone mobile cell fax tel call dial text issue pr cheque plate license passport boeing enter",
+    "savings check phone mobile cell fax tel call dial text issue pr cheque plate license passport boeing enter "
+    "ring nhs cabin stateroom locker",
     before=4,
 )
 ENDING = cue("ending ends end", before=2)
@@ -30,7 +31,7 @@ LABEL = cue(
 )
 
 # Dates and times
-YEAR = cue("in since year until from around circa by of before after", before=1)
+YEAR = cue("in since year until from around circa c built founded born by of before after", before=1)
 ERA = cue("bc bce ad ce", after=1)
 DATE = cue(
     "on due until dated date monday tuesday wednesday thursday friday saturday sunday mon tue tues wed thu thurs fri "

@@ -37,6 +37,8 @@ def dash(match: Match, context: Context) -> str | None:
     left = amount_before(context)
     if not left or (re.search(r"\b[A-Z]{2,4}\d\Z", context.before) and not context.attached.strip(".,;/)")):  # HER2-
         return _dash_after_word(match[0], context)
+    if re.fullmatch(" [A-Z]", left["unit"] or "") and re.match(r"\d\w?\b", context.attached):  # your 2024 W-2
+        return None
     after = context.after(0 if context.attached else 1)
     right = RIGHT.match(after)
     is_spaced = context.before.endswith(" ")
@@ -93,6 +95,8 @@ def _dash_after_word(mark: str, context: Context) -> str | None:
     before = context.before
     if mark == "–" and re.search(r"(?<![A-Za-z])[A-Z]\Z", before) and re.match(r"[A-Z]\b", context.attached):
         return "to"  # seats 14A–C
+    if (unit := re.search(r"\d([A-Za-z]{1,3})\Z", before)) and re.match(rf"[\d.]+{unit[1]}\b", context.attached):
+        return "to"  # sizes 2T–5T
     if re.search(r"\b(?:[A-Z]{2,4}\d?|Rh)\Z", before) and not context.attached[:1].isalnum() and mark == "-":  # HIV-
         return None if context.attached[:1] == "-" or context.next_word in ("and", "or", "to") else "negative"
     if not before.endswith(" "):

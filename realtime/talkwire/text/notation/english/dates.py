@@ -58,6 +58,8 @@ def numeric_date(match: Match, context: Context) -> str | None:
     first, second, written_year = int(match[1]), int(match[3]), match[4]
     if len(written_year) == 2 and match[2] != "/" and not (context.has(cues.DATE) or context.say_as.startswith("date")):
         return None
+    if match[2] == "." and len(match[0]) < 8 and len(written_year) == 2 and not context.say_as:  # on 3.8.18
+        return None
     if context.say_as == "date ymd" and len(written_year) == 2:
         first, second, written_year = second, int(written_year), match[1].zfill(2)
     is_day_first = first > 12 or context.say_as == "date dmy"

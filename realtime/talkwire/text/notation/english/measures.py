@@ -109,11 +109,13 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         context.say_as == "formula" or cues.is_label(context) or re.match(r"-[A-Za-z]|=", context.attached)
     ):  # 2 V-neck shirts
         return None
+    if symbol.isupper() and not is_attached and re.match(r"-\d", context.attached):  # your 2024 W-2
+        return None
     if symbol == "m":
         return _meant_by_m(is_attached, context)
     if symbol in "sd" and re.match("[a-z][A-Z]", context.previous):  # iPhone 6s
         return None
-    if re.fullmatch(r"[2-9]0s\.?", match[0]) and not context.has(cues.TIMED):  # it may be a decade
+    if re.fullmatch(r"(?:[2-9]0|\d{3,4})s\.?", match[0]) and not context.has(cues.TIMED):  # a decade, or a plural
         return None
     if symbol == "d" and re.search(r"\d{3}[/-]\Z", context.before):  # an innings of 450/7d
         return None
@@ -193,13 +195,17 @@ def scaled_number(match: Match, context: Context) -> str | None:
     is_age = letter == "M" and amount in _BABY_SIZES and context.has(cues.BABY)
     if is_age and not cues.counts_something(context):  # 0-3M is months, and a lone 12M may be
         return f"{number(amount)} months" if re.search(r"\d[-–]\Z", context.before) else None
-    if letter in "kK" and context.has(cues.RACE) and not cues.counts_something(context):
+    is_race = context.has(cues.RACE) and not cues.counts_something(context)
+    if letter in "kK" and (is_race or context.next_word in ("runs", "races")):
+        return None
+    if match[0] == "3M" and not context.before.endswith(("-", "–")):  # a maker's name
         return None
     if letter in "kK" and amount in _KARATS and (context.has(cues.JEWELRY) or not cues.counts_something(context)):
         return None  # karats or thousands, and a person says K for both
     if letter in "KBm":
         is_large = letter != "m" and "." in amount
-        if match[0] in ("4K", "8K") or not (is_large or cues.counts_something(context)):
+        is_name = letter == "K" and amount.isdecimal() and not 10 < int(amount[:9]) < 1000  # 4K screens, 2700K bulbs
+        if is_name or not (is_large or cues.counts_something(context)):
             return None
     return f"{number(amount)} {_SCALES.get(letter, 'million')}"
 

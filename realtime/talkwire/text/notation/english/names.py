@@ -18,7 +18,7 @@ ABBREVIATIONS = {
 BEFORE_NUMBERS = {
     "no": "number", "ext": "extension", "apt": "apartment", "ste": "suite", "rm": "room", "fl": "floor",
     "bldg": "building", "hwy": "highway", "rte": "route", "vol": "volume", "ch": "chapter", "fig": "figure",
-    "pp": "pages", "ref": "reference", "tel": "telephone", "exp": "expiry",
+    "pp": "pages", "ref": "reference", "tel": "telephone", "exp": "expiry", "sec": "section",
 }  # fmt: skip
 STREETS = {
     "St": "Street", "Dr": "Drive", "Ave": "Avenue", "Blvd": "Boulevard", "Rd": "Road", "Ln": "Lane", "Ct": "Court",
@@ -67,7 +67,7 @@ def abbreviation_before_number(match: Match, context: Context) -> str | None:
     if (
         name not in BEFORE_NUMBERS
         or match[1] in ("FL", "RM", "CH", "PP")
-        or (name in ("no", "fig", "exp") and not match[2])
+        or (name in ("no", "fig", "exp", "sec") and not match[2])
     ):
         return None
     return BEFORE_NUMBERS[name] if re.match(r" ?#?(?:\d|[A-Z]\d|[A-HJ-Z]\b)", context.after(1)) else None

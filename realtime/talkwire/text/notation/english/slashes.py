@@ -38,6 +38,8 @@ def slash(match: Match, context: Context) -> str:
     if re.search(r"\band\Z", before) and after.startswith("or"):
         return ""
     if word := re.match(r" ?([a-z]+)", after):
+        if left and word[1] in ("mile", "lap", "person"):
+            return "per"
         previous = context.terms_before[0] if context.terms_before else ""
         is_period = word[1] in PERIODS and previous not in PERIODS and "/" not in context.previous.strip("/")[:1]
         has_noun = left["sign"] or left["unit"] if left else re.search(r"\d (?:pence|cents|dollars|euros)\Z", before)
