@@ -116,6 +116,14 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Built c. 1220–1270 ⇒ Built c. twelve twenty to twelve seventy
         In 2T–5T, with a 6-qt. pot ⇒ In two T to five T, with a six quart pot
         Sat. 12 July, Sec. 114, at 9:09/mile ⇒ Saturday the twelfth of July, section one hundred and fourteen, at nine oh nine per mile
+        In $20s or $50s, with omega-3s and six 180s ⇒ In twenties or fifties, with omega-threes and six one eighties
+        Add a mark such as !, @, or #. ⇒ Add a mark such as exclamation mark, at, or hash.
+        Type "." or (!@#), then press 1 or #. ⇒ Type dot or exclamation mark at hash, then press one or pound.
+        The password is Sea_24! Your password is ready! ⇒ The password is Sea underscore twenty four exclamation mark. Your password is ready!
+        Article number 802.758.87 ⇒ Article number eight zero two dot seven five eight dot eight seven
+        Take twenty 5 mg tablets at ≥38°C ⇒ Take twenty , five milligram tablets at at least thirty eight degrees Celsius
+        They are 20-1, at 50-1 odds ⇒ They are twenty dash one, at fifty to one odds
+        It went (+3/−1) ⇒ It went (plus three slash minus one)
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -152,6 +160,7 @@ CUES = table("""
     PRESSURE ⇒ BP was 120/80 ⇒ twenty over eighty ⇒ Check BP 1/2 hour later ⇒ one half hour
     MATCH_CLOCK ⇒ He scored on 45' ⇒ forty five' ⇒ The goal is 8' tall ⇒ eight feet
     BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
+    CLOTHES ⇒ The suit is 42L ⇒ forty two L ⇒ The suit bag holds 120L ⇒ twenty liters
     JEWELRY ⇒ She has 14k earrings ⇒ fourteen k earrings ⇒ We sold 50k earrings ⇒ fifty thousand earrings
     MAYBE_DATE ⇒ It ships by 3/4 ⇒ three slash four ⇒ Cut it by 3/4 of an inch ⇒ three quarters of
     CARD ⇒ The card expires on 08/27 ⇒ zero eight slash twenty seven ⇒ The card ships on 08/27 ⇒ August twenty seventh

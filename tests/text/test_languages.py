@@ -83,6 +83,7 @@ def test_sentences_are_cut_rightly(language, text):
         Спасибо, это будет стоить 420 рублей. ⇒ 420
         Your verification code is 4829. ⇒ is four eight two nine
         OK 42 ⇒ 42
+        Het pakket weegt 5 kg. ⇒ 5 kg
         The No. 2 seed will face them. ⇒ number two
         People with O- blood can donate. ⇒ O negative
         The SKU is 4821. ⇒ four eight two one

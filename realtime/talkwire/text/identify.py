@@ -14,6 +14,7 @@ from talkwire_engine.languages import english_names
 
 CONFIDENCE = 0.95
 GUESS_CONFIDENCE = 0.4
+MIN_SHARE_OF_BEST = 0.3
 MIN_WORDS = 3
 MIN_COMMON_WORDS = 2
 MIN_UNSPACED_CHARACTERS = 6
@@ -125,7 +126,7 @@ class Identifier:
         """Settle for less when a span can wait no longer: a short English reply is seldom enough to be sure of."""
         if self.language or _FOREIGN_LETTER.search("".join(self._common_words())):
             return
-        if self._common_words_are_english():
+        if self._common_words_are_english() and _english_is_near_the_top(" ".join(self._common_words())):
             self.language = "english"
 
     def _common_words(self) -> list[str]:
@@ -154,6 +155,12 @@ class Identifier:
         if any(map(str.isalpha, text)):
             self._evidence.append(text[:40])
             self._evidence_count += 1
+
+
+def _english_is_near_the_top(text: str) -> bool:
+    """Check against every language, since among a few English is also the nearest to Dutch or Swedish."""
+    ranking = _full_classifier().rank(f" {text} ")
+    return bool(dict(ranking)["en"] >= MIN_SHARE_OF_BEST * ranking[0][1])
 
 
 def _may_be_abbreviation(text: str) -> bool:

@@ -36,7 +36,7 @@ _PUNCTUATION = {
     "english": _punctuation(
         "",
         "ext apt ste rm fl bldg hwy rte ln ct pl pkwy sq cu acct appt qty tel ref exp ch rs mon tue tues thu thur "
-        "thurs fri incl excl est ex c",
+        "thurs fri incl excl est ex",
         " ".join(ENGLISH_OPENERS),
     ),
     "german": _punctuation(

@@ -15,6 +15,10 @@ _PROSE_BEFORE_CODE = re.compile(r"(?:[^\W\d]|[(\[\"'“‘—–-])*")
 _PROSE_AFTER_CODE = re.compile(r"(?:[^\W\d]|['’—–-])*[)\]\"'”’.,;:!?…—。，！？；：、]*$")
 # Code that needs no backticks: a regular expression, or a shortcut that ends in a mark.
 _BARE_CODE = re.compile(r"(?:\*\*)?(\^\S*[\\\[]\S*?|(?:(?:Ctrl|Cmd|Shift|Alt|⌘)\+)+[^\w\s*])(?:\*\*)?([.,;:]?)")
+# Marks that are being talked about: a symbol such as !, "@" or (!@#$).
+_LONE_MARK = re.compile(r"\(?([!?@#$%^&*_~])([),.;]*)")
+_QUOTED_MARKS = re.compile(r"[\"“]([!?@$%^&_~.,;:/\\|+=<>-])[\"”]([),.;]*)|\(?((?=.*@|.*\^)[!?@#$%^&*]{3,})([),.;]*)")
+_BEFORE_MARKS = ("as", "like", "e.g.", "e.g.,", "(e.g.,", "(e.g.", "(like")
 _BEFORE_FOLDER = ("add", "cd")  # git add ., cd ..
 
 
@@ -31,6 +35,7 @@ class InlineCode:
 
     def __init__(self) -> None:
         self.opener = ""  # the backticks that opened the code, while it is open
+        self._lists_marks = False
 
     def split(self, token: Token, previous: str, in_table: bool) -> Parts:
         """Return a word's code, and the plain words and punctuation on either side of it."""
@@ -38,6 +43,8 @@ class InlineCode:
         if not was_open:
             if bare := _BARE_CODE.fullmatch(raw):
                 return Parts("", visible(bare[1]), bare[2])
+            if named := self._named_marks(raw, previous):
+                return named
             if "`" not in raw:
                 is_folder = raw in (".", "..") and previous in _BEFORE_FOLDER and is_spaced
                 return Parts("", raw, "") if is_folder else Parts("", "", raw)
@@ -53,6 +60,16 @@ class InlineCode:
         start = _PROSE_BEFORE_CODE.match(before).end()  # type: ignore[union-attr]
         stop = _PROSE_AFTER_CODE.search(after).start()  # type: ignore[union-attr]
         return Parts(before[:start], before[start:] + code + after[:stop], after[stop:])
+
+    def _named_marks(self, raw: str, previous: str) -> Parts | None:
+        if quoted := _QUOTED_MARKS.fullmatch(raw):
+            return Parts("", quoted[1] or quoted[3], (quoted[2] or quoted[4] or "").lstrip(")"))
+        lone = _LONE_MARK.fullmatch(raw)
+        begins_list = lone and (previous in _BEFORE_MARKS or lone[2] == ",") and lone[1] not in "%*#"
+        if lone and (begins_list or (self._lists_marks and (previous in ("and", "or") or previous.endswith(",")))):
+            self._lists_marks = True
+            return Parts("", lone[1], lone[2])
+        return None
 
     def _at_backticks(self, word: str, is_spaced: bool) -> Parts:
         """What stands between two stretches of code, as in `a`/`b`, counts as code."""

@@ -11,7 +11,7 @@ _GREEK = "alpha|beta|gamma|delta|Delta|theta|lambda|mu|pi|sigma|omega|sin|cos|ta
 _COMMAND = re.compile(rf"\\({'|'.join(_SYMBOLS)}|{_GREEK})(?![A-Za-z])")
 _FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 # A dollar sign before a letter, or before a number that a variable follows or another dollar sign closes.
-_OPENS_FORMULA = re.compile(r"\$(?=[a-z\\]|\((?![\d.,]+\))|[A-Z](?:\b|_)|\d+(?:[ac-jln-z]\b|[^$\d.,/–-]*\$(?!\d)))")
+_OPENS_FORMULA = re.compile(r"\$(?=[a-z\\]|\((?![\d.,]+\))|[A-Z](?:\b|_)|\d+(?:[ac-jln-rt-z]\b|[^$\d.,/–-]*\$(?!\d)))")
 
 
 class Latex:

@@ -20,6 +20,8 @@ from talkwire.text.notation.spans import Language, one_of
 # A form with a narrow shape comes before any wider one that would also match its text.
 FORMS = [
     identifiers.web_address,
+    identifiers.password,
+    money.plural_money,
     money.money_range,
     money.money,
     money.accounting_bracket,

@@ -66,9 +66,8 @@ def ordinal(match: Match, context: Context) -> str | None:
 
 @form(rf"(?:(?<=[A-Za-z]-)|(?<=U))(\d\d?)s{END}", DIGIT)
 def plural_name(match: Match, context: Context) -> str | None:
-    """W-2s, under-18s, U21s. An under-5s reply is left to be a measure."""
-    is_name = re.search(r"\b(?:[A-Z]|[Uu]nder|[Oo]ver)-\Z|\bU\Z", context.before)
-    if not is_name or re.search(r"\b(?:[Aa]n? \w+|T)-\Z", context.before):
+    """W-2s, omega-3s, U21s. An under-5s reply is left to be a measure."""
+    if re.search(r"\b(?:[Aa]n? \w+|T|[Ss]ub)-\Z|\d[a-z]*-\Z|\wU\Z", context.before):
         return None
     return numerals.plural(number(match[1]))
 
@@ -77,7 +76,8 @@ def plural_name(match: Match, context: Context) -> str | None:
 def plural_hundreds(match: Match, context: Context) -> str | None:
     """A run of 404s, a score in the 700s. A 500s timeout is left to be a measure."""
     is_band = re.search(r"\b(?:the|low|mid|high|upper)[ -]\Z", context.before)
-    if context.has(cues.DURATION) or context.previous in ("in", "to", "=") or not (match[1] or is_band):
+    is_counted = context.previous in cues.SMALL_NUMBERS
+    if context.has(cues.DURATION) or context.previous in ("in", "to", "=") or not (match[1] or is_band or is_counted):
         return None
     return numerals.plural(in_pairs(match[0][:-1]))
 
@@ -135,6 +135,7 @@ def bare_number(match: Match, context: Context) -> str:
     else:
         words = number(match[0])
     # Without a pause, "20 5 mg tablets" would be heard as twenty five.
+    words = cues.pause_after_tens(context) + words
     return words + "," if not context.attached and context.after(1)[1:2].isdecimal() else words
 
 

@@ -82,6 +82,7 @@ RACE = cue("run race ran running runner marathon finish pace", before=3, after=1
 HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
 PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
 BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper rompers", before=12)
+CLOTHES = cue("jacket suit blazer jeans pants trousers inseam waist shoe shoes boots sneakers", before=12)
 JEWELRY = cue("gold white yellow rose earrings hoops studs rings chains bands bracelets", after=1)
 PRINTING = cue("print prints printing printer printers scans scanner copier", before=8)
 MATCH_CLOCK = cue("minute goal scored penalty booked subbed card off winner header", before=4, after=1)
@@ -96,7 +97,8 @@ CRICKET = cue(
 # Signs
 SCORE = cue(
     "won win wins winning lead leads led leading ended beat beats lost lose loss score scored final defeated defeat "
-    "victory tied draw drew trail trails trailing trailed finished edged vote voted",
+    "victory tied draw drew trail trails trailing trailed finished edged vote voted odds outsiders "
+    "favourite favorite aggregate outshot outscored upset",
     before=6,
     after=1,
 )
@@ -117,6 +119,8 @@ RULER = cue(
     before=1,
 )
 
+SMALL_NUMBERS = frozenset("two three four five six seven eight nine ten eleven twelve".split())
+_TENS = frozenset("twenty thirty forty fifty sixty seventy eighty ninety".split())
 _MEASURED_THINGS = frozenset("tablet capsule pill dose bottle bag TV screen bill voucher".split())
 _IRREGULAR_PLURALS = frozenset("people children men women staff feet fish sheep personnel".split())
 _NOT_PLURALS = frozenset(
@@ -146,3 +150,8 @@ def is_label(context: Context) -> bool:
     """Whether the span names a seat, a size or the like, alone or in a list: "seats 22K and 22L"."""
     listed = re.search(r"([A-Za-z]+):? (?:[\d.]+[A-Z]{0,2}(?:,| and| or|, and|, or| to| &) )+\Z", context.before)
     return context.has(LABEL) or bool(listed and listed[1].lower() in LABEL.words)
+
+
+def pause_after_tens(context: Context) -> str:
+    """Return the pause without which "twenty 5 mg tablets" would be heard as twenty five."""
+    return ", " if context.previous.lower() in _TENS and context.before.endswith(" ") else ""

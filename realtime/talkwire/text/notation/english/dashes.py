@@ -69,7 +69,10 @@ def dash(match: Match, context: Context) -> str | None:
         return "to"
     is_hours = re.match(rf" ?\d\d?(?::\d\d| ?{MERIDIEM})", context.after(2 if is_spaced else 1))
     is_years = re.fullmatch(r"(?:19|20)\d\d", left["number"]) and len(right["number"]) == 2
-    return "to" if is_hours or is_years or context.has(cues.HOURS) or _is_score(context) else ","
+    if is_hours or is_years or context.has(cues.HOURS) or _is_score(context):
+        return "to"
+    # After a pause, 20-1 could be heard as twenty one.
+    return "dash" if left["number"].endswith("0") and len(right["number"]) < len(left["number"]) else ","
 
 
 @form(rf"(?<![\w-])(?:({_SIZE}){DASH}((?=\w*X){_SIZE})|(?=X)({_SIZE}){DASH}({_SIZE}))(?![\w-])", LETTER)
@@ -135,4 +138,7 @@ def _is_tally(left: Match, context: Context) -> bool:
 
 
 def _is_score(context: Context) -> bool:
-    return context.has(cues.SCORE._replace(after=cues.SCORE.after + 1))  # the second number comes first
+    follows_score = re.search(r"\d[-–]\d+(?:\(\d+\))?(?:,|, and| and) \d+\Z", context.before)
+    return bool(follows_score) or context.has(
+        cues.SCORE._replace(after=cues.SCORE.after + 1)
+    )  # the second number comes first

@@ -5,6 +5,7 @@ import re
 from talkwire.text.notation.addresses import ADDRESS, read_address
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues
+from talkwire.text.notation.english.code import say_code
 from talkwire.text.notation.english.numerals import END, digits, in_pairs, number
 from talkwire.text.notation.numbers import spell_in_groups
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form
@@ -56,6 +57,19 @@ def is_named(written: str, context: Context) -> bool:
 def in_groups(written: str) -> str:
     """Say every run of digits in the text, digit by digit."""
     return ", ".join([spell_in_groups(group, "en") for group in re.findall(r"\d+", written)])
+
+
+@form(r"(?<!\S)(?=\S*[A-Za-z])(?=\S*[\d!@#$%^&*_])[\w!@#$%^&*-]{5,}", DIGIT, LETTER, MARK)
+def password(match: Match, context: Context) -> str | None:
+    """The password is Sea2024!, in which even the last mark may count."""
+    if (
+        context.previous.lower() not in ("is", "to", "password", "password:")
+        or "password" not in context.terms_before[:3]
+    ):
+        return None
+    if re.fullmatch(r"[\d-]+[a-z-]+", match[0]) or not re.search(r"[\d@#$%^&*_]", match[0]):  # 12-character, or ready!
+        return None
+    return say_code(match[0], is_between=False) + ("." if match[0].endswith("!") and not context.attached else "")
 
 
 @form(ADDRESS, DIGIT, LETTER)
@@ -130,6 +144,8 @@ def dotted_numbers(match: Match, context: Context) -> str:
     """192.168.0.1, 3.11.7, and 1.250.000 as other countries group it."""
     parts = match[0].split(".")
     if len(parts) == 4 and all(len(part) <= 3 and int(part) < 256 for part in parts):
+        return " dot ".join(map(digits, parts))
+    if max(map(len, parts)) > 2 and _name(context) in cues.CODE.words:
         return " dot ".join(map(digits, parts))
     if re.fullmatch(r"[1-9]\d{0,2}(?:\.\d{3})+", match[0]) and not context.has(cues.VERSION):
         return number("".join(parts))

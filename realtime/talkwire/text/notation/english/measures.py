@@ -80,6 +80,7 @@ def measure(match: Match, context: Context) -> str | None:
         return None
     name = name_of(symbol, is_plural and match["gap"] != "-" and not cues.is_before_noun(context))
     stop = match["stop"] or ""
+    amount = cues.pause_after_tens(context) + amount
     return f"{amount} {name}{full_stop(stop, context) if symbol.split()[-1] in DOTTED_UNITS else stop}"
 
 
@@ -110,6 +111,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
     ):  # 2 V-neck shirts
         return None
     if symbol.isupper() and not is_attached and re.match(r"-\d", context.attached):  # your 2024 W-2
+        return None
+    if symbol in "WL" and context.has(cues.CLOTHES) and re.fullmatch(r"\d\d?(?:\.5)?[WL]\.?", match[0]):
         return None
     if symbol == "m":
         return _meant_by_m(is_attached, context)

@@ -8,7 +8,7 @@ from babel.numbers import get_currency_name
 
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues
-from talkwire.text.notation.english.numerals import END, NUMBER, number, value
+from talkwire.text.notation.english.numerals import END, NUMBER, number, plural, value
 from talkwire.text.notation.numbers import DASH
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form, one_of
 from talkwire.text.words import THIN_SPACE
@@ -109,6 +109,12 @@ def money(match: Match, context: Context) -> str | None:
 def accounting_bracket(match: Match, context: Context) -> str | None:
     """The balance is ($412.75). Brackets make a loss only where the sentence needs the amount."""
     return "minus (" if context.previous in _BEFORE_VALUES or context.previous.endswith(":") else None
+
+
+@form(rf"[$£€]([1-9]\d{{0,2}})['’]?s{END}", MARK)
+def plural_money(match: Match, context: Context) -> str:
+    """Notes in $20s, or homes in the $300s."""
+    return plural(number(match[1]))
 
 
 @form(r"\${3,4}(?![\w$])", MARK)

@@ -60,7 +60,10 @@ def grade(match: Match, context: Context) -> str:
 @form(rf"(?:{one_of(SYMBOLS)})(?!(?<=°[CF])[a-z])", MARK)
 def symbol(match: Match, context: Context) -> str:
     """The marks that have one reading."""
-    is_bound = match[0] in ("≤", "≥") and context.previous in ("", "is", "are", "of", "be", "for", "aged")
+    is_prefix = context.before.endswith((" ", "(")) and context.attached[:1].isdecimal()
+    is_bound = match[0] in ("≤", "≥") and (
+        is_prefix or context.previous in ("", "is", "are", "of", "be", "for", "aged")
+    )
     return SYMBOLS[match[0]].removeprefix("is ") if is_bound else SYMBOLS[match[0]]
 
 

@@ -72,7 +72,7 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
         return "slash"
     if value(top) > value(bottom) >= 30 and (context.has(cues.PRESSURE) or re.match(r" ?\d+ ?mm ?Hg", after)):
         return "over"
-    if re.search(r"(?<!\S)\+[\d.,]+\Z", context.before) and re.match(DASH, after):  # +214/-87
+    if re.search(r"(?<![\w)])\+[\d.,]+\Z", context.before) and re.match(DASH, after):  # +214/-87
         return "slash"
     if is_in_sum(is_spaced, context) or re.search(r"(?i)\bwhat(?: is|['’]s) \S+ ?\Z", context.before):
         return "divided by"
