@@ -124,6 +124,12 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Take twenty 5 mg tablets at ≥38°C ⇒ Take twenty , five milligram tablets at at least thirty eight degrees Celsius
         They are 20-1, at 50-1 odds ⇒ They are twenty dash one, at fifty to one odds
         It went (+3/−1) ⇒ It went (plus three slash minus one)
+        Like 12-3456789, or 5-10000 units ⇒ Like one two, three four five, six seven eight nine, or five to ten thousand units
+        Stop checks 2210–2215 ⇒ Stop checks two thousand two hundred and ten to two thousand two hundred and fifteen
+        Bill CPT 99213, or IDR 50000 ⇒ Bill CPT nine nine two one three, or IDR fifty thousand
+        Reference 4821 7735 6GB ⇒ Reference four eight two one, seven seven three five six GB
+        Buy Air Jordan 1s, with a TTL 5s ⇒ Buy Air Jordan one s, with a TTL five seconds
+        A 2-3 zone, a 2-3 day wait ⇒ A two, three zone, a two to three day wait
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third

@@ -132,7 +132,8 @@ class Identifier:
     def _common_words(self) -> list[str]:
         """Return the evidence less its names and acronyms, which are often English in any language."""
         words = [word.strip("\"'“”‘’()[]—–") for word in self._evidence]
-        return [word.lower() for index, word in enumerate(words) if word.islower() or (index == 0 and word.istitle())]
+        first = [word.lower() for word in words[:1] if word.istitle() and word.isascii()]
+        return first + [word for word in words if word.islower()]
 
     def _common_words_are_english(self) -> bool | None:
         """Return None if there are too few to tell."""

@@ -57,7 +57,8 @@ _CLAUSE_MARKS = ("..", *",;:—–…，；：、،؛")
 # These come before a name or a number, so they never end a sentence.
 TITLES = frozenset("mr mrs ms dr prof mt vs gen capt lt sgt rev fig vol e.g i.e p pp mme mlle sra nr bzw ca z".split())
 _ABBREVIATIONS = TITLES | frozenset(
-    "c sr jr st etc approx inc ltd co corp dept ave blvd rd usw jan feb mar apr jun jul aug sep sept oct nov dec".split()
+    "c sr jr st etc approx inc ltd co corp dept ave blvd rd usw "
+    "jan feb mar apr jun jul aug sep sept oct nov dec".split()
 )
 _INITIALS = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]|[A-Z]")
 _GREEK_QUESTION = re.compile(r"[ά-ώ]{2};$")

@@ -11,6 +11,7 @@ from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
 from talkwire.text.notation.spans import LETTER, MARK, Match, form
 
 _COUNTED = re.compile(r"\d+ (?!(?:in|on|at|for|from|off|against|this|overall|record|count|and|as|to|with|since|ATS)\b)")
+_NAMED_BY_A_PAIR = re.compile(r"\d+ (?:zone|defen[sc]e|formation|scheme|front|punch|start|finish|mark)\b")
 _SIZE = r"(?:\dX[SL]?|X{0,3}[SL]|M)"
 _HOUR_AFTER_DAYS = re.compile(rf"(?:{DASH} ?(?:Fri|Sat|Sun)[a-z]*|daily|[Ww]eekdays|[Ww]eekends)[.,:]* \d\d? ?\Z")
 
@@ -131,6 +132,8 @@ def _is_tally(left: Match, context: Context) -> bool:
     """Whether the numbers may be wins and losses, or wickets and runs. Those are no range, even if they rise."""
     if left["unit"] or not re.match(r"\d+(?![\w%°/:]|[.,]\d)", context.attached) or not _rises(left, context):
         return False
+    if _NAMED_BY_A_PAIR.match(context.after(1)):
+        return True
     if _COUNTED.match(context.after(1)):
         return False
     name = context.terms_before[1:3]

@@ -37,6 +37,8 @@ def is_named(written: str, context: Context) -> bool:
         return not cues.counts_something(context)
     if re.fullmatch("[A-Z]{2}", context.previous) and terms[1:2] == ["flight"]:
         return True
+    if len(written) == 5 and re.fullmatch("[A-Z]{2,5}", context.previous) and not written.endswith("00"):  # CPT 99213
+        return not cues.counts_something(context)
     name = _name(context)
     if name in cues.CODE.words:
         return not cues.counts_something(context) or (name == terms[0] and not written.endswith("00"))
@@ -119,7 +121,14 @@ def hyphenated_digits(match: Match, context: Context) -> str | None:
         return ", ".join(map(number, groups)) if is_short else in_groups(match[0])
     first, second = groups
     is_padded = any(len(group) > 1 and group.startswith("0") for group in groups)
-    if is_padded or (len(match[0]) > 5 and is_named(first + second, context) and not _are_years(first, second)):
+    if _is_run(match[0], first, second, context):
+        return None
+    is_lopsided = len(second) >= len(first) + 3 and len(second) >= 5 and not second.endswith("00")
+    if (
+        is_padded
+        or is_lopsided
+        or (len(match[0]) > 5 and is_named(first + second, context) and not _are_years(first, second))
+    ):
         return in_groups(match[0])
     if len(first) < 3 or len(second) < 3 or _are_years(first, second) or cues.counts_something(context):
         return None
@@ -182,6 +191,13 @@ def mixed_code(match: Match, context: Context) -> str | None:
         return None
     parts = [spell_in_groups(run, "en") if run.isdecimal() else _letters(run, is_code) for run in runs]
     return (" " if len(match[0]) <= 4 else ", ").join(parts)
+
+
+def _is_run(written: str, first: str, second: str, context: Context) -> bool:
+    """Whether two identifiers are the ends of a run of them: checks 2210–2215."""
+    is_plural = context.previous.endswith("s") and context.previous not in ("is", "was", "us", "as")
+    are_close = len(first) == len(second) and first[:-2] == second[:-2] and first < second
+    return are_close and not first.startswith("0") and (is_plural or "–" in written)
 
 
 def _name(context: Context) -> str:

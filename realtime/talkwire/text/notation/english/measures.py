@@ -93,6 +93,8 @@ def decimal_comma(match: Match, context: Context) -> str | None:
 def _meant_unit(match: Match, context: Context) -> str | None:
     """Return the symbol of the unit that the letters stand for, or None if they are not one here."""
     symbol, is_attached = match["unit"], not match["gap"]
+    if re.search(r"\d{4} \d{4} \Z", context.before):  # the end of a reference: 4821 7735 6GB
+        return None
     if symbol == "in":  # more often a preposition
         is_size = re.search(r"(?:\dx|\d x|ft\.?|by) ?\Z", context.before) and context.next_word != "the"
         if is_attached or is_size or match["stop"] or re.match(r"[,)]| [x×] ", context.after(1)):
@@ -116,7 +118,10 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return None
     if symbol == "m":
         return _meant_by_m(is_attached, context)
-    if symbol in "sd" and re.match("[a-z][A-Z]", context.previous):  # iPhone 6s
+    follows_name = (
+        re.search(r"\S [a-z]?[A-Z][A-Za-z]+ \Z|\b[a-z][A-Z]\w+ \Z", context.before) and "." not in match[0][:-1]
+    )
+    if symbol in "sd" and follows_name and context.previous.lower() not in cues.TIMED.words:  # iPhone 6s, Jordan 1s
         return None
     if re.fullmatch(r"(?:[2-9]0|\d{3,4})s\.?", match[0]) and not context.has(cues.TIMED):  # a decade, or a plural
         return None
