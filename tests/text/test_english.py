@@ -130,6 +130,16 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Reference 4821 7735 6GB ⇒ Reference four eight two one, seven seven three five six GB
         Buy Air Jordan 1s, with a TTL 5s ⇒ Buy Air Jordan one s, with a TTL five seconds
         A 2-3 zone, a 2-3 day wait ⇒ A two, three zone, a two to three day wait
+        Take 5/20 mg at 50/60Hz ⇒ Take five slash twenty milligrams at fifty slash sixty hertz
+        It is 200 mg - 2 tablets, 500 m - 1 km ⇒ It is two hundred milligrams , two tablets, five hundred meters to one kilometer
+        Room 5 - 10 guests, 9 AM - 12 people ⇒ Room five, ten guests, nine AM , twelve people
+        From 28 Dec–3 Jan, noon–5pm ⇒ From the twenty eighth of December to the third of January, noon to five PM
+        Your 1/8 payment, and 3/4–3/8 ⇒ Your one slash eight payment, and March fourth to March eighth
+        She hit eight 4s and some 6s ⇒ She hit eight fours and some six s
+        Grade I-II, stage IIIB, an IVC ⇒ Grade one to two, stage three B, an IVC
+        The 2024 MB has 4k video ⇒ The twenty twenty four MB has four k video
+        The card ends 4821 ⇒ The card ends four eight two one
+        It is 45:00, on 2 Dec 5 pm ⇒ It is forty five minutes, on the second of December five PM
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -167,6 +177,7 @@ CUES = table("""
     MATCH_CLOCK ⇒ He scored on 45' ⇒ forty five' ⇒ The goal is 8' tall ⇒ eight feet
     BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
     CLOTHES ⇒ The suit is 42L ⇒ forty two L ⇒ The suit bag holds 120L ⇒ twenty liters
+    ODDS ⇒ The 7/2 favourite ⇒ seven to two ⇒ The odds are 1/2 of that ⇒ one half of
     JEWELRY ⇒ She has 14k earrings ⇒ fourteen k earrings ⇒ We sold 50k earrings ⇒ fifty thousand earrings
     MAYBE_DATE ⇒ It ships by 3/4 ⇒ three slash four ⇒ Cut it by 3/4 of an inch ⇒ three quarters of
     CARD ⇒ The card expires on 08/27 ⇒ zero eight slash twenty seven ⇒ The card ships on 08/27 ⇒ August twenty seventh

@@ -39,10 +39,11 @@ FORMS = [
     dates.time_with_seconds,
     dates.time,
     dates.ratio,
+    sport.odds,
     dates.short_date_range,
     dates.short_date,
     counts.plural_name,
-    counts.plural_hundreds,
+    counts.plural_number,
     dates.four_digit_time,
     dates.magnitude,
     dates.decade,
@@ -106,6 +107,7 @@ FORMS = [
     names.place,
     names.doses_a_day,
     names.direction,
+    names.roman_range,
     names.roman_numeral,
     names.option,
     names.world_war,
@@ -120,7 +122,7 @@ _SPAN_WORDS = frozenset(
     [
         *_SHORT, *map(str.title, _SHORT), *names.STREETS, *names.DIRECTIONS, *names.TITLES, *names.PLACES, *names.ROMAN,
         *dates.SHORT_MONTHS, *dates.SHORT_WEEKDAYS, *money.CODES, "Rs", "x", "WWI", "WWII", "APT", "EXT",
-        "BID", "TID", "QID",
+        "BID", "TID", "QID", *(stage + letter for stage in ("II", "III", "IV") for letter in "ABC"),
     ]
 )  # fmt: skip
 _UNFINISHED = "|".join(

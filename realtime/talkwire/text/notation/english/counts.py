@@ -21,6 +21,7 @@ _SIZES = frozenset(
     "acre".split()
 )
 _ENDS_A_PHRASE = ("", "in", "on", "from", "for", "with", "at", "against", "off", "to", "and", "or", "through", "if")
+_DATED_THINGS = ("appointment", "meeting", "visit", "flight", "game", "payment", "statement", "order", "deadline")
 _STATUSES_AND_PLANES = "200|301|302|400|401|403|404|429|500|502|503|504|501|7[0-8]7"
 
 
@@ -45,6 +46,10 @@ def _may_be_no_fraction(top: int, bottom: int, context: Context) -> bool:
     if following in _SIZES:
         return False
     if math.gcd(top, bottom) > 1 or context.previous.lower() in cues.HEADING.words or cues.counts_something(context):
+        return True
+    if following in _DATED_THINGS or (
+        following == "at" and re.match(r" at (?:\d|noon)", context.after(2)) and bottom > 2
+    ):
         return True
     is_tally = context.has(cues.TALLY) and (context.previous != "took" or bottom > 8)
     return following in _ENDS_A_PHRASE and (is_tally or may_be_date(context))
@@ -72,10 +77,10 @@ def plural_name(match: Match, context: Context) -> str | None:
     return numerals.plural(number(match[1]))
 
 
-@form(rf"(?:({_STATUSES_AND_PLANES})|([1-9]\d0))s{END}", DIGIT)
-def plural_hundreds(match: Match, context: Context) -> str | None:
-    """A run of 404s, a score in the 700s. A 500s timeout is left to be a measure."""
-    is_band = re.search(r"\b(?:the|low|mid|high|upper)[ -]\Z", context.before)
+@form(rf"(?:({_STATUSES_AND_PLANES})|([1-9]\d?0|[2-9]))s{END}", DIGIT)
+def plural_number(match: Match, context: Context) -> str | None:
+    """A run of 404s, a score in the 700s, eight 4s. A 500s timeout is left to be a measure."""
+    is_band = len(match[0]) > 3 and re.search(r"\b(?:the|low|mid|high|upper)[ -]\Z", context.before)
     is_counted = context.previous in cues.SMALL_NUMBERS
     if context.has(cues.DURATION) or context.previous in ("in", "to", "=") or not (match[1] or is_band or is_counted):
         return None

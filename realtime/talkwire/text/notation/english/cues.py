@@ -66,7 +66,7 @@ DURATION = cue(
 TIMED = cue(
     "wait for after every within takes took take timeout delay hold rest lasts lasted ago left remaining interval "
     "cooldown retry in a under about time timer duration latency ttl plank sprint work microwave expires per faster "
-    "slower long clip video ad",
+    "slower long clip video ad backoff behind ahead gap max down",
     before=4,
     after=2,
 )
@@ -90,6 +90,7 @@ SCORERS = cue("goal goals scored scorer scorers equaliser equalizer", before=12)
 STANDINGS = cue("nl al division standings", before=6, after=3)
 TALLY = cue("went shot shooting hit converted figures took claimed", before=2)
 RECORD = cue("record season overall count home road standings ats conference field", before=3, after=4)
+ODDS = cue("odds favourite favorite favourites favorites priced", before=3, after=1)
 CRICKET = cue(
     "on unbeaten scored made hit smashed struck finished balls stumps innings off crease knock", before=3, after=2
 )

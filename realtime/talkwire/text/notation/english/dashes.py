@@ -5,6 +5,7 @@ import re
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues
 from talkwire.text.notation.english.dates import MERIDIEM, MONTH
+from talkwire.text.notation.english.measures import UNIT, UNITS
 from talkwire.text.notation.english.numerals import NUMBER, number, value
 from talkwire.text.notation.english.operands import AMOUNT_STARTS, RIGHT, VARIABLE_BEFORE, amount_before, is_in_sum
 from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
@@ -58,6 +59,8 @@ def dash(match: Match, context: Context) -> str | None:
         return "minus"
     if is_spaced and (match[0] == "—" or (right["sign"] and not left["sign"])):
         return ","
+    if is_spaced and not _are_of_one_kind(left, right, context):
+        return ","
     if left["sign"] and not is_spaced:
         return "to"
     if not is_spaced and _is_tally(left, context):
@@ -99,6 +102,9 @@ def _dash_after_word(mark: str, context: Context) -> str | None:
     before = context.before
     if mark == "–" and re.search(r"(?<![A-Za-z])[A-Z]\Z", before) and re.match(r"[A-Z]\b", context.attached):
         return "to"  # seats 14A–C
+    if re.search(rf"(?:\d {MONTH}\.?|\bnoon) ?\Z", before) and mark != "—":  # 28 Dec–3 Jan, noon–5pm
+        end = r"\d" if "noon" in before[-5:] else rf"\d\d?(?:st|nd|rd|th)? {MONTH}"
+        return "to" if re.match(f" ?{end}", context.after(2)) else None
     if (unit := re.search(r"\d([A-Za-z]{1,3})\Z", before)) and re.match(rf"[\d.]+{unit[1]}\b", context.attached):
         return "to"  # sizes 2T–5T
     if re.search(r"\b(?:[A-Z]{2,4}\d?|Rh)\Z", before) and not context.attached[:1].isalnum() and mark == "-":  # HIV-
@@ -126,6 +132,18 @@ def _rises(left: Match, context: Context) -> bool:
         return value(left["number"]) <= value(right["number"])
     is_negative = re.search(rf"(?<!\w){DASH}[\d.]+ ?\Z", context.before)
     return bool(is_negative) or value(left["number"]) < value(right["number"])
+
+
+def _are_of_one_kind(left: Match, right: Match, context: Context) -> bool:
+    """Whether amounts on both sides of a spaced dash could make a range. In "200 mg - 2 tablets" they cannot."""
+    if not cues.LABEL.words.isdisjoint(context.terms_before[1:2]):
+        return not re.match(r" [\d.]+ [a-z]+s\b", context.after(2))
+    rest, unit = context.after(2)[right.end() :], (left["unit"] or "").strip()
+    if ":" in left["number"] or re.fullmatch(MERIDIEM, unit):
+        return not re.match(rf" (?!{MERIDIEM}|noon)(?:people|[a-z]+s)\b", rest)
+    if left["sign"]:
+        return bool(right["sign"]) or not re.match(r" (?:people|[a-z]+s)\b|%", rest)
+    return unit not in UNITS or bool(re.match(rf" ?{UNIT}", rest))
 
 
 def _is_tally(left: Match, context: Context) -> bool:

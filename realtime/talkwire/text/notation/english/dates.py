@@ -76,6 +76,7 @@ def short_date_range(match: Match, context: Context) -> str | None:
     ends = [(int(match[1]), int(match[2])), (int(match[3]), int(match[4]))]
     are_fractions = all(top <= bottom and bottom in (2, 3, 4, 5, 6, 8, 10, 12, 16, 20) for top, bottom in ends)
     are_odds = match[2] == match[4] and int(match[2]) <= 4
+    are_fractions = are_fractions and ends[0][0] / ends[0][1] < ends[1][0] / ends[1][1]
     if are_fractions or are_odds or context.say_as.startswith(("fraction", "date d")):
         return None
     return " to ".join(f"{MONTHS[month - 1]} {ordinal(day)}" for month, day in ends)
@@ -106,7 +107,7 @@ def day_after_month(match: Match, context: Context) -> str | None:
         return None
     if match[0].isdecimal() and cues.counts_something(context) and re.search(r"(?i)\bin \w+ \Z", context.before):
         return None  # in March 12 people left
-    if match[2] and " " in match[0] and re.fullmatch(MERIDIEM + "|[ap]", context.next_word):
+    if (not match[2] or " " in match[0]) and re.fullmatch(MERIDIEM + "|p", context.next_word):
         return None
     return " to ".join(ordinal(int(day)) for day in match.groups() if day)
 
@@ -206,7 +207,10 @@ def time(match: Match, context: Context) -> str | None:
     """10:00, 14:35, 9:30EST, and a lap of 1:23.45."""
     if context.say_as != "time" and not context.has(cues.AT_TIME) and context.has(cues.RATIO):
         return None
-    if match[3] or (match[2] == "00" and not context.has(cues.AT_TIME) and context.has(cues.ELAPSED)):
+    is_elapsed = int(match[1]) > 24 or (
+        not context.has(cues.AT_TIME) and match[2] == "00" and context.has(cues.ELAPSED)
+    )
+    if match[3] or (match[2] == "00" and is_elapsed):
         return _elapsed(minute=match[1], second=match[2] + (match[3] or ""))
     if match[0] == "0:00":
         return "zero"
@@ -219,7 +223,12 @@ def time(match: Match, context: Context) -> str | None:
 def ratio(match: Match, context: Context) -> str:
     """1:20, 16:9. With no cue, numbers that could be a chapter and verse or a line and column get only a pause."""
     parts = match[0].split(":")
-    is_ratio = "1" in parts or match[0] in ("16:9", "4:3", "3:2") or context.has(cues.RATIO) or context.has(cues.SCORE)
+    is_ratio = (
+        "1" in parts
+        or match[0] in ("16:9", "21:9", "4:3", "3:2", "30:2")
+        or context.has(cues.RATIO)
+        or context.has(cues.SCORE)
+    )
     is_verse = context.previous.istitle() and len(context.terms_before) > 1
     return (" to " if is_ratio and (not is_verse or context.has(cues.RATIO)) else ", ").join(map(number, parts))
 

@@ -33,6 +33,9 @@ def is_named(written: str, context: Context) -> bool:
     terms = context.terms_before
     if context.has(cues.ENDING) and (terms[0] in ("in", "with", "ending")):
         return not context.has(cues.PERIOD) and not cues.counts_something(context)
+    is_last_four = re.search(r"\blast (?:four|4)(?: is| are|:)? \Z", context.before)
+    if len(written) == 4 and (is_last_four or (terms[:1] == ["ends"] and context.has(cues.CARD))):
+        return not cues.counts_something(context)
     if len(written) >= 5 and context.previous.rstrip(",") in _STATES:
         return not cues.counts_something(context)
     if re.fullmatch("[A-Z]{2}", context.previous) and terms[1:2] == ["flight"]:
@@ -143,7 +146,8 @@ def spaced_digits(match: Match, context: Context) -> str | None:
     groups = match[0].split()
     is_card = len(groups) > 2 and all(len(group) == 4 for group in groups) and not _are_years(*groups[:2])
     is_padded = len(groups[0]) > 2 and groups[0].startswith("0")
-    if is_card or is_padded or (len(groups[-1]) > 1 and is_named("".join(groups), context)):
+    is_phone = re.fullmatch(r"1[38]00 \d{3} \d{3}|\d{3} 0\d{3}", match[0])
+    if is_card or is_padded or is_phone or (len(groups[-1]) > 1 and is_named("".join(groups), context)):
         return in_groups(match[0])
     return None
 
@@ -187,6 +191,7 @@ def mixed_code(match: Match, context: Context) -> str | None:
     is_range = re.fullmatch(r"\d+[A-Z]{0,2}-\d+[A-Z]{1,3}", match[0])
     is_code = len(match[0]) >= 5 and "-" not in match[0] and (len(runs) > 2 or _name(context) in _CODE_NAMES)
     is_code |= len(runs) == 2 and runs[0].isdecimal() and len(runs[1]) > 4 and not re.search("[AEIOU]", runs[1])
+    is_code |= bool(re.fullmatch(r"\d{4,}-[A-Z]{3,}", match[0])) and not match[0].startswith("20")
     if is_range or (is_name and not is_code):
         return None
     parts = [spell_in_groups(run, "en") if run.isdecimal() else _letters(run, is_code) for run in runs]

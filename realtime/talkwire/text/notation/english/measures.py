@@ -1,5 +1,6 @@
 """Amounts with a unit, and the letters after a number that may or may not be one."""
 
+import math
 import re
 
 from talkwire.text.notation.context import Context
@@ -71,7 +72,8 @@ def measure(match: Match, context: Context) -> str | None:
     symbol = _meant_unit(match, context)
     if match["fraction"]:
         whole, top, bottom = fraction_parts(match["fraction"])
-        if not 0 < top < bottom <= 64:
+        is_usual = bottom in (2, 3, 4) or (bottom in (5, 8, 10, 16, 32, 64) and match["unit"] not in ("mg", "mcg"))
+        if not (0 < top < bottom and math.gcd(top, bottom) == 1 and is_usual):  # 50/60 Hz, 5/20 mg
             return None
         amount, is_plural = fraction(match["fraction"]), bool(whole)
     else:
@@ -95,6 +97,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
     symbol, is_attached = match["unit"], not match["gap"]
     if re.search(r"\d{4} \d{4} \Z", context.before):  # the end of a reference: 4821 7735 6GB
         return None
+    if symbol.isupper() and re.fullmatch(r"(?:199\d|20[0-3][1-9]|20[1-3]0) \w+\.?", match[0]):  # a 2024 MB
+        return None
     if symbol == "in":  # more often a preposition
         is_size = re.search(r"(?:\dx|\d x|ft\.?|by) ?\Z", context.before) and context.next_word != "the"
         if is_attached or is_size or match["stop"] or re.match(r"[,)]| [x×] ", context.after(1)):
@@ -116,6 +120,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return None
     if symbol in "WL" and context.has(cues.CLOTHES) and re.fullmatch(r"\d\d?(?:\.5)?[WL]\.?", match[0]):
         return None
+    if not is_attached and context.previous.lower() in (*cues.HEADING.words, "form", "tier", "plan"):
+        return None
     if symbol == "m":
         return _meant_by_m(is_attached, context)
     follows_name = (
@@ -123,7 +129,7 @@ def _meant_unit(match: Match, context: Context) -> str | None:
     )
     if symbol in "sd" and follows_name and context.previous.lower() not in cues.TIMED.words:  # iPhone 6s, Jordan 1s
         return None
-    if re.fullmatch(r"(?:[2-9]0|\d{3,4})s\.?", match[0]) and not context.has(cues.TIMED):  # a decade, or a plural
+    if re.fullmatch(r"(?:[2-9]0?|\d{3,4})s\.?", match[0]) and not context.has(cues.TIMED):  # a decade, or a plural
         return None
     if symbol == "d" and re.search(r"\d{3}[/-]\Z", context.before):  # an innings of 450/7d
         return None
@@ -210,6 +216,12 @@ def scaled_number(match: Match, context: Context) -> str | None:
         return None
     if letter in "kK" and amount in _KARATS and (context.has(cues.JEWELRY) or not cues.counts_something(context)):
         return None  # karats or thousands, and a person says K for both
+    if letter == "M" and context.has(cues.LENGTH) and not cues.counts_something(context):
+        return None
+    if letter == "k" and (
+        (len(amount) == 4 and amount.isdecimal()) or context.next_word in ("video", "resolution", "TV")
+    ):
+        return None
     if letter in "KBm":
         is_large = letter != "m" and "." in amount
         is_name = letter == "K" and amount.isdecimal() and not 10 < int(amount[:9]) < 1000  # 4K screens, 2700K bulbs

@@ -34,6 +34,7 @@ _ONES = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 _TENS = ("", "X", "XX", "XXX", "XL", "L", "LX", "LXX", "LXXX")
 ROMAN = {_TENS[count // 10] + _ONES[count % 10]: count for count in range(1, 90)}
 
+_LOW_ROMAN = one_of(_ONES[1:])
 _STREET = one_of([*STREETS, *STREETS.values(), "Way", "Broadway"])
 _STREET_NAME = re.compile(rf"(?: (?:[A-Z][A-Za-z]*\.?|\d+(?:st|nd|rd|th))){{0,3}}? {_STREET}\b")
 _NAME_SO_FAR = re.compile(r"(?: (?:[A-Z][A-Za-z]*\.?|\d+(?:st|nd|rd|th)))+ ?")
@@ -116,6 +117,14 @@ def direction(match: Match, context: Context) -> str | None:
     if not re.search(r"(?:\d|\b[a-z]+) \Z", context.before):
         return None
     return DIRECTIONS[match[1]] if is_house_number(context) else None
+
+
+@form(rf"(?<![\w-])({_LOW_ROMAN})(?:[-–]({_LOW_ROMAN})|([A-C]))(?![\w-])", LETTER)
+def roman_range(match: Match, context: Context) -> str | None:
+    """Grade I-II, stage IIIB"""
+    if not context.has(cues.SERIES):
+        return None
+    return f"{cardinal(ROMAN[match[1]])} {match[3] or 'to ' + cardinal(ROMAN[match[2]])}"
 
 
 @form(rf"(?<![\w-]){one_of(ROMAN)}(?![\w&]|['’](?!s\b)|-[a-z]|\.\w)", LETTER)

@@ -49,3 +49,11 @@ def starred_number(match: Match, context: Context) -> str:
     is_rating = float(match[1]) <= 5 and context.next_word not in ("off", "from", "at")
     is_innings = match[1].isdecimal() and not is_rating and (has_balls or context.has(cues.CRICKET))
     return f"{number(match[1])} {'not out' if is_innings and context.next_word != 'not' else 'star'}"
+
+
+@form(r"(\d{1,3})/(\d\d?)(?![\d/%-]|\.\d)", DIGIT)
+def odds(match: Match, context: Context) -> str | None:
+    """The 7/2 favourite."""
+    if not context.has(cues.ODDS) or context.has(cues.DATE) or context.next_word == "of":
+        return None
+    return f"{number(match[1])} to {number(match[2])}"
