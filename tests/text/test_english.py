@@ -140,6 +140,16 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         The 2024 MB has 4k video ⇒ The twenty twenty four MB has four k video
         The card ends 4821 ⇒ The card ends four eight two one
         It is 45:00, on 2 Dec 5 pm ⇒ It is forty five minutes, on the second of December five PM
+        Go to 10119 Berlin, with 12345 people ⇒ Go to one zero one one nine Berlin, with twelve thousand three hundred and forty five people
+        It is 9400 1118 24 ⇒ It is nine four zero zero, one one one eight, two four
+        It is E£18, 25,000₫ or 95 zł ⇒ It is eighteen Egyptian pounds, twenty five thousand Vietnamese dong or ninety five Polish zlotys
+        Kerry won 0-20 to 0-16, and finished 15–0 ⇒ Kerry won zero, twenty to zero, sixteen, and finished fifteen, zero
+        It is $3/sq ft, or 2 goals/game ⇒ It is three dollars per square foot, or two goals per game
+        Rated BBB-, at its 52W high ⇒ Rated BBB minus, at its fifty two W high
+        The Jets are 3-9, and the fees are 3-9 ⇒ The Jets are three, nine, and the fees are three to nine
+        On 12 Jun 25, 0800-1730 ⇒ On the twelfth of June twenty five, zero eight hundred to seventeen thirty
+        Take size 8/10 in December 3/4 ⇒ Take size eight slash ten in December three slash four
+        Use 3.9-3.12 with 0..10 ⇒ Use three point nine to three point one two with zero dot dot ten
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -178,6 +188,7 @@ CUES = table("""
     BABY ⇒ The onesie is 0-3M ⇒ zero to three months ⇒ The baby app has 2-3M users ⇒ three million users
     CLOTHES ⇒ The suit is 42L ⇒ forty two L ⇒ The suit bag holds 120L ⇒ twenty liters
     ODDS ⇒ The 7/2 favourite ⇒ seven to two ⇒ The odds are 1/2 of that ⇒ one half of
+    MESSAGE ⇒ Forward it to 7726 ⇒ seven seven two six ⇒ Forward it to 1250 people ⇒ one thousand two hundred
     JEWELRY ⇒ She has 14k earrings ⇒ fourteen k earrings ⇒ We sold 50k earrings ⇒ fifty thousand earrings
     MAYBE_DATE ⇒ It ships by 3/4 ⇒ three slash four ⇒ Cut it by 3/4 of an inch ⇒ three quarters of
     CARD ⇒ The card expires on 08/27 ⇒ zero eight slash twenty seven ⇒ The card ships on 08/27 ⇒ August twenty seventh

@@ -13,7 +13,7 @@ ENGLISH_OPENERS = frozenset(
 GERMAN_MONTHS = "Januar Februar März April Mai Juni Juli August September Oktober November Dezember Jänner".split()
 _THAI_OR_LAO_SENTENCE = re.compile(r"[\u0e00-\u0eff]{20}\s$")  # they have no mark, and spaces only between phrases
 # After a number these end a sentence only if a capital follows.
-DOTTED_UNITS = frozenset("in ft oz lb lbs min mins hr hrs sec tsp tbsp mi yd gal qt mo yr yrs".split())
+DOTTED_UNITS = frozenset("in ft oz lb lbs min mins hr hrs sec tsp tbsp mi yd gal qt mo mos wk wks yr yrs".split())
 _CURRENCY_SIGNS = tuple("$€£¥₹")
 _DOTTED_NUMBER = re.compile(r"(?:\d\d?\.[-–]?)?\d{1,3}\.")
 

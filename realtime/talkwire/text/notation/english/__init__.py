@@ -44,6 +44,7 @@ FORMS = [
     dates.short_date,
     counts.plural_name,
     counts.plural_number,
+    dates.four_digit_hours,
     dates.four_digit_time,
     dates.magnitude,
     dates.decade,
@@ -130,7 +131,7 @@ _UNFINISHED = "|".join(
         rf"[\d{FRACTION_CHARACTERS}$€£₹¥°/]|\d(?:st|nd|rd|th|[kKMBh'’])|\(\d+\)",
         rf"\d {DASH}|[$€£₹¥] ?[\d.,]+ (?:to|and|or|[a-z]+illion)",
         r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4})+",
-        r"\d ?(?:sq|fl|cu|mm)\.?|\d ?st(?: \d\d?)?|[\[(]-?[\d.]{1,4},",
+        r"[\d/] ?(?:sq|fl|cu|mm)\.?|\d ?st(?: \d\d?)?|[\[(]-?[\d.]{1,4},",
         rf"\d(?:st|nd|rd|th)? {dates.MONTH},?",
         rf"\b(?:{one_of(money.CODES)}|Rs\.?|{one_of(dates.SHORT_WEEKDAYS)}(?: {DASH})?)",
     ]

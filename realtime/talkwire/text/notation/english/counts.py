@@ -5,7 +5,7 @@ import re
 
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues, numerals
-from talkwire.text.notation.english.dates import follows_date, may_be_date
+from talkwire.text.notation.english.dates import MONTHS, SHORT_MONTHS, follows_date, may_be_date
 from talkwire.text.notation.english.identifiers import in_groups, is_named
 from talkwire.text.notation.english.measures import UNIT
 from talkwire.text.notation.english.names import is_house_number
@@ -17,7 +17,7 @@ _USUAL_DENOMINATORS = (2, 3, 4, 6, 8, 16, 32, 64)
 _BOUND = rf"{DASH}?(?:\d+(?:\.\d+)?|[a-zN∞])"
 _YEARS = re.compile(rf"\b(1\d{{3}}){DASH}((?:1\d|20)\d\d)\b")
 _SIZES = frozenset(
-    "of inch inches cup cups mile miles teaspoon teaspoons tablespoon tablespoons tablet tablets pound pounds "
+    "of inch inches cup cups mile miles teaspoon teaspoons tablespoon tablespoons tablet tablets pound pounds ct carat "
     "acre".split()
 )
 _ENDS_A_PHRASE = ("", "in", "on", "from", "for", "with", "at", "against", "off", "to", "and", "or", "through", "if")
@@ -45,6 +45,8 @@ def _may_be_no_fraction(top: int, bottom: int, context: Context) -> bool:
     following = context.next_word
     if following in _SIZES:
         return False
+    if context.previous.rstrip(".") in (*MONTHS, *SHORT_MONTHS):
+        return True
     if math.gcd(top, bottom) > 1 or context.previous.lower() in cues.HEADING.words or cues.counts_something(context):
         return True
     if following in _DATED_THINGS or (
@@ -169,8 +171,9 @@ def _whole_number(written: str, context: Context) -> str:
         return in_groups(written)
     if _is_year(written, context):
         return year(int(written))
-    is_long = len(written) >= 6 and not written.endswith("000")
-    if is_long and not context.has(cues.QUANTITY) and not cues.counts_something(context):
+    is_long = len(written) >= 5 and not written.endswith("00" if len(written) == 5 else "000")
+    is_quantity = context.has(cues.QUANTITY) and not (context.previous.isupper() and context.previous.isalpha())
+    if is_long and not is_quantity and not cues.counts_something(context):
         return in_groups(written)
     return cardinal(int(written))
 

@@ -17,6 +17,7 @@ NUMBERED_THING = cue(
     "ring nhs cabin stateroom locker",
     before=4,
 )
+MESSAGE = cue("text texting forward sms message reply", before=6)
 ENDING = cue("ending ends end", before=2)
 PERIOD = cue("year quarter period season term lease contract decade", before=4)
 ROOM = cue("room rm suite ste ext extension apt apartment unit route highway hwy interstate box form", before=1)
@@ -81,7 +82,7 @@ LENGTH = cue(
 RACE = cue("run race ran running runner marathon finish pace", before=3, after=1)
 HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
 PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
-BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper rompers", before=12)
+BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper rompers sizes", before=12)
 CLOTHES = cue("jacket suit blazer jeans pants trousers inseam waist shoe shoes boots sneakers", before=12)
 JEWELRY = cue("gold white yellow rose earrings hoops studs rings chains bands bracelets", after=1)
 PRINTING = cue("print prints printing printer printers scans scanner copier", before=8)
@@ -98,7 +99,7 @@ CRICKET = cue(
 # Signs
 SCORE = cue(
     "won win wins winning lead leads led leading ended beat beats lost lose loss score scored final defeated defeat "
-    "victory tied draw drew trail trails trailing trailed finished edged vote voted odds outsiders "
+    "victory tied draw drew trail trails trailing trailed edged vote voted odds outsiders "
     "favourite favorite aggregate outshot outscored upset",
     before=6,
     after=1,

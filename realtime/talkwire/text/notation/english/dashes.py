@@ -12,7 +12,13 @@ from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
 from talkwire.text.notation.spans import LETTER, MARK, Match, form
 
 _COUNTED = re.compile(r"\d+ (?!(?:in|on|at|for|from|off|against|this|overall|record|count|and|as|to|with|since|ATS)\b)")
-_NAMED_BY_A_PAIR = re.compile(r"\d+ (?:zone|defen[sc]e|formation|scheme|front|punch|start|finish|mark)\b")
+_NAMED_BY_A_PAIR = re.compile(
+    r"\d+ (?:zone|defen[sc]e|formation|scheme|front|punch|start|finish|mark|pitch|guard|center|forward|off \d)\b"
+)
+_TEAM_STANDS_AT = re.compile(
+    r"(?:(?:\b[Tt]hey|\S [A-Z][a-z]+)(?:['’]re| are| were| sits? at)|\b(?:[Ss]?[Hh]e|team)(?:['’]s| is| was)"
+    r"| (?:fell|fall|improved?|slipped) to)(?: now| just)? \d\d?\Z"
+)
 _SIZE = r"(?:\dX[SL]?|X{0,3}[SL]|M)"
 _HOUR_AFTER_DAYS = re.compile(rf"(?:{DASH} ?(?:Fri|Sat|Sun)[a-z]*|daily|[Ww]eekdays|[Ww]eekends)[.,:]* \d\d? ?\Z")
 
@@ -108,7 +114,11 @@ def _dash_after_word(mark: str, context: Context) -> str | None:
     if (unit := re.search(r"\d([A-Za-z]{1,3})\Z", before)) and re.match(rf"[\d.]+{unit[1]}\b", context.attached):
         return "to"  # sizes 2T–5T
     if re.search(r"\b(?:[A-Z]{2,4}\d?|Rh)\Z", before) and not context.attached[:1].isalnum() and mark == "-":  # HIV-
-        return None if context.attached[:1] == "-" or context.next_word in ("and", "or", "to") else "negative"
+        if context.attached[:1] == "-":
+            return None
+        if re.search(r"\b(?:AA|BBB?|CCC?)\Z", before):  # a credit rating
+            return "minus"
+        return None if context.next_word in ("and", "or", "to") else "negative"
     if not before.endswith(" "):
         return "minus" if VARIABLE_BEFORE.search(before) and context.attached[:1].isdecimal() else None
     if context.attached or mark == "—":
@@ -130,6 +140,9 @@ def _rises(left: Match, context: Context) -> bool:
         return True
     if re.match(rf" ?[{FRACTION_CHARACTERS}]|[ -]\d/", context.after(0)[right.end() :]):
         return value(left["number"]) <= value(right["number"])
+    (major, _, minor), (next_major, _, next_minor) = left["number"].partition("."), right["number"].partition(".")
+    if major == next_major and len(minor) == 1 and len(next_minor) == 2 and next_minor[0] in "12":  # Python 3.9-3.12
+        return True
     is_negative = re.search(rf"(?<!\w){DASH}[\d.]+ ?\Z", context.before)
     return bool(is_negative) or value(left["number"]) < value(right["number"])
 
@@ -150,16 +163,29 @@ def _is_tally(left: Match, context: Context) -> bool:
     """Whether the numbers may be wins and losses, or wickets and runs. Those are no range, even if they rise."""
     if left["unit"] or not re.match(r"\d+(?![\w%°/:]|[.,]\d)", context.attached) or not _rises(left, context):
         return False
+    if context.has(cues.SCORE._replace(before=8)) and (
+        re.search(r"\d[-–]\d+ to \d+\Z", context.before) or _precedes_pair(context)
+    ):
+        return True  # won 0-20 to 0-16
     if _NAMED_BY_A_PAIR.match(context.after(1)):
         return True
     if _COUNTED.match(context.after(1)):
         return False
     name = context.terms_before[1:3]
-    return not cues.TALLY.words.isdisjoint(name) or context.has(cues.RECORD)
+    return (
+        bool(_TEAM_STANDS_AT.search(context.before))
+        or not cues.TALLY.words.isdisjoint(name)
+        or context.has(cues.RECORD)
+    )
+
+
+def _precedes_pair(context: Context) -> bool:
+    return context.after(1).split()[1:2] == ["to"] and bool(re.match(r"\d+ to \d+[-–]\d", context.after(2)))
 
 
 def _is_score(context: Context) -> bool:
     follows_score = re.search(r"\d[-–]\d+(?:\(\d+\))?(?:,|, and| and) \d+\Z", context.before)
-    return bool(follows_score) or context.has(
+    is_result = re.search(r"\b(?:[Ii]t|game|match) finished ", context.before)  # a team finishes with a record
+    return bool(follows_score or is_result) or context.has(
         cues.SCORE._replace(after=cues.SCORE.after + 1)
     )  # the second number comes first

@@ -105,6 +105,8 @@ def day_after_month(match: Match, context: Context) -> str | None:
     """March 3, March 3-5"""
     if not _AFTER_MONTH.search(context.before[-12:]):
         return None
+    if re.search(rf"\b\d\d? {MONTH} \Z", context.before) and len(match[0]) == 2:  # the year of 12 Jun 25
+        return None
     if match[0].isdecimal() and cues.counts_something(context) and re.search(r"(?i)\bin \w+ \Z", context.before):
         return None  # in March 12 people left
     if (not match[2] or " " in match[0]) and re.fullmatch(MERIDIEM + "|p", context.next_word):
@@ -186,6 +188,12 @@ def twelve_hour_time(match: Match, context: Context) -> str | None:
     minutes = f" {last_pair(match[2])}" if int(match[2] or 0) else ""
     half = match[4][0].upper() + "M"
     return f"{cardinal(int(match[1]))}{minutes}{_seconds(match[3])} {half}{full_stop(match[4], context)}"
+
+
+@form(rf"(0\d)([03]0){DASH}([01]\d|2[0-3])([03]0)(?![\d-])", DIGIT)
+def four_digit_hours(match: Match, context: Context) -> str:
+    """0800-1730"""
+    return f"{number(match[1])} {last_pair(match[2])} to {number(match[3])} {last_pair(match[4])}"
 
 
 @form(rf"([01]\d|2[0-3])([0-5]\d) ?(?:hrs|hours|h){END}", DIGIT)

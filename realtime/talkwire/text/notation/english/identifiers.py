@@ -40,7 +40,7 @@ def is_named(written: str, context: Context) -> bool:
         return not cues.counts_something(context)
     if re.fullmatch("[A-Z]{2}", context.previous) and terms[1:2] == ["flight"]:
         return True
-    if len(written) == 5 and re.fullmatch("[A-Z]{2,5}", context.previous) and not written.endswith("00"):  # CPT 99213
+    if terms[:1] == ["to"] and context.has(cues.MESSAGE) and len(written) >= 4 and not written.endswith("00"):
         return not cues.counts_something(context)
     name = _name(context)
     if name in cues.CODE.words:
@@ -144,7 +144,7 @@ def hyphenated_digits(match: Match, context: Context) -> str | None:
 def spaced_digits(match: Match, context: Context) -> str | None:
     """4111 1111 1111 1111, 020 7946 0958, and a code such as 482 913."""
     groups = match[0].split()
-    is_card = len(groups) > 2 and all(len(group) == 4 for group in groups) and not _are_years(*groups[:2])
+    is_card = len(groups) > 2 and all(len(group) == 4 for group in groups[:-1]) and not _are_years(*groups[:2])
     is_padded = len(groups[0]) > 2 and groups[0].startswith("0")
     is_phone = re.fullmatch(r"1[38]00 \d{3} \d{3}|\d{3} 0\d{3}", match[0])
     if is_card or is_padded or is_phone or (len(groups[-1]) > 1 and is_named("".join(groups), context)):

@@ -28,6 +28,8 @@ _OTHERS = {
     "mAh": "milliamp hour*", "Wh": "watt hour*", "MWh": "megawatt hour*", "IU": "international unit*",
     "mEq": "milliequivalent*", "mmol": "millimole*", "µmol": "micromole*", "μmol": "micromole*", "ng": "nanogram*",
     "pg": "picogram*", "nmol": "nanomole*", "pmol": "picomole*", "mol": "mole*", "Ah": "amp hour*",
+    "mm³": "cubic millimeter*", "mm²": "square millimeter*",
+    "kΩ": "kilohm*", "µF": "microfarad*", "μF": "microfarad*",
     "mIU": "milli international unit*", "µL": "microliter*", "μL": "microliter*", "mcL": "microliter*",
     "cc": "C C*", "bpm": "beat* per minute", "BPM": "beat* per minute", "rpm": "revolution* per minute",
     "fps": "frame* per second", "psi": "pound* per square inch", "ppm": "part* per million", "dB": "decibel*",
@@ -136,6 +138,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
     if symbol == "W" and _precedes_length_or_losses(context):
         return None  # 32W x 34L, or 10 W, 2 L
     if symbol == "L" and re.search(r"\d ?[WD](?:,| [x×]| ?[x×/]| and)? ?\Z", context.before):
+        return None
+    if match[0] == "52W" and context.next_word in ("high", "low", "range"):  # weeks
         return None
     if symbol == "W" and not is_attached and (match["stop"] or _precedes_street(context)):
         return None

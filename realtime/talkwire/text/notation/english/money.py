@@ -37,7 +37,8 @@ SIGNS = {
     "$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "Rs": "INR", "Rs.": "INR", "¥": "JPY", "₩": "KRW",
     "C$": "CAD", "CA$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD", "HK$": "HKD", "S$": "SGD", "R$": "BRL",
     "MX$": "MXN", "CN¥": "CNY", "₽": "RUB", "₺": "TRY", "₱": "PHP", "₦": "NGN", "₪": "ILS", "฿": "THB", "₫": "VND",
-    "₴": "UAH", "₿": "BTC",
+    "₴": "UAH", "₿": "BTC", "E£": "EGP", "NT$": "TWD", "₡": "CRC", "₸": "KZT", "₭": "LAK", "₮": "MNT", "₲": "PYG",
+    "₵": "GHS", "₾": "GEL", "₼": "AZN", "৳": "BDT", "zł": "PLN", "Kč": "CZK",
 }  # fmt: skip
 CODES = "USD EUR GBP INR JPY CAD AUD NZD HKD SGD CHF CNY MXN BRL KRW SEK NOK DKK PLN ZAR AED SAR THB BTC".split()
 SCALES = {
@@ -49,6 +50,7 @@ _BEFORE_VALUES = frozenset("is was are were be of at to as shows showed reads to
 _SCALE_WORDS = r"(?i:thousand|million|billion|trillion|lakhs?|crores?)"
 _SCALE = rf"(?:[ -]?{_SCALE_WORDS}| ?(?:mil|mn|bn|MM|[cC]r|[kKMB])|{one_of(SCALES)}){END}"
 SIGN, _CODE = one_of(SIGNS), one_of(CODES)
+_SIGN_AFTER = one_of(sign for sign in SIGNS if "$" not in sign and not sign.startswith("Rs"))
 # Also as continental Europe writes it: 1.234,56.
 _AMOUNT = (
     rf"(?:(?:\d{{1,3}}(?:[. {THIN_SPACE}]\d{{3}})+|\d+),\d\d(?!\d|,\d)|\d{{1,3}}(?:\.\d{{3}}){{2,}}(?!\d)"
@@ -123,7 +125,7 @@ def price_level(match: Match, context: Context) -> str:
     return f"{number(str(len(match[0])))} dollar signs"
 
 
-@form(rf"(?P<amount>{_AMOUNT})(?P<scale>{_SCALE})?(?P<sign> ?(?:[€£₹₽]|{_CODE}){END}(?! ?\d)|\$(?!\d))", DIGIT)
+@form(rf"(?P<amount>{_AMOUNT})(?P<scale>{_SCALE})?(?P<sign> ?(?:{_SIGN_AFTER}|{_CODE}){END}(?! ?\d)|\$(?!\d))", DIGIT)
 def money_with_sign_last(match: Match, context: Context) -> str:
     """5 €, 20 million USD"""
     return _say(match, _currency(match["sign"].strip()), context)

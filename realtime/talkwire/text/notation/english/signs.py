@@ -75,7 +75,8 @@ def trend(match: Match, context: Context) -> str:
 
 
 @form(
-    r"(?<!\w)\$(?=[A-Z]{2})|(?<=\d)_(?=\w)|(?<=\w)_(?=\d)|(?<=\b[a-z])(?:!(?=\))|--(?!\w))|(?<![\w.])\.\.?(?=/)", MARK
+    r"(?<!\w)\$(?=[A-Z]{2})|(?<=\d)_(?=\w)|(?<=\w)_(?=\d)|(?<=\b[a-z])(?:!(?=\))|--(?!\w))|(?<![\w.])\.\.?(?=/)|(?<=\d)\.\.(?=[\w=])",
+    MARK,
 )
 def mark_outside_backticks(match: Match, context: Context) -> str:
     """$PATH, x86_64, O(n!), i--, ./src"""

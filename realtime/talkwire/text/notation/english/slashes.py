@@ -38,7 +38,7 @@ def slash(match: Match, context: Context) -> str:
     if re.search(r"\band\Z", before) and after.startswith("or"):
         return ""
     if word := re.match(r" ?([a-z]+)", after):
-        if left and word[1] in ("mile", "lap", "person"):
+        if (left or re.search(r"\d [a-z]+s\Z", before)) and word[1] in ("mile", "lap", "person", "game", "match"):
             return "per"
         previous = context.terms_before[0] if context.terms_before else ""
         is_period = word[1] in PERIODS and previous not in PERIODS and "/" not in context.previous.strip("/")[:1]
@@ -77,6 +77,7 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
     if is_in_sum(is_spaced, context) or re.search(r"(?i)\bwhat(?: is|['’]s) \S+ ?\Z", context.before):
         return "divided by"
     is_rating = bottom in ("5", "10", "100") and value(top) <= value(bottom) and not re.match(r"0\d", top)
+    is_rating = is_rating and cues.LABEL.words.isdisjoint(context.terms_before[1:2])  # size 8/10
     if is_rating and not re.match(rf" ?\d+ ?(?!in\b){UNIT}", after):
         return "out of"
     return "divided by" if is_spaced else "slash"
