@@ -150,6 +150,12 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         On 12 Jun 25, 0800-1730 ⇒ On the twelfth of June twenty five, zero eight hundred to seventeen thirty
         Take size 8/10 in December 3/4 ⇒ Take size eight slash ten in December three slash four
         Use 3.9-3.12 with 0..10 ⇒ Use three point nine to three point one two with zero dot dot ten
+        Sent to t***@a.com, *not* **b**@c ⇒ Sent to t star star star at a dot com, not b at c
+        A 2/10 discount, a 9/10 rating ⇒ A two slash ten discount, a nine out of ten rating
+        We are on 116 123, with 100 250 mg doses ⇒ We are on one one six, one two three, with one hundred, two hundred and fifty milligram doses
+        A 21-in. deck, a 2-in-1 ⇒ A twenty one inch deck, a two-in-one
+        An offset of +01:00 ⇒ An offset of plus zero one colon zero zero
+        They won Game III 24–12 ⇒ They won Game three, twenty four to twelve
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -189,6 +195,7 @@ CUES = table("""
     CLOTHES ⇒ The suit is 42L ⇒ forty two L ⇒ The suit bag holds 120L ⇒ twenty liters
     ODDS ⇒ The 7/2 favourite ⇒ seven to two ⇒ The odds are 1/2 of that ⇒ one half of
     MESSAGE ⇒ Forward it to 7726 ⇒ seven seven two six ⇒ Forward it to 1250 people ⇒ one thousand two hundred
+    YUAN ⇒ Send ¥80 to Shanghai ⇒ eighty Chinese yuan ⇒ From Tokyo it is ¥80 to Shanghai ⇒ eighty yen
     JEWELRY ⇒ She has 14k earrings ⇒ fourteen k earrings ⇒ We sold 50k earrings ⇒ fifty thousand earrings
     MAYBE_DATE ⇒ It ships by 3/4 ⇒ three slash four ⇒ Cut it by 3/4 of an inch ⇒ three quarters of
     CARD ⇒ The card expires on 08/27 ⇒ zero eight slash twenty seven ⇒ The card ships on 08/27 ⇒ August twenty seventh

@@ -13,8 +13,15 @@ _APOSTROPHE = re.compile(r"(?<=[A-Za-z])`(?=(?:s|t|d|m|ll|re|ve)\b(?!`))")
 _VALUE = re.compile(r"\d+(?:\.\d+)*|\d{1,3}(?:,\d{3})+|\d+(?:-\d+){2,}|(?=.*\d)(?=.*[A-Z])(?!0x)[A-Z\d]+(?:-[A-Z\d]+)*")
 _PROSE_BEFORE_CODE = re.compile(r"(?:[^\W\d]|[(\[\"'“‘—–-])*")
 _PROSE_AFTER_CODE = re.compile(r"(?:[^\W\d]|['’—–-])*[)\]\"'”’.,;:!?…—。，！？；：、]*$")
-# Code that needs no backticks: a regular expression, or a shortcut that ends in a mark.
-_BARE_CODE = re.compile(r"(?:\*\*)?(\^\S*[\\\[]\S*?|(?:(?:Ctrl|Cmd|Shift|Alt|⌘)\+)+[^\w\s*])(?:\*\*)?([.,;:]?)")
+# Code that needs no backticks.
+_BARE_CODE = re.compile(
+    r"""(?:\*\*)?(
+      \^\S*[\\\[]\S*?                              # a regular expression
+    | (?:(?:Ctrl|Cmd|Shift|Alt|⌘)\+)+[^\w\s*]      # a shortcut that ends in a mark
+    | [\w.]+\*{2,}[\w.]*@[\w*]+(?:\.\w+)+          # an address with hidden letters
+    )(?:\*\*)?([.,;:]?)""",
+    re.VERBOSE,
+)
 # Marks that are being talked about: a symbol such as !, "@" or (!@#$).
 _LONE_MARK = re.compile(r"\(?([!?@#$%^&*_~])([),.;]*)")
 _QUOTED_MARKS = re.compile(r"[\"“]([!?@$%^&_~.,;:/\\|+=<>-])[\"”]([),.;]*)|\(?((?=.*@|.*\^)[!?@#$%^&*]{3,})([),.;]*)")

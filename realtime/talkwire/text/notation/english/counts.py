@@ -141,9 +141,7 @@ def bare_number(match: Match, context: Context) -> str:
         words = " point ".join(map(number, match[0].split(".")))
     else:
         words = number(match[0])
-    # Without a pause, "20 5 mg tablets" would be heard as twenty five.
-    words = cues.pause_after_tens(context) + words
-    return words + "," if not context.attached and context.after(1)[1:2].isdecimal() else words
+    return cues.pause_after_tens(context) + words + cues.pause_before_number(context)
 
 
 def _whole_number(written: str, context: Context) -> str:

@@ -83,6 +83,7 @@ RACE = cue("run race ran running runner marathon finish pace", before=3, after=1
 HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
 PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
 BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper rompers sizes", before=12)
+YUAN = cue("china chinese shanghai beijing shenzhen guangzhou chengdu rmb cny yuan alipay wechat", before=12, after=3)
 CLOTHES = cue("jacket suit blazer jeans pants trousers inseam waist shoe shoes boots sneakers", before=12)
 JEWELRY = cue("gold white yellow rose earrings hoops studs rings chains bands bracelets", after=1)
 PRINTING = cue("print prints printing printer printers scans scanner copier", before=8)
@@ -157,3 +158,8 @@ def is_label(context: Context) -> bool:
 def pause_after_tens(context: Context) -> str:
     """Return the pause without which "twenty 5 mg tablets" would be heard as twenty five."""
     return ", " if context.previous.lower() in _TENS and context.before.endswith(" ") else ""
+
+
+def pause_before_number(context: Context) -> str:
+    """Return the pause without which "20 5 mg tablets" would be heard as twenty five."""
+    return "," if not context.attached and context.after(1)[1:2].isdecimal() else ""

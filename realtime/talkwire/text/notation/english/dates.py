@@ -224,6 +224,8 @@ def time(match: Match, context: Context) -> str | None:
         return "zero"
     if re.search(r"(?:UTC|GMT) ?\S\Z", context.before) and match[2] == "00":
         return cardinal(int(match[1]))
+    if re.search(r"(?<!\w)[+−]\Z", context.before) and match[2] == "00":  # an offset or a gap, and no time of day
+        return f"{number(match[1])} colon {digits(match[2])}"
     return _clock(match[1], match[2]) + (" UTC" if match[4] else "")
 
 

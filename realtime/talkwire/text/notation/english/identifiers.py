@@ -6,6 +6,7 @@ from talkwire.text.notation.addresses import ADDRESS, read_address
 from talkwire.text.notation.context import Context
 from talkwire.text.notation.english import cues
 from talkwire.text.notation.english.code import say_code
+from talkwire.text.notation.english.measures import UNITS
 from talkwire.text.notation.english.numerals import END, digits, in_pairs, number
 from talkwire.text.notation.numbers import spell_in_groups
 from talkwire.text.notation.spans import DIGIT, LETTER, MARK, Match, form
@@ -146,7 +147,7 @@ def spaced_digits(match: Match, context: Context) -> str | None:
     groups = match[0].split()
     is_card = len(groups) > 2 and all(len(group) == 4 for group in groups[:-1]) and not _are_years(*groups[:2])
     is_padded = len(groups[0]) > 2 and groups[0].startswith("0")
-    is_phone = re.fullmatch(r"1[38]00 \d{3} \d{3}|\d{3} 0\d{3}", match[0])
+    is_phone = re.fullmatch(r"(?:1[38]00 )?\d{3} (?:[1-9]\d\d|0\d{3})", match[0]) and not _is_amount(context)
     if is_card or is_padded or is_phone or (len(groups[-1]) > 1 and is_named("".join(groups), context)):
         return in_groups(match[0])
     return None
@@ -195,7 +196,11 @@ def mixed_code(match: Match, context: Context) -> str | None:
     if is_range or (is_name and not is_code):
         return None
     parts = [spell_in_groups(run, "en") if run.isdecimal() else _letters(run, is_code) for run in runs]
-    return (" " if len(match[0]) <= 4 else ", ").join(parts)
+    return (" " if len(match[0]) <= 4 else ", ").join(parts) + cues.pause_before_number(context)
+
+
+def _is_amount(context: Context) -> bool:
+    return context.next_word in UNITS - {"in"} or cues.counts_something(context)
 
 
 def _is_run(written: str, first: str, second: str, context: Context) -> bool:

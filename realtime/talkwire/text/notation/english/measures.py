@@ -104,7 +104,9 @@ def _meant_unit(match: Match, context: Context) -> str | None:
     if symbol == "in":  # more often a preposition
         is_size = re.search(r"(?:\dx|\d x|ft\.?|by) ?\Z", context.before) and context.next_word != "the"
         if is_attached or is_size or match["stop"] or re.match(r"[,)]| [x×] ", context.after(1)):
-            return symbol if match["gap"] != "-" else None
+            return symbol
+        if match["gap"] == "-" and not context.attached:  # a 9-in pan, but not 2-in-1
+            return symbol
         return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
     if symbol == "ppm" and context.has(cues.PRINTING) and context.next_word != "of":
         return "pages/min"

@@ -100,6 +100,8 @@ def money(match: Match, context: Context) -> str | None:
     if match["sign"] in CODES and re.search(r"[A-Z]{3}/\Z", context.before):  # EUR/USD 1.08 is a rate
         return None
     name = match["code"] if match["code"] in CODES else match["sign"]
+    if name == "¥" and context.has(cues.YUAN) and not re.search(r"Japan|Tokyo|Osaka|Kyoto", context.before):
+        name = "CNY"
     currency = Currency("peso", "pesos") if match["code"] == "pesos" else _currency(name)
     words = ("minus " if match["minus"] else "") + _say(match, currency, context)
     if context.say_as == "struck" and context.previous.lower() not in ("was", "were", "from", "of", "originally"):

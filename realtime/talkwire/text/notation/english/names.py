@@ -135,7 +135,7 @@ def roman_numeral(match: Match, context: Context) -> str | None:
         is_pronoun = written == "I" and not (previous.istitle() and len(context.terms_before) > 1)
         if is_pronoun and context.next_word not in ("", "of", "is", "and", "or", "diabetes", "covers"):
             return None
-        return cardinal(ROMAN[written])
+        return cardinal(ROMAN[written]) + cues.pause_before_number(context)
     if previous.isalpha() and previous.istitle() and context.has(cues.RULER) and ROMAN[written] < 24:
         is_initial = len(written) == 1 and context.attached == "." and context.after(1).strip(". ")
         if is_initial or (written == "I" and context.next_word not in ("", "of")):
@@ -144,7 +144,7 @@ def roman_numeral(match: Match, context: Context) -> str | None:
     if written == "IV":
         return "I V"
     is_plainly_roman = "I" in written and len(written) > 1 and written not in ("XI", "LI", "VI")
-    return cardinal(ROMAN[written]) if is_plainly_roman else None
+    return cardinal(ROMAN[written]) + cues.pause_before_number(context) if is_plainly_roman else None
 
 
 @form(r"(?<!\S)--?(?=[A-Za-z])", MARK)

@@ -78,6 +78,8 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
         return "divided by"
     is_rating = bottom in ("5", "10", "100") and value(top) <= value(bottom) and not re.match(r"0\d", top)
     is_rating = is_rating and cues.LABEL.words.isdisjoint(context.terms_before[1:2])  # size 8/10
+    if is_rating and re.search(r"(?i)\b(?:an?|the) \S+\Z", context.before):  # it describes a noun: the 3/5 trip
+        is_rating = not re.match(r"\d+ (?!rat|scor|review|average|star|pain|on |from |in |for |and )[a-z]", after)
     if is_rating and not re.match(rf" ?\d+ ?(?!in\b){UNIT}", after):
         return "out of"
     return "divided by" if is_spaced else "slash"
