@@ -156,6 +156,10 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         A 21-in. deck, a 2-in-1 ⇒ A twenty one inch deck, a two-in-one
         An offset of +01:00 ⇒ An offset of plus zero one colon zero zero
         They won Game III 24–12 ⇒ They won Game three, twenty four to twelve
+        A $90 B&B, or $5 M a year ⇒ A ninety dollar B and B, or five million dollars a year
+        It is 5-325 mg, not 5-10 mg ⇒ It is five dash three hundred and twenty five milligrams, not five to ten milligrams
+        Give 1 tsp/5 mL at 50 m.p.h. ⇒ Give one teaspoon slash five milliliters at fifty m.p.h.
+        Try *123# ⇒ Try star one two three pound
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third

@@ -40,7 +40,7 @@ class Decoration:
             return "", False
         if text in ("*", "**", "\\*"):
             return text.removeprefix("\\"), False  # on its own, it is arithmetic
-        if (key := _STAR_KEY.fullmatch(text)) and (previous.lower() in _BEFORE_KEYS or text[0] in '"“'):
+        if (key := _STAR_KEY.fullmatch(text)) and (previous.lower() in _BEFORE_KEYS or "#" in text or text[0] in '"“'):
             return key[1] + key[2], False
         if _INTERVAL_END.fullmatch(text) or (_STARRED_NUMBER.fullmatch(text) and not self._in_italics):
             return text, False

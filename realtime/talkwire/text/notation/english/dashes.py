@@ -71,6 +71,8 @@ def dash(match: Match, context: Context) -> str | None:
         return "to"
     if not is_spaced and _is_tally(left, context):
         return ","
+    if _is_two_strengths(left, right, context):
+        return "dash"
     if re.search(r"[A-Za-z]\d\Z", context.before) and len(right["number"]) > 3:  # i7-13700K
         return ","
     if left["unit"] or not left["number"].replace(".", "").replace(",", "").isdecimal() or _rises(left, context):
@@ -157,6 +159,14 @@ def _are_of_one_kind(left: Match, right: Match, context: Context) -> bool:
     if left["sign"]:
         return bool(right["sign"]) or not re.match(r" (?:people|[a-z]+s)\b|%", rest)
     return unit not in UNITS or bool(re.match(rf" ?{UNIT}", rest))
+
+
+def _is_two_strengths(left: Match, right: Match, context: Context) -> bool:
+    """Whether the doses are too far apart for a range, as those of a combined tablet are: 5-325 mg."""
+    if left["unit"] or not all(re.fullmatch(NUMBER, end["number"]) for end in (left, right)):
+        return False
+    is_far = 0 < 20 * value(left["number"]) <= value(right["number"])
+    return is_far and bool(re.match(r"[\d.]+ ?mg\b", context.after(1)))
 
 
 def _is_tally(left: Match, context: Context) -> bool:

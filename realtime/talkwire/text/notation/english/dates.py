@@ -165,6 +165,7 @@ def decade(match: Match, context: Context) -> str | None:
         if context.has(cues.DURATION) and not re.search(r"\b(?:their|your|his|her|my) \Z", context.before):
             return None
         in_a_list = re.search(r"\d0['’]?s(?:,| and| or| to|-|–) ?\Z", context.before)
+        in_a_list = in_a_list or re.match(r"[-–]\d0s|°", context.attached)
         if not in_a_list and context.next_word in ("and", "or", "to"):
             in_a_list = re.match(r" \w+ ['’]?\d0['’]?s", context.after(2))
         if not (in_a_list or context.previous.lower() == "the" or context.has(cues.DECADE)):

@@ -108,7 +108,7 @@ def phone_number(match: Match, context: Context) -> str:
     return ("plus " if match[0].startswith("+") else "") + in_groups(match[0])
 
 
-@form(rf"x ?(\d{{2,5}}){END}", LETTER)
+@form(rf"x ?(\d{{1,5}}){END}", LETTER)
 def extension(match: Match, context: Context) -> str | None:
     """555-123-4567 x204"""
     return f"extension {digits(match[1])}" if re.search(r"\d{3}[-. ]\d{4},? ?\Z", context.before) else None

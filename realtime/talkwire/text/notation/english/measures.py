@@ -46,7 +46,7 @@ _IN_LOCALE_DATA |= {
     "° C": "temperature-celsius", "° F": "temperature-fahrenheit",
 }  # fmt: skip
 UNITS = frozenset([*_IN_LOCALE_DATA, *_OTHERS])
-UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰★])|(?![A-Za-z\d²³&]|['’][a-z]))"
+UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰★])|(?![A-Za-z\d²³&]|['’][a-z]|\.[a-z]\.))"
 _SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion", "mn": "million"}
 _BABY_SIZES = ("3", "6", "9", "12", "18", "24")
 _KARATS = ("9", "10", "14", "18", "22", "24")

@@ -48,7 +48,7 @@ SCALES = {
 }  # fmt: skip
 _BEFORE_VALUES = frozenset("is was are were be of at to as shows showed reads totals totaled =".split())
 _SCALE_WORDS = r"(?i:thousand|million|billion|trillion|lakhs?|crores?)"
-_SCALE = rf"(?:[ -]?{_SCALE_WORDS}| ?(?:mil|mn|bn|MM|[cC]r|[kKMB])|{one_of(SCALES)}){END}"
+_SCALE = rf"(?:[ -]?{_SCALE_WORDS}| ?(?:mil|mn|bn|MM|[cC]r|[kKMB](?!&|-[a-z]{{3}}))|{one_of(SCALES)}){END}"
 SIGN, _CODE = one_of(SIGNS), one_of(CODES)
 _SIGN_AFTER = one_of(sign for sign in SIGNS if "$" not in sign and not sign.startswith("Rs"))
 # Also as continental Europe writes it: 1.234,56.

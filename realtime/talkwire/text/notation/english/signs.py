@@ -10,7 +10,7 @@ from talkwire.text.notation.spans import LETTER, MARK, Match, form, one_of
 
 SYMBOLS = {
     "!==": "is not", "===": "equals", "<=": "is at most", ">=": "is at least", "≤": "is at most", "≥": "is at least",
-    "!=": "is not", "≠": "is not", "==": "equals", "->": "to", "<-": "gets",
+    "!=": "is not", "≠": "is not", "==": "equals", "->": "to", "<-": "gets", "<<": "double less than",
     "<->": "to and from", "↔": "to and from", "⇄": "to and from", "←": "left arrow", "\\": "backslash", "`": "backtick",
     "=>": "to", "→": "to", "=": "equals", "+": "plus",
     "&": "and", "&&": "and", "||": "or", "±": "plus or minus", "+/-": "plus or minus", "÷": "divided by", "@": "at",
@@ -30,7 +30,8 @@ def keypad_keys(match: Match, context: Context) -> str | None:
         return None
     is_numbering = re.fullmatch(r"#\d+", match[0]) and context.previous.lower() != "dial"
     ends_code = match[0] == "#" and re.search(r"\d{3}\Z", context.before) and context.has(cues.CODE)
-    if is_numbering or not (ends_code or context.has(cues.KEYPAD)):
+    is_code = ends_code or re.fullmatch(r"\*.*\d#", match[0])
+    if is_numbering or not (is_code or context.has(cues.KEYPAD)):
         return None
     keys = {"*": "star", "#": "pound"}
     return " ".join(keys.get(part) or in_groups(part) for part in re.findall(r"\d+|.", match[0]))

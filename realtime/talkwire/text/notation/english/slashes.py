@@ -14,6 +14,7 @@ from talkwire.text.sentences import DOTTED_UNITS
 
 PERIODS = frozenset("second minute hour day night week month quarter year annum".split())
 
+_CONVERTED = ("mi", "lb", "lbs", "oz", "tsp", "tbsp")  # a slash after these gives the same amount in metric
 _DOSE_BASES = re.compile(r" ?[\d.]+ ?(?:mL|ml|dL|L|h|hrs?|hours|days|km|kg|m²)(?![A-Za-z])| ?100 ?g\b")
 
 
@@ -64,7 +65,7 @@ def _slash_between_numbers(left: Match, right: Match, context: Context) -> str:
     if left["unit"] or left["sign"]:
         base = _DOSE_BASES.match(after)
         is_other_unit = base and not base[0].endswith((left["unit"] or "$").strip())
-        return "per" if is_other_unit and (left["unit"] or "").strip() not in ("mi", "lb", "lbs", "oz") else "slash"
+        return "per" if is_other_unit and (left["unit"] or "").strip() not in _CONVERTED else "slash"
     top, bottom = left["number"], right["number"]
     if right["sign"] and top.isdecimal() and not is_spaced and not is_in_sum(is_spaced, context):
         return "for"  # 3/$5
