@@ -160,6 +160,10 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         It is 5-325 mg, not 5-10 mg ⇒ It is five dash three hundred and twenty five milligrams, not five to ten milligrams
         Give 1 tsp/5 mL at 50 m.p.h. ⇒ Give one teaspoon slash five milliliters at fifty m.p.h.
         Try *123# ⇒ Try star one two three pound
+        Take 5 mg M/W/F, for £3 p/m or 4 U/L ⇒ Take five milligrams M slash W slash F, for three pounds p slash m or four U per liter
+        Under 115 in and 50 lb, with 529 sq. in. of room ⇒ Under one hundred and fifteen inches and fifty pounds, with five hundred and twenty nine square inches of room
+        Built by William I in 1078 ⇒ Built by William the First in ten seventy eight
+        The baby sack is 0–6M, or else in the largest of the three sizes we have, 18–36M ⇒ The baby sack is zero to six months, or else in the largest of the three sizes we have, eighteen to thirty six months
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third
@@ -200,6 +204,7 @@ CUES = table("""
     ODDS ⇒ The 7/2 favourite ⇒ seven to two ⇒ The odds are 1/2 of that ⇒ one half of
     MESSAGE ⇒ Forward it to 7726 ⇒ seven seven two six ⇒ Forward it to 1250 people ⇒ one thousand two hundred
     YUAN ⇒ Send ¥80 to Shanghai ⇒ eighty Chinese yuan ⇒ From Tokyo it is ¥80 to Shanghai ⇒ eighty yen
+    LEAGUE ⇒ They miss the playoffs at 4-10 ⇒ four, ten ⇒ The playoffs last 4-10 weeks ⇒ four to ten weeks
     JEWELRY ⇒ She has 14k earrings ⇒ fourteen k earrings ⇒ We sold 50k earrings ⇒ fifty thousand earrings
     MAYBE_DATE ⇒ It ships by 3/4 ⇒ three slash four ⇒ Cut it by 3/4 of an inch ⇒ three quarters of
     CARD ⇒ The card expires on 08/27 ⇒ zero eight slash twenty seven ⇒ The card ships on 08/27 ⇒ August twenty seventh

@@ -15,6 +15,7 @@ _THAI_OR_LAO_SENTENCE = re.compile(r"[\u0e00-\u0eff]{20}\s$")  # they have no ma
 # After a number these end a sentence only if a capital follows.
 DOTTED_UNITS = frozenset("in ft oz lb lbs min mins hr hrs sec tsp tbsp mi yd gal qt mo mos wk wks yr yrs".split())
 _CURRENCY_SIGNS = tuple("$€£¥₹")
+_BEFORE_INCHES = re.compile(r"(?:[\d¼-¾⅐-⅞]|\b(?:sq|cu)\.?)\s*\Z")
 _DOTTED_NUMBER = re.compile(r"(?:\d\d?\.[-–]?)?\d{1,3}\.")
 
 
@@ -110,7 +111,7 @@ class Breaks:
             limit = Break.CLAUSE if text == "No." else Break.WORD
             is_number_sign = name == "no" and self._last.text and self._last.after <= limit  # ranked No. 5
             is_ordinal = rules.dotted_ordinals and _DOTTED_NUMBER.fullmatch(text)
-            is_unit = _ends_in_unit(name) and (name != "in" or self._last.text.rstrip()[-1:].isnumeric())
+            is_unit = _ends_in_unit(name) and (name != "in" or _BEFORE_INCHES.search(self._last.text))
             if text in ("Sat.", "Sun.", "Wed."):  # in lower case they are whole words
                 return Break.WORD
             if is_number_sign or is_ordinal or is_unit or name in rules.titles or name in rules.abbreviations:

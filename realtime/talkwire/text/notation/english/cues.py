@@ -92,6 +92,7 @@ SCORERS = cue("goal goals scored scorer scorers equaliser equalizer", before=12)
 STANDINGS = cue("nl al division standings", before=6, after=3)
 TALLY = cue("went shot shooting hit converted figures took claimed", before=2)
 RECORD = cue("record season overall count home road standings ats conference field", before=3, after=4)
+LEAGUE = cue("playoff playoffs postseason league division series winless coach", before=12)
 ODDS = cue("odds favourite favorite favourites favorites priced", before=3, after=1)
 CRICKET = cue(
     "on unbeaten scored made hit smashed struck finished balls stumps innings off crease knock", before=3, after=2

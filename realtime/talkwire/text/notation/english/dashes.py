@@ -11,7 +11,9 @@ from talkwire.text.notation.english.operands import AMOUNT_STARTS, RIGHT, VARIAB
 from talkwire.text.notation.numbers import DASH, FRACTION_CHARACTERS
 from talkwire.text.notation.spans import LETTER, MARK, Match, form
 
-_COUNTED = re.compile(r"\d+ (?!(?:in|on|at|for|from|off|against|this|overall|record|count|and|as|to|with|since|ATS)\b)")
+_COUNTED = re.compile(
+    r"\d+ (?!(?:SU|in|on|at|for|from|off|against|this|overall|record|count|and|as|to|with|since|ATS)\b)"
+)
 _NAMED_BY_A_PAIR = re.compile(
     r"\d+ (?:zone|defen[sc]e|formation|scheme|front|punch|start|finish|mark|pitch|guard|center|forward|off \d)\b"
 )
@@ -186,6 +188,7 @@ def _is_tally(left: Match, context: Context) -> bool:
         bool(_TEAM_STANDS_AT.search(context.before))
         or not cues.TALLY.words.isdisjoint(name)
         or context.has(cues.RECORD)
+        or context.has(cues.LEAGUE)
     )
 
 

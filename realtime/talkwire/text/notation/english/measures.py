@@ -36,19 +36,28 @@ _OTHERS = {
     "Kbps": "kilobit* per second", "kbps": "kilobit* per second", "Mbps": "megabit* per second",
     "Gbps": "gigabit* per second", "Mb": "megabit*", "Gb": "gigabit*", "KiB": "kibibyte*", "MiB": "mebibyte*",
     "GiB": "gibibyte*", "TiB": "tebibyte*", "¢": "cent*", "pts": "point*", "pcs": "piece*", "tabs": "tab*",
-    "fl oz": "fluid ounce*", "fl. oz": "fluid ounce*", "sq mi": "square mile*", "sq m": "square meter*",
-    "sq km": "square kilometer*", "mm Hg": "millimeter* of mercury", "y/o": "year* old",
+    "fl oz": "fluid ounce*", "fl. oz": "fluid ounce*", "mm Hg": "millimeter* of mercury", "y/o": "year* old",
     "pages/min": "page* per minute", "★": "star*", "m/s²": "meter* per second squared",
 }  # fmt: skip
 _IN_LOCALE_DATA |= {
-    "sq ft": "area-square-foot", "sq. ft": "area-square-foot", "sq in": "area-square-inch",
-    "cu ft": "volume-cubic-foot", "cu. ft": "volume-cubic-foot",
-    "° C": "temperature-celsius", "° F": "temperature-fahrenheit",
-}  # fmt: skip
+    power + gap + symbol: f"{kind}-{unit}"
+    for power, kind in {"sq": "area-square", "cu": "volume-cubic"}.items()
+    for gap in (" ", ". ", ".")
+    for symbol, unit in {
+        "in": "inch",
+        "ft": "foot",
+        "yd": "yard",
+        "mi": "mile",
+        "m": "meter",
+        "km": "kilometer",
+    }.items()
+}
+_IN_LOCALE_DATA |= {"° C": "temperature-celsius", "° F": "temperature-fahrenheit"}
 UNITS = frozenset([*_IN_LOCALE_DATA, *_OTHERS])
 UNIT = rf"{one_of(UNITS)}(?:(?<=[%°¢‰★])|(?![A-Za-z\d²³&]|['’][a-z]|\.[a-z]\.))"
 _SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion", "mn": "million"}
-_BABY_SIZES = ("3", "6", "9", "12", "18", "24")
+_BABY_SIZES = ("3", "6", "9", "12", "18", "24", "36")
+_AFTER_INCHES = ("long", "wide", "tall", "deep", "thick", "of", "across", "apart", "from", "per", "when", "with")
 _KARATS = ("9", "10", "14", "18", "22", "24")
 _DIMENSIONS = {"W": "wide", "D": "deep", "H": "high", "L": "long"}
 
@@ -85,7 +94,7 @@ def measure(match: Match, context: Context) -> str | None:
     name = name_of(symbol, is_plural and match["gap"] != "-" and not cues.is_before_noun(context))
     stop = match["stop"] or ""
     amount = cues.pause_after_tens(context) + amount
-    return f"{amount} {name}{full_stop(stop, context) if symbol.split()[-1] in DOTTED_UNITS else stop}"
+    return f"{amount} {name}{full_stop(stop, context) if re.split('[ .]', symbol)[-1] in DOTTED_UNITS else stop}"
 
 
 @form(rf"(?<![\d,])(\d{{1,3}}),(\d\d?) ?({UNIT})", DIGIT)
@@ -107,7 +116,9 @@ def _meant_unit(match: Match, context: Context) -> str | None:
             return symbol
         if match["gap"] == "-" and not context.attached:  # a 9-in pan, but not 2-in-1
             return symbol
-        return symbol if context.next_word in ("long", "wide", "tall", "deep", "thick", "of") else None
+        if context.next_word in ("and", "or", "by") and re.match(r" \w+ \d", context.after(2)):
+            return symbol
+        return symbol if context.next_word in _AFTER_INCHES else None
     if symbol == "ppm" and context.has(cues.PRINTING) and context.next_word != "of":
         return "pages/min"
     if symbol == "GB" and not is_attached and context.has(cues.STANDINGS):  # games behind
@@ -212,7 +223,8 @@ def scaled_number(match: Match, context: Context) -> str | None:
     amount, letter = match.groups()
     if context.say_as == "formula" or cues.is_label(context):
         return None
-    is_age = letter == "M" and amount in _BABY_SIZES and context.has(cues.BABY)
+    follows_age = re.search(r"\b0[-–]\d+M", context.before)
+    is_age = letter == "M" and amount in _BABY_SIZES and (follows_age or context.has(cues.BABY))
     if is_age and not cues.counts_something(context):  # 0-3M is months, and a lone 12M may be
         return f"{number(amount)} months" if re.search(r"\d[-–]\Z", context.before) else None
     is_race = context.has(cues.RACE) and not cues.counts_something(context)

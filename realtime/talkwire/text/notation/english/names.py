@@ -34,6 +34,7 @@ _ONES = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
 _TENS = ("", "X", "XX", "XXX", "XL", "L", "LX", "LXX", "LXXX")
 ROMAN = {_TENS[count // 10] + _ONES[count % 10]: count for count in range(1, 90)}
 
+_NEVER_AFTER_PRONOUN = ("", "of", "in", "on", "at", "from", "with", "by", "after", "is", "has")
 _LOW_ROMAN = one_of(_ONES[1:])
 _STREET = one_of([*STREETS, *STREETS.values(), "Way", "Broadway"])
 _STREET_NAME = re.compile(rf"(?: (?:[A-Z][A-Za-z]*\.?|\d+(?:st|nd|rd|th))){{0,3}}? {_STREET}\b")
@@ -138,7 +139,7 @@ def roman_numeral(match: Match, context: Context) -> str | None:
         return cardinal(ROMAN[written]) + cues.pause_before_number(context)
     if previous.isalpha() and previous.istitle() and context.has(cues.RULER) and ROMAN[written] < 24:
         is_initial = len(written) == 1 and context.attached == "." and context.after(1).strip(". ")
-        if is_initial or (written == "I" and context.next_word not in ("", "of")):
+        if is_initial or (written == "I" and context.next_word not in _NEVER_AFTER_PRONOUN):
             return None
         return f"the {ordinal(ROMAN[written]).title()}"
     if written == "IV":

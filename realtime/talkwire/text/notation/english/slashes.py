@@ -23,6 +23,11 @@ def per_unit(match: Match, context: Context) -> str | None:
     """£95/wk, 5 mg/kg, requests/sec"""
     has_amount = any(term[0].isdecimal() for term in context.terms_before[:3])
     is_rate = len(match[1]) > 1 and match[1] != "in" and re.search(r"(?<![/\w])\w+\Z", context.before)
+    # A lone letter is a unit only under another: not in M/W/F, size M/L or £32 p/m.
+    left = amount_before(context)
+    is_under_letter = not left and re.search(r"(?<![A-Za-z])[A-TV-Za-z]\Z", context.before)
+    if len(match[1]) == 1 and (is_under_letter or (match[1] == "m" and left and not left["unit"])):
+        return None
     if re.match(r"[./]\w", context.attached) and not has_amount:
         return None
     if not has_amount and not (is_rate and "°" not in match[1]):
