@@ -12,6 +12,7 @@ from talkwire.text.markup.scanner import Scanner, Token
 from talkwire.text.notation import notation_of
 from talkwire.text.notation.spans import REMEMBERED_WORDS, Notation
 from talkwire.text.sentences import Breaks, GermanItems
+from talkwire.text.skipping import Skipper
 from talkwire.text.words import Break, Word
 
 NOTHING = Word("", Break.WORD)
@@ -33,10 +34,12 @@ class Reader:
         dictionary: Dictionary | None = None,
         sounds: Mapping[str, str] = {},
         offered: Sequence[str] = (),
+        pronounceable: Callable[[str], tuple[str, list[str]]] | None = None,
     ) -> None:
         """With no `language`, it is identified among those `offered`. Until then, notation is left as it is."""
         self._scanner = Scanner(find_tags=clean)
-        self._clean, self._hider, self._markup = clean, Hider(), Markup(sounds)
+        self._skipper = Skipper(pronounceable)
+        self._clean, self._hider, self._markup = clean, Hider(), Markup(sounds, self._skipper.report)
         self._takes_phonemes = "phonemes" in sounds
         self._breaks = Breaks()
         self._stages: list[Callable[[Word], list[Word]]] = [self._breaks.feed]
@@ -63,7 +66,12 @@ class Reader:
             if (token := self._scanner.pop()) is None:
                 return None
             self._ready.extend(self._read(token) or [NOTHING])
-        return self._ready.popleft()
+        return self._skipper.feed(self._ready.popleft())
+
+    @property
+    def skipped(self) -> list[str]:
+        """The first words so far that were left out, since the voice cannot pronounce them."""
+        return self._skipper.skipped
 
     @property
     def language(self) -> str | None:

@@ -20,6 +20,7 @@ SETTLE_SECONDS = 0.3
 DOUBTFUL_SETTLE_SECONDS = 1.0
 WHOLE_WORD_SETTLE_SECONDS = 2.0  # with no mark at all
 SHORT_SEGMENT_SECONDS = 2.0  # of quiet, after which text is spoken even if it is shorter than the model likes
+CHARACTERS_A_READ = 16  # a long word counts as several, since the dictionary may look for an entry at each character
 WORDS_AT_A_TIME = 200  # read in one call, since long text may have nothing to say
 DIGIT_BYTES = 5  # a digit that is left to the model takes as long as a word
 _DIGIT = re.compile(r"\d")
@@ -172,6 +173,7 @@ class Segmenter:
                     return None
                 if word is NOTHING:
                     continue
+                self._reads_left -= len(word.written) // CHARACTERS_A_READ
                 # A segment that must not close can only hint at a pause.
                 self._held.append(word._replace(text="… ", pause=0) if word.pause and not rules.cuts_freely else word)
             word = self._held[self._seen]

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import regex
 
@@ -29,9 +29,9 @@ _RULE = re.compile(r"[-=*_]{3,}|(?=.*[|:])[|:]*-[-|:]*")
 class Markup:
     """Turns tokens into words, without their markdown and tags."""
 
-    def __init__(self, sounds: Mapping[str, str]) -> None:
+    def __init__(self, sounds: Mapping[str, str], report_skipped: Callable[[str], None]) -> None:
         """`sounds` are the model's tags by name."""
-        self._sounds = sounds
+        self._sounds, self._report_skipped = sounds, report_skipped
         self.yes_and_no = ("", "")  # said for a table's ticks and crosses
         self._line_is_new = True  # nothing but markers on it so far
         self._line_is_blank = True
@@ -52,7 +52,9 @@ class Markup:
             return [Word(token.text, Break.WORD, self._previous, places=(token.start,))]
         raw, ends_line = token.text.strip(), token.text.endswith(("\n", "\r", "\u2028", "\u2029"))
         tag = parse_tag(raw, self._line_is_new) if token.is_tag and not token.is_quoted else None
-        if tag and tag.action != Action.KEEP:
+        if tag and tag.action == Action.PHONEME_BLOCK:
+            words = self._phoneme_block(tag.value, token)
+        elif tag and tag.action != Action.KEEP:
             words = self._obey(tag, token.text[0].isspace())
         else:
             words = self._word(token, raw, ends_line)
@@ -87,6 +89,17 @@ class Markup:
             self._spaced = False
             return words
         return self._space() if space_before or tag.action != Action.DROP else []
+
+    def _phoneme_block(self, phonemes: str, token: Token) -> list[Word]:
+        """The word itself was not sent, so on a model that takes no phonemes it is lost, and the client is told."""
+        words, template, written = self._space(), self._sounds.get("phonemes"), token.text.strip()
+        if not template or not (phonemes := visible(phonemes).strip()):
+            self._report_skipped(written)
+            return words
+        word = Word(template.format(phonemes), Break.WORD, written, settled=True, places=token.places)
+        word = word._replace(opens_paragraph=self._paragraph_has_ended)
+        self._spaced = self._line_is_new = self._line_is_blank = self._paragraph_has_ended = False
+        return [*words, *self._release(), word]
 
     def _word(self, token: Token, raw: str, ends_line: bool) -> list[Word]:
         was_blank, self._line_is_blank = self._line_is_blank, self._line_is_blank and not raw

@@ -28,6 +28,7 @@ TAG = regex.compile(
     | </?[a-z][\w:-]{{0,40}} (?:\ {{1,4}}[\w:-]{{1,40}}\ ?=\ ?{_VALUE}){{0,8}} \ {{0,4}}/?>
     | <[|｜][^\s<>]{{1,60}}[|｜]>                       # a chat model's control string
     | <</?SYS>> | <<[^\s<>|]{{1,12}}(?:\|[^\s<>|]{{1,12}}){{1,60}}>>   # phonemes
+    | <<[a-z]{{0,2}}[æðŋθ\u0250-\u02ff][^\s<>|]{{0,3}}>>   # a word of one phoneme
     | <!--[^\n]{{0,300}}?-->
     | \[(?:/|END_)?TOOL_(?:CALLS|RESULTS?|REQUEST)\]
     | \[(?:/?INST|/?THINK|{_CUES.replace(" ", "[ ]")}|\^\w{{1,20}})\]
@@ -61,6 +62,7 @@ class Action(Enum):
     SAY_AS = auto()  # its text is of the class `value`
     ALIAS = auto()  # `value` is said for its text
     PHONEMES = auto()  # the same, in IPA
+    PHONEME_BLOCK = auto()  # `value` is IPA that stands in place of a word
     KEEP = auto()  # not a tag after all: <name>, List<String>
 
 
@@ -77,6 +79,8 @@ class Tag(NamedTuple):
 def parse_tag(text: str, begins_line: bool) -> Tag:
     if text.startswith(("]", "\x1b")):
         return Tag(Action.DROP)
+    if text.startswith("<<") and text.upper() not in ("<<SYS>>", "<</SYS>>"):
+        return Tag(Action.PHONEME_BLOCK, value=text[2:-2].replace("|", ""))
     if text.startswith("[") and "pause" in text.lower():
         return Tag(Action.PAUSE, seconds=_PAUSES["x-strong" if "long" in text.lower() else "medium"])
     if not (element := regex.fullmatch(r"<(/?)([a-z][\w:-]*)(.*?)(/?)>", text, regex.IGNORECASE)):
