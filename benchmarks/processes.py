@@ -1,12 +1,16 @@
 """Starts the real server, and looks at its processes. For Linux."""
 
+import json
+import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,10 +25,10 @@ class Started(NamedTuple):
 
 
 @contextmanager
-def started(*arguments: str) -> Iterator[Started]:
+def started(*arguments: str, program: Sequence[str] = ("-m", "talkwire")) -> Iterator[Started]:
     with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch) / "log").open("w") as output:
-        command = [sys.executable, "-m", "talkwire", "serve", "--port", "0", "--voices-dir", scratch, *arguments]
-        with subprocess.Popen(command, stderr=output) as process:
+        command = [sys.executable, *program, "serve", "--port", "0", "--voices-dir", scratch, *arguments]
+        with subprocess.Popen(command, stderr=output, env=os.environ | {"PROBE_FOLDER": scratch}) as process:
             try:
                 while not (ready := re.search(r"running (.*)\nReady on (\S+)\n", log.read_text(), re.DOTALL)):
                     if process.poll() is not None:
@@ -33,6 +37,23 @@ def started(*arguments: str) -> Iterator[Started]:
                 yield Started(process, ready[2], ready[1], log)
             finally:
                 process.terminate()
+
+
+def probed(*arguments: str) -> AbstractContextManager[Started]:
+    """Start the server under probe.py."""
+    return started(*arguments, program=[str(Path(__file__).with_name("probe.py"))])
+
+
+def probe_reading(server: Started) -> dict[str, float]:
+    """Add up its processes' readings. Their peaks begin afresh."""
+    total = Counter[str]()
+    for file in [each for each in server.log.parent.iterdir() if each.name.isdigit()]:
+        file.unlink()
+        os.kill(int(file.name), signal.SIGUSR1)
+        while not file.exists():
+            time.sleep(0.01)
+        total.update(json.loads(file.read_text()))
+    return total
 
 
 def descendants(pid: int) -> dict[int, str]:

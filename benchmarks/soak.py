@@ -1,13 +1,15 @@
 """Thousands of turns through every dialect, many of them misbehaving. docs/production.md holds the figures.
 
-    python benchmarks/soak.py [--turns 5000] [--seed 0] [flags for `talkwire serve`]
+    python benchmarks/soak.py [--turns 5000] [--words 200000] [--frames N] [--seed 0] [flags for `talkwire serve`]
 
 It exits with 1 unless every turn ends exactly once, the good ones are right, slots return to zero and memory is flat.
+Memory is what malloc has handed out, by turns and then by words with their times. It needs glibc.
 """
 
 import argparse
 import asyncio
 import json
+import os
 import random
 import re
 import sys
@@ -20,7 +22,8 @@ import httpx
 import msgpack
 import numpy as np
 
-from processes import Started, resident_mib, started
+from processes import Started, probe_reading, probed, resident_mib
+from talkwire.bench.load import SENTENCES
 from ways import (
     STREAMING,
     WAYS,
@@ -53,6 +56,7 @@ EVERY_WAY, EVERY_STREAM = [*WAYS, *WYOMING], [*STREAMING, elevenlabs_context, wy
 CLIENTS = 4  # of up to three turns each
 ROUNDS, WARM_UP_ROUNDS = 10, 3
 MAX_GROWTH = 0.05
+MAX_BYTES_A_WORD, UNEVEN_BYTES = 16, 1 << 20  # caches and free lists move by less than the second
 ROUNDING = 4  # of 32,767: chunks of other sizes are computed in another order
 HANG_SECONDS = 120
 
@@ -163,26 +167,55 @@ class Soak:
 
         await asyncio.gather(*(client() for _ in range(CLIENTS)))
         async with asyncio.timeout(HANG_SECONDS):
-            while await self.metric("active_turns") or await self.metric("engine_segments"):
+            while await self.metric("(?:active|waiting)_turns") or await self.metric("engine_segments"):
                 await asyncio.sleep(0.05)
+
+    async def speak_words(self, count: int, frames: int | None, chance: random.Random) -> int:
+        """Speak sentences of shuffled words, with their times, until there have been `count`. Returns how many."""
+        vocabulary, spoken = re.findall("[a-z]+", " ".join(SENTENCES)), 0
+        async with socket_at(self._url, "/v1/stream") as socket:
+            while spoken < count:
+                text = " ".join(words := chance.choices(vocabulary, k=20)) + "."
+                await socket.send(msgpack.packb({"type": "start", "id": "a", "input": text, "max_new_tokens": frames}))
+                timed = []
+                while (message := msgpack.unpackb(await socket.recv()))["type"] != "done":
+                    assert message["type"] != "error", message
+                    timed += message.get("words", [])
+                assert frames or len(timed) == len(words), "a word had no time"
+                spoken += len(words)
+        return spoken
 
     async def metric(self, name: str) -> int:
         page = (await self._http.get("/metrics")).text
         return int(sum(map(float, re.findall(rf"^talkwire_{name}\b\S* (\S+)$", page, re.MULTILINE))))
 
 
-async def soak(server: Started, turns: int, seed: int) -> None:
+async def by_words(server: Started, run: Soak, words: int, frames: int | None, chance: random.Random) -> None:
+    spoken, points = 0, []
+    for number in range(1, ROUNDS + 1):
+        spoken += await run.speak_words(words * number // ROUNDS - spoken, frames, chance)
+        points.append((spoken, probe_reading(server)["allocated_mib"]))
+        print(f"{spoken} words: {points[-1][1]:.2f} MiB allocated, {resident_mib(server.process.pid):.0f} resident")
+    (first_words, first_mib), (last_words, last_mib) = points[WARM_UP_ROUNDS - 1], points[-1]
+    grown, counted = (last_mib - first_mib) * 2**20, max(last_words - first_words, 1)
+    print(f"Memory after warm-up: {grown / counted:+.1f} bytes a word")
+    assert grown <= MAX_BYTES_A_WORD * counted + UNEVEN_BYTES, "memory grows with the words"
+
+
+async def soak(server: Started, turns: int, words: int, frames: int | None, seed: int) -> None:
     began, memory, chance = time.monotonic(), [], random.Random(seed)
     async with httpx.AsyncClient(base_url=server.url, timeout=HANG_SECONDS, trust_env=False) as http:
         run = Soak(server.url, http)
         await run.learn_the_right_speech()
         for number in range(1, ROUNDS + 1):
             await run.run_until(turns * number // ROUNDS, chance)
-            memory.append(resident_mib(server.process.pid))
+            memory.append(probe_reading(server)["allocated_mib"])
             ended, files = await run.metric("turns_total"), len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
-            print(
-                f"{time.monotonic() - began:5.0f} s: {ended} turns, no slot in use, {memory[-1]:.0f} MiB, {files} files"
-            )
+            sizes = f"{memory[-1]:.1f} MiB allocated, {resident_mib(server.process.pid):.0f} resident"
+            print(f"{time.monotonic() - began:5.0f} s: {ended} turns, no slot in use, {sizes}, {files} files")
+        if words:
+            await by_words(server, run, words, frames, chance)
+            ended = await run.metric("turns_total")
     server.process.terminate()
     server.process.wait()
     _, _, log = server.log.read_text().partition(f"Ready on {server.url}\n")
@@ -198,13 +231,16 @@ async def soak(server: Started, turns: int, seed: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--turns", type=int, default=5000)
+    parser.add_argument("--words", type=int, default=200_000)
+    parser.add_argument("--frames", type=int, help="stop each of those sentences after so many, which is far quicker")
     parser.add_argument("--seed", type=int, default=0)
     arguments, flags = parser.parse_known_args()
     sys.stdout.reconfigure(line_buffering=True)
     seeded = ("--stage-overrides", '{"0": {"default_sampling_params": {"seed": 1}}}')
-    with started(*seeded, "--wyoming-port", "0", *flags) as server:
+    os.environ["PYTHONMALLOC"] = "malloc"  # so that Python's own objects are counted too
+    with probed(*seeded, "--wyoming-port", "0", "--min-turns", str(3 * CLIENTS), *flags) as server:
         [WYOMING_PORTS[server.url]] = map(int, re.findall(r"Wyoming is on tcp://\S+:(\d+)", server.log.read_text()))
-        asyncio.run(soak(server, arguments.turns, arguments.seed))
+        asyncio.run(soak(server, arguments.turns, arguments.words, arguments.frames, arguments.seed))
 
 
 if __name__ == "__main__":

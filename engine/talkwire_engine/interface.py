@@ -97,6 +97,8 @@ class TurnPlan:
     max_bytes: int  # and at a clause or a word rather than pass this
     max_tokens: int  # the most text that fits in one generation
     max_frames: int = sys.maxsize
+    # For a model that reads a segment's phonemes in one pass, which holds up other turns: one with more is cut in two.
+    pass_tokens: int = sys.maxsize
     prompt_tokens: int = 0  # of the client's instructions
     min_bytes: int = 0  # the model speaks shorter text badly, so a segment waits for this much while text is coming
     language: str | None = None  # only if the request or the voice fixes it
@@ -274,7 +276,8 @@ class Code2Wav(Stage, ABC):
     def decode(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:
         """Start a pass, and return the function that waits for each chunk's samples.
 
-        A segment's chunks come in order. A sample of `NOT_A_NUMBER` fails its segment.
+        A segment's chunks come in order. A sample of `NOT_A_NUMBER` fails its segment. If either raises, the pass's
+        segments are released, begun again and decoded from their start, by halves.
         """
 
     def decode_bulk(self, chunks: Sequence[Chunk]) -> Callable[[], list[Samples]]:

@@ -227,6 +227,6 @@ async def test_a_log_that_nobody_reads_holds_up_nothing(executor):
 
 def test_a_short_soak(front_ends):
     script = Path(__file__).parents[2] / "benchmarks" / "soak.py"
-    command = [sys.executable, script, "--turns", "100", *front_ends]
+    command = [sys.executable, script, "--turns", "100", "--words", "0", *front_ends]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from talkwire_engine.core.scheduler import DECODE_MARGIN_SECONDS, Plan, Scheduler, model_failure
+from talkwire_engine.core.deadlines import DECODE_MARGIN_SECONDS
+from talkwire_engine.core.scheduler import Plan, Scheduler, model_failure
 from talkwire_engine.interface import Chunk, Samples, Stages, Step, StepOutput
 
 Work = TypeVar("Work", Step, Chunk)
@@ -87,7 +88,7 @@ class Runner(ABC):
         audio = decoding.result()
         if isinstance(audio, Exception):
             self._stages.probe()
-            self._scheduler.fail([chunk.segment for chunk in decoding.batch], model_failure(audio))
+            self._scheduler.decoding_failed(decoding.batch, model_failure(audio))
         elif audio:
             self._scheduler.decoded(decoding.batch, audio, self._clock())
             self._report()

@@ -8,19 +8,23 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from talkwire_engine.config.schema import Deploy
+from talkwire_engine.core.deadlines import (
+    DECODE_MARGIN_SECONDS,
+    LAPSED_SECONDS,
+    RELAXED_SECONDS,
+    Deadlines,
+    frame_plays,
+)
 from talkwire_engine.core.meter import Meter
 from talkwire_engine.core.output import NO_SAMPLES, SegmentOutput, has_nan
 from talkwire_engine.core.pages import PagePool
+from talkwire_engine.core.suspects import Suspects
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import PAGE_POSITIONS, Chunk, Samples, Segment, Stages, Step, StepOutput
 from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Load, Open
 
 logger = logging.getLogger("talkwire.engine")
 
-DECODE_MARGIN_SECONDS = 0.1  # time left for a waiting chunk to be decoded and delivered
-RELAXED_SECONDS = 10.0  # a listener with this much audio to play lets whole replies go first
-LAPSED_SECONDS = 1.0  # a listener who ran out this long ago is not listening, and goes on as a new turn would
-CROWDED_LEAD_SECONDS = 1.0  # that every listener must have to play before one more joins a nearly full engine
 RECOUNT_SECONDS = 0.025  # segments that wait for their client are counted at most so often
 OUT_OF_SLOTS = TurnError("the server is full (max_num_seqs); try again shortly", "overloaded")
 OUT_OF_PAGES = TurnError("the KV cache is full; try again shortly", "overloaded")
@@ -63,7 +67,8 @@ class Scheduler:
         self._meter = Meter(self._talker.max_batch, stages.on_gpu or stages.overlap)
         self._is_metered = True  # whether this round says how fast listeners are served
         self._unreported_step = 0, 0.0  # its batch and seconds
-        self._start_lead = 0.0  # how long listeners must be able to wait, beyond its first step, for a new turn
+        self._deadlines = Deadlines(self._code2wav, self._meter)
+        self._suspects = Suspects()
         self._parked = 0  # listeners' segments that wait for their client
         self._recount_at = 0.0
         self._heard: dict[int, Segment] = {}  # the segments that have a listener, by slot
@@ -100,13 +105,13 @@ class Scheduler:
 
     def plan(self, now: float) -> Plan:
         """For stages that cannot run together: pick the work of the one whose deadline is earlier."""
-        self._start_lead = self._lead_for_listeners(now)
+        self._deadlines.allow_for(self._heard.values(), now)
         steps = self.steps(now)
         chunks, wake_at = self.chunks(now)
         steps = [step for step in steps if step.segment.is_live]
         if chunks and steps:
-            first_frame_due = min(self._next_frame_due(step.segment, now) for step in steps)
-            if self._audio_due(chunks[0].segment, now) <= first_frame_due:
+            first_frame_due = min(self._deadlines.of_next_frame(step.segment, now) for step in steps)
+            if self._deadlines.of_audio(chunks[0].segment, now) <= first_frame_due:
                 steps = []
             else:
                 chunks = []
@@ -124,7 +129,7 @@ class Scheduler:
         if self._whole:
             wanting += self._whole_to_step(wanting, now)
         if len(wanting) > talker.max_batch:
-            wanting.sort(key=lambda segment: self._next_frame_due(segment, now))
+            wanting.sort(key=lambda segment: self._deadlines.of_next_frame(segment, now))
         for segment in wanting:
             if len(steps) == talker.max_batch:
                 break
@@ -183,11 +188,28 @@ class Scheduler:
                 self.fail([segment], NOT_FINITE)
             if not segment.is_live:  # it may also have been cancelled, or lost its pages to another
                 continue
+            if self._suspects.segments and (repeated := self._suspects.repeated_frames(segment, frames)):
+                segment.decoded += repeated
+                samples, frames = samples.reshape(frames, -1)[repeated:], frames - repeated
+                if not frames:
+                    continue
             if kept := self._outputs[segment.slot].end_of_long_silence(samples, frames):
                 frames, segment.ending = kept, "complete"
                 del segment.frames[segment.decoded + frames :]
             segment.decoded += frames
             self._emit(segment, samples.ravel(), frames, now)
+
+    def decoding_failed(self, chunks: Sequence[Chunk], error: TurnError) -> None:
+        """Take the failure of a pass. Unless one segment had it to itself, they are all tried again, by halves."""
+        if len(chunks) == 1:
+            self.fail([chunks[0].segment], error)
+        self._suspects.add(chunks := [chunk for chunk in chunks if chunk.segment.is_live])
+        for segment, _, _ in chunks:
+            try:
+                self._code2wav.release(segment)
+                self._code2wav.begin(segment)
+            except Exception as restart_error:
+                self.fail([segment], model_failure(restart_error))
 
     def fail(self, segments: Iterable[Segment], error: TurnError) -> None:
         for segment in segments:
@@ -277,6 +299,7 @@ class Scheduler:
         segment.is_live = False
         del self.segments[segment.connection, segment.request.turn]
         del self._outputs[segment.slot]
+        self._suspects.segments.pop(segment, None)
         del (self._heard if segment.request.has_listener else self._whole)[segment.slot]
         self.free_slots.append(segment.slot)
         self.pages.take_back(segment)
@@ -285,36 +308,6 @@ class Scheduler:
                 stage.release(segment)
             except Exception as error:
                 model_failure(error)
-
-    # Deadlines
-
-    def _frame_plays(self, segment: Segment) -> float:
-        """Return the seconds for which one frame keeps the listener supplied."""
-        return segment.frame_seconds / segment.request.speed
-
-    def _audio_due(self, segment: Segment, now: float) -> float:
-        """Return when the listener runs out. A new turn goes before every listener who would outlast its first step."""
-        if not segment.request.has_listener:
-            return now + RELAXED_SECONDS + self._start_lead
-        if segment.underrun_at > now - LAPSED_SECONDS and segment.underrun_at:
-            return segment.underrun_at
-        return now + 2 * self._meter.step_seconds + DECODE_MARGIN_SECONDS + self._start_lead
-
-    def _lead_for_listeners(self, now: float) -> float:
-        """Where listeners are served one after another, those who run out at about the same time need more notice."""
-        meter, lapsed_at = self._meter, now - LAPSED_SECONDS
-        playing = sorted(each.underrun_at for each in self._heard.values() if each.underrun_at > lapsed_at)
-        lead = CROWDED_LEAD_SECONDS if meter.is_crowded_by(len(playing) + 1) else 0.0
-        start = now + 2 * meter.step_seconds + DECODE_MARGIN_SECONDS
-        for ahead, underrun_at in enumerate(playing):
-            rounds = ahead // self._code2wav.max_batch
-            if rounds and underrun_at < start + rounds * meter.round_seconds:
-                lead = max(underrun_at + DECODE_MARGIN_SECONDS - start, lead)
-        return lead
-
-    def _next_frame_due(self, segment: Segment, now: float) -> float:
-        ready = max(len(segment.frames) - segment.decoded - self._code2wav.lookahead_frames, 0)
-        return self._audio_due(segment, now) + ready * self._frame_plays(segment)
 
     # The talker's side
 
@@ -376,7 +369,9 @@ class Scheduler:
                 later.append(due_at)
             elif frames:
                 due.append(Chunk(segment, segment.decoded, frames))
-        due.sort(key=lambda chunk: self._audio_due(chunk.segment, now))
+        due.sort(key=lambda chunk: self._deadlines.of_audio(chunk.segment, now))
+        if self._suspects.segments and due:
+            due = self._suspects.one_group(due)
         chunks, room = list[Chunk](), self._code2wav.max_frames
         for chunk in due:
             if chunk.frames <= room and len(chunks) < self._code2wav.max_batch:
@@ -389,13 +384,13 @@ class Scheduler:
         waiting = len(segment.frames) - segment.decoded
         if not waiting or segment.decoded >= segment.allowed_frames or not (self._async_chunk or segment.ending):
             return 0, now
-        code2wav, frame_plays = self._code2wav, self._frame_plays(segment)
+        code2wav, plays = self._code2wav, frame_plays(segment)
         # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
         size = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
         if not segment.request.has_listener:
             size = self._max_chunk
         elif segment.underrun_at:
-            size = max(size, segment.decoded, int((segment.underrun_at - now) / frame_plays))
+            size = max(size, segment.decoded, int((segment.underrun_at - now) / plays))
         shortest, multiple = code2wav.shortest_chunk(segment), code2wav.chunk_multiple
         size = shortest + max(min(size, self._max_chunk) - shortest, 0) // multiple * multiple
         ready = waiting if segment.ending else waiting - code2wav.lookahead_frames
@@ -405,4 +400,4 @@ class Scheduler:
         if is_first and not self._is_far_ahead(segment) and self._talker.context(segment) is not None:
             return 0, now  # the first chunk is still filling
         frames = ready - (ready - shortest) % multiple if ready >= shortest else 0
-        return frames, segment.underrun_at - frames * frame_plays - DECODE_MARGIN_SECONDS
+        return frames, segment.underrun_at - frames * plays - DECODE_MARGIN_SECONDS

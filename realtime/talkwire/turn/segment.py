@@ -1,5 +1,6 @@
 """The one generation that a turn has in progress, and the limits on its size."""
 
+import sys
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -32,7 +33,8 @@ class OpenSegment:
 
 def check_text(text: str, plan: TurnPlan) -> None:
     """Refuse what is plainly too long before it is tokenised, which would hold up the event loop."""
-    if len(text) > plan.max_tokens and len("".join(text.split())) > MAX_CHARACTERS_A_TOKEN * plan.max_tokens:
+    characters_a_token = MAX_CHARACTERS_A_TOKEN if plan.pass_tokens == sys.maxsize else 1  # those are phonemes
+    if len(text) > plan.max_tokens and len("".join(text.split())) > characters_a_token * plan.max_tokens:
         raise TurnError(TOO_LONG, "too_large")
 
 

@@ -283,8 +283,7 @@ class Turn:
 
     def _feed(self, segment: OpenSegment, piece: SegmentText, tokens: list[int], now: float) -> None:
         segment.tokens += tokens
-        is_whole = piece.closes and not segment.request
-        is_cut = is_whole and len(tokens) > self._plan.max_tokens
+        is_cut = len(tokens) > self._plan.pass_tokens
         if self._settings.as_is or not is_cut:
             check_tokens(len(segment.tokens), self._plan, self._settings)
         if is_cut:

@@ -13,9 +13,9 @@ from talkwire_engine.models.piper.letters import Letters
 from talkwire_engine.models.piper.phonemes import IPA_TEMPLATE, Phonemes
 from talkwire_engine.models.piper.voice import read_voice_config
 
-# The prior cannot be interrupted, and its cost grows with the square of the ids. Segments that the server cuts itself
-# are far shorter, unless espeak spells out what it cannot read.
-MAX_IDS = 8000
+# The prior cannot be interrupted, and its cost grows with the square of the ids. The longest sentence that the server
+# leaves whole has about 700, but what espeak spells out has many more.
+PASS_IDS = 800
 MAX_VERBATIM_IDS = 2000
 PHONEMISER_FILES = Path.home() / ".cache" / "piper"
 SENTENCE_GAP_SECONDS = 0.25  # the voice itself leaves only about 0.1
@@ -70,7 +70,8 @@ class PiperFrontend:
             sampling.seed,
             target_bytes=0,
             max_bytes=300,
-            max_tokens=MAX_VERBATIM_IDS if settings.verbatim else MAX_IDS,
+            max_tokens=MAX_VERBATIM_IDS,
+            pass_tokens=PASS_IDS,
             language=self.info.languages[0],
             short_start=True,
             sentence_gap=SENTENCE_GAP_SECONDS,
