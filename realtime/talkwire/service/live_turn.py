@@ -87,6 +87,11 @@ class LiveTurn:
         return self._turn.runaways
 
     @property
+    def skipped(self) -> list[str]:
+        """The first words that were left out, since the voice cannot pronounce them."""
+        return self._turn.skipped
+
+    @property
     def usage(self) -> Usage:
         return self._turn.usage
 

@@ -28,7 +28,8 @@ def make_reader(settings: Settings, plan: TurnPlan, info: ModelInfo, options: Tu
     """Return the reader of a turn's text."""
     dictionary = None if settings.verbatim else Dictionary(settings.pronunciations or {}, options.dictionary)
     cleans = settings.clean_text and not settings.verbatim
-    return Reader(cleans, plan.language, dictionary, info.sounds, info.languages)
+    pronounceable = None if settings.verbatim else info.pronounceable
+    return Reader(cleans, plan.language, dictionary, info.sounds, info.languages, pronounceable)
 
 
 def segment_rules(settings: Settings, plan: TurnPlan, options: TurnOptions) -> Rules:

@@ -65,7 +65,8 @@ class Turn:
         self._settings, self._plan, self._options = settings, plan, options
         self._frontend, self._info = frontend, frontend.info
         self._rules = segment_rules(settings, plan, options)
-        self._segmenter = Segmenter(self._rules, make_reader(settings, plan, self._info, options))
+        self._reader = make_reader(settings, plan, self._info, options)
+        self._segmenter = Segmenter(self._rules, self._reader)
         self._inbox = Inbox(self._segmenter)
         self._outbox = Outbox(self._info.sample_rate, settings.speed)
         self._pacing = Pacing(self._info.frame_seconds / settings.speed)
@@ -129,6 +130,10 @@ class Turn:
             self._stop(error.detached())
 
     # To the client
+
+    @property
+    def skipped(self) -> list[str]:
+        return self._reader.skipped
 
     @property
     def has_output(self) -> bool:
@@ -413,4 +418,6 @@ class Turn:
         self._segment = None
         if not isinstance(outcome, TurnError):
             self._parts.end()
+        if self.skipped and not self.outcome:  # for the dialects that cannot tell their client
+            logger.warning("text that the voice cannot pronounce was skipped; `pronunciations` can respell a word")
         self.outcome = outcome
