@@ -3,9 +3,22 @@
 import { decode, encode } from "./msgpack.js";
 
 /**
+ * What one of the server's models can do.
+ * @typedef {object} Model
+ * @property {string} id
+ * @property {string[]} voices each of these names chooses this model, or for a stored voice any that clones
+ * @property {string[]} languages
+ * @property {boolean} instructions whether it takes them
+ * @property {boolean} needs_instructions
+ * @property {boolean} clones
+ * @property {boolean} needs_clip
+ */
+
+/**
  * The server's `ready` message.
  * @typedef {object} Info
- * @property {string} model
+ * @property {string} model the default one
+ * @property {Model[]} models
  * @property {string[]} voices
  * @property {string[]} languages
  * @property {boolean} instructions whether the model takes them
@@ -18,8 +31,9 @@ import { decode, encode } from "./msgpack.js";
 /**
  * The protocol's speech settings, under their own names. The audio is always `pcm`.
  * @typedef {{
- *   voice?: string, language?: string, instructions?: string, speed?: number, seed?: number, sample_rate?: number,
- *   ref_audio?: Uint8Array | string, ref_text?: string, response_format?: "pcm", [other: string]: unknown,
+ *   model?: string, voice?: string, language?: string, instructions?: string, speed?: number, seed?: number,
+ *   sample_rate?: number, ref_audio?: Uint8Array | string, ref_text?: string, response_format?: "pcm",
+ *   [other: string]: unknown,
  * }} Settings
  */
 

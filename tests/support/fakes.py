@@ -34,8 +34,8 @@ class Frontend:
     is_slow = False
 
     def prepare(self, settings, text_is_complete, clone=None):
-        choose("voice", None if clone else settings.voice, INFO.voices, unset="default")
-        language = choose("language", settings.language, INFO.languages, unset="auto")
+        choose("voice", None if clone else settings.voice, self.info.voices, unset="default")
+        language = choose("language", settings.language, self.info.languages, unset="auto")
         return TurnPlan(None, None, 40, 120, 4000, language=language, grows=not text_is_complete)
 
     def encoder(self, plan):
@@ -125,6 +125,7 @@ class Fake:
     code2wav: Code2Wav
     overlap: bool = True
     clones: bool = False
+    info: dict | None = None  # fields in which its `ModelInfo` differs
     deploy_file = "qwen3_tts.yaml"
     deploy_schema = QwenDeploy
 
@@ -132,7 +133,8 @@ class Fake:
         pass
 
     def frontend(self, deploy):
-        return Frontend(replace(INFO, clones=True, embedding_size=8192) if self.clones else INFO)
+        info = replace(INFO, clones=True, embedding_size=8192) if self.clones else INFO
+        return Frontend(replace(info, **self.info) if self.info else info)
 
     def platform(self, deploy):
         return "cpu"
@@ -149,8 +151,8 @@ class Fake:
         )
 
 
-def fake(talker=(), code2wav=(), overlap=True, clones=False):
-    return Fake(Talker(**dict(talker)), Code2Wav(**dict(code2wav)), overlap, clones)
+def fake(talker=(), code2wav=(), overlap=True, clones=False, **info):
+    return Fake(Talker(**dict(talker)), Code2Wav(**dict(code2wav)), overlap, clones, info)
 
 
 def fake_rig(model=None, round_seconds=0.005, **flags):

@@ -53,7 +53,8 @@ async function open() {
     opened.close();
     throw error;
   }
-  show(opened.info.model, true);
+  const { model, models } = opened.info;
+  show(models.length > 1 ? `${models.length} models` : model, true);
   current = { client: opened, renewAt: Date.now() + 1000 * ((grant.expires_in ?? Infinity) - RENEWAL_MARGIN_SECONDS) };
   opened.closed.then(() => {
     if (current?.client !== opened) return;

@@ -24,7 +24,8 @@ def _checked_url(url: str) -> str:
 
 Url = Annotated[str, typer.Option(help="The server's address.", callback=_checked_url)]
 ApiKey = Annotated[str | None, typer.Option(envvar="TALKWIRE_API_KEY", help="The server's key.", show_default=False)]
-Voice = Annotated[str | None, typer.Option(help="One of the model's voices.", show_default=False)]
+ServedName = Annotated[str | None, typer.Option(help="One of the server's models.", show_default=False)]
+Voice = Annotated[str | None, typer.Option(help="One of the server's voices.", show_default=False)]
 Language = Annotated[str | None, typer.Option(help="The text's language, such as English.", show_default=False)]
 RefAudio = Annotated[str | None, typer.Option(help="A clip to clone: a file here, or a URL.", show_default=False)]
 RefText = Annotated[str | None, typer.Option(help="Exactly what that clip says.", show_default=False)]

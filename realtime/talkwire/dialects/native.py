@@ -18,7 +18,7 @@ from talkwire.dialects.common.decoding import decode_json, decode_msgpack, peek_
 from talkwire.dialects.common.socket import MultiplexedSocket, RecentIds
 from talkwire.logs import as_turn_error
 from talkwire.service.live_turn import LiveTurn
-from talkwire.service.voice_list import abilities, described_models, named_voices
+from talkwire.service.voice_list import abilities, described_models, listed_voices
 from talkwire.settings import Settings, parse
 from talkwire.turn.events import AudioChunk, Words
 from talkwire_engine.errors import TurnError, quoted
@@ -79,8 +79,7 @@ class _Connection(MultiplexedSocket[_Reply]):
 
     async def send_ready(self) -> None:
         models = self.service.models
-        stored = await models.options.library.names() if models.cloners else []
-        voices = named_voices(models, stored)
+        voices = await listed_voices(models)
         # The fields outside `models` say what a request that names no model can ask for.
         overall = abilities(models.likely()) | {"languages": models.languages, "clones": bool(models.cloners)}
         await self._send(
@@ -88,7 +87,7 @@ class _Connection(MultiplexedSocket[_Reply]):
             protocol=PROTOCOL_VERSION,
             version=SERVER_VERSION,
             model=models.default.name,
-            voices=[voice.name for voice in voices],
+            voices=[voice.name for voice in voices if voice.name != "default"],
             **overall,
             models=described_models(models, voices),
             chat=self.service.options.chat is not None,

@@ -28,7 +28,7 @@ class TTS(tts.TTS[Any]):
 
     @property
     def model(self) -> str:
-        return self._link.model
+        return str(self._settings.get("model") or self._link.model)
 
     @property
     def provider(self) -> str:

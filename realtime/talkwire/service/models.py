@@ -1,7 +1,7 @@
 """The served models, and which of them speaks a request. Every dialect's names are read in this one way."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from talkwire.service.served_model import ModelOptions, Resolved, ServedModel
@@ -111,11 +111,11 @@ class Models:
         assert model
         return [Choice(model, None)] if voice.lower() == "default" else self.find_voice(voice, [model])
 
-    def distinct_name(self, model: ServedModel, voice: str) -> str:
-        """Return a name for one of a model's voices that means nothing to any other model."""
+    def distinct_name(self, model: ServedModel, voice: str, stored: Container[str] = ()) -> str:
+        """Return a name for one of a model's voices that no other model has, nor `stored`, which is in lower case."""
         if model.info.voices == [voice]:
             for name in model.info.default_voice_names:
-                if self.owners(name) == [model] and name.lower() != voice:
+                if self.owners(name) == [model] and name.lower() != voice and name.lower() not in stored:
                     return name
         return f"{model.short_name}:{voice}"
 

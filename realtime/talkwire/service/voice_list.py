@@ -28,10 +28,10 @@ def all_voices(models: Models, stored: list[str]) -> list[ListedVoice]:
     for model in models:
         if not (model.info.voices or model.info.needs_clip or model is default):  # it has no other name to go by
             listed.append(ListedVoice(models.distinct_name(model, "default"), False, model))
-    return listed + named_voices(models, stored)
+    return listed + _named_voices(models, stored)
 
 
-def named_voices(models: Models, stored: list[str]) -> list[ListedVoice]:
+def _named_voices(models: Models, stored: list[str]) -> list[ListedVoice]:
     """Return the built-in and stored voices. One whose name is ambiguous is listed by a longer one."""
     voices = [ListedVoice(voice, False, model) for model in models for voice in model.info.voices]
     meanings = Counter(name for model in models for name in model.own_voices)
@@ -39,8 +39,9 @@ def named_voices(models: Models, stored: list[str]) -> list[ListedVoice]:
         if cloner := next((model for model in models.cloners if name.lower() not in model.own_voices), None):
             voices.append(ListedVoice(name, True, cloner))
             meanings[name.lower()] += 1
+    taken = set(map(str.lower, stored))
     return [
-        voice._replace(name=models.distinct_name(voice.model, voice.name))
+        voice._replace(name=models.distinct_name(voice.model, voice.name, taken))
         if meanings[voice.name.lower()] > 1
         else voice
         for voice in voices

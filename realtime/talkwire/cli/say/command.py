@@ -9,7 +9,18 @@ import typer
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from talkwire.cli.arguments import clip_uri
-from talkwire.cli.console import ApiKey, Instructions, Language, RefAudio, RefText, Url, Voice, console, stop
+from talkwire.cli.console import (
+    ApiKey,
+    Instructions,
+    Language,
+    RefAudio,
+    RefText,
+    ServedName,
+    Url,
+    Voice,
+    console,
+    stop,
+)
 from talkwire.cli.say.dry_run import print_preview
 from talkwire.cli.say.reading import standard_input, turn_texts
 from talkwire.cli.say.subtitles import ENDINGS, Subtitles, open_subtitles
@@ -31,6 +42,7 @@ def say(
         int | None, typer.Option(min=8000, max=48_000, help="In hertz: 24000, or 8000 for mulaw and alaw.")
     ] = None,
     subtitles: Annotated[Path | None, typer.Option(help="Also write subtitles, to an .srt or .vtt file.")] = None,
+    model: ServedName = None,
     voice: Voice = None,
     language: Language = None,
     instructions: Instructions = None,
@@ -48,7 +60,7 @@ def say(
         stop("--format needs --output")
     sample_rate = sample_rate or usual_rate(output, audio_format)
     settings = {"voice": voice, "language": language, "instructions": instructions, "seed": seed, "speed": speed}
-    settings |= {"ref_audio": clip_uri(ref_audio), "ref_text": ref_text, "sample_rate": sample_rate}
+    settings |= {"model": model, "ref_audio": clip_uri(ref_audio), "ref_text": ref_text, "sample_rate": sample_rate}
     if dry_run:
         return print_preview(text, url, api_key, settings)
     try:

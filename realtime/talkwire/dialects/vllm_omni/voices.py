@@ -58,7 +58,8 @@ async def add_voice(request: Request) -> Response:
         upload = parse(_Upload, {name: value for name, value in form.items() if isinstance(value, str) and value})
         file = form.get("audio_sample")
         clip, mime_type = (await file.read(), file.content_type) if isinstance(file, UploadFile) else (None, None)
-    if upload.name.lower() in ("default", ".", "..") or models.owners(upload.name):
+    prefix, _, rest = upload.name.partition(":")  # MODEL:VOICE is how one model's voice is asked for
+    if upload.name.lower() in ("default", ".", "..") or models.owners(upload.name) or (rest and models.get(prefix)):
         raise TurnError(f"{quoted(upload.name)} is a built-in voice or a reserved name", param="name")
     if not models.cloners:
         raise TurnError("this model does not clone voices" if len(models) == 1 else "no model here clones voices")
