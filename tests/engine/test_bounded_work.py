@@ -37,7 +37,7 @@ def mute_piper(piper):
     [
         ("W X " * 70, {}),
         ("wxq-" * 60, {}),
-        ("%$" * 100 + "a", {"clean_text": False}),
+        ("% $ " * 70 + "a", {"clean_text": False}),
         ("Go on now, " * 55, {"verbatim": True}),
     ],
     ids=["letters", "one word", "signs", "verbatim"],
