@@ -3,7 +3,8 @@
 import math
 import pickle
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from talkwire_engine.errors import SetupError
+from talkwire_engine.layers.shard_index import SHARD_INDEX, read_index
 
 
 class Weights(Protocol):
@@ -33,7 +35,9 @@ class StoredWeights:
 
     @classmethod
     def open(cls, path: Path, device: torch.device) -> "StoredWeights":
-        """A safetensors file, or one that torch saved, which is read as data and runs no code."""
+        """A safetensors file, an index of several, or a file from torch, which is read as data and runs no code."""
+        if path.name == SHARD_INDEX:
+            return cls._open_shards(path, device)
         try:
             if path.suffix == ".safetensors":
                 file = safe_open(path, "pt")
@@ -47,11 +51,20 @@ class StoredWeights:
         tensors = {name.removeprefix("generator."): each for name, each in saved.get("state_dict", saved).items()}
         return cls(str(path), tensors, tensors.pop, device)
 
-    def take(self, name: str, *shape: int) -> Tensor:
+    @classmethod
+    def _open_shards(cls, index: Path, device: torch.device) -> "StoredWeights":
+        """A shard is opened when a tensor of its own is first taken, so the others need not be there."""
+        files, shard = read_index(index), cache(lambda file: cls.open(index.with_name(file), device))
+        return cls(str(index), files, lambda name: shard(files[name])._pop(name), device)
+
+    def _pop(self, name: str) -> Tensor:
         if name not in self._left:
             raise SetupError(f"{self._source} has no tensor {name}")
         self._left.remove(name)
-        tensor = self._read(name)
+        return self._read(name)
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        tensor = self._pop(name)
         if tensor.shape != shape:
             raise SetupError(f"{self._source}: {name} is {list(tensor.shape)}, but the config implies {list(shape)}")
         return tensor.to(self._device).float()
@@ -59,6 +72,19 @@ class StoredWeights:
     def finish(self, unused: tuple[str, ...] = ()) -> None:
         if extra := sorted(name for name in self._left if not name.startswith(unused)):
             raise SetupError(f"{self._source} has {len(extra)} tensors that the config has no place for: {extra[0]}, …")
+
+
+class Renamed:
+    """Gives a layer some of its tensors from under other names."""
+
+    def __init__(self, weights: Weights, stored_names: Mapping[str, str]) -> None:
+        self._weights, self._stored_names = weights, stored_names
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        return self._weights.take(self._stored_names.get(name, name), *shape)
+
+    def finish(self, unused: tuple[str, ...] = ()) -> None:
+        self._weights.finish(unused)
 
 
 class WeightNormed:
