@@ -37,7 +37,7 @@ class Reader:
         pronounceable: Callable[[str], tuple[str, list[str]]] | None = None,
     ) -> None:
         """With no `language`, it is identified among those `offered`. Until then, notation is left as it is."""
-        self._scanner = Scanner(find_tags=clean)
+        self._scanner = Scanner(find_tags=clean, find_cues="cue" in sounds)
         self._skipper = Skipper(pronounceable)
         self._clean, self._hider, self._markup = clean, Hider(), Markup(sounds, self._skipper.report)
         self._takes_phonemes = "phonemes" in sounds

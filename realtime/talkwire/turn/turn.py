@@ -24,7 +24,19 @@ from talkwire.turn.segment import OpenSegment, check_text, check_tokens, in_two
 from talkwire.turn.silences import Silences
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import Frontend, TurnPlan
-from talkwire_engine.messages import Aligned, Allow, Audio, Cancel, Command, Event, Failed, Feed, Finished, Open
+from talkwire_engine.messages import (
+    Aligned,
+    Allow,
+    Audio,
+    Cancel,
+    Command,
+    Event,
+    Failed,
+    Feed,
+    Finished,
+    Open,
+    Utterance,
+)
 
 logger = logging.getLogger("talkwire")
 
@@ -76,6 +88,7 @@ class Turn:
         self._segment: OpenSegment | None = None
         self._clip: str | None = None
         self._inherited: list[Any] = []  # frames that hold the voice
+        self._utterances: list[Utterance] = []
         self._duration_scale = 1.0  # how long speech has taken, against its estimate
         self._active_at = now
         self._unencoded: SegmentText | None = None
@@ -332,6 +345,7 @@ class Turn:
             held_seconds=self._options.held_seconds,
             trim_seconds=0 if settings.as_is else MAX_TRIMMED_SECONDS,
             inherited=tuple(self._inherited),
+            utterances=tuple(self._utterances),
             wanted_frames=self._plan.inherited_frames - len(self._inherited),
             began_at=self._began_at,
             has_listener=self._options.has_listener,
@@ -364,6 +378,9 @@ class Turn:
             self._duration_scale = segment.timeline.measured_scale(seconds)
             if left_over := segment.timeline.due(seconds, seconds, 0, is_last=True):
                 self._outbox.put(b"", left_over)
+        if event.ending == "complete" and event.frames and len(event.frames) == segment.frames:
+            first = len(self._inherited)
+            self._utterances.append(Utterance(segment.tokens, slice(first, first + segment.frames)))
         # A budget is about three times what the text needs, and the rest of a runaway is babble.
         self._inherited += event.frames[: segment.frames // 3] if event.ending == "budget" else event.frames
         self._close(segment, now)

@@ -84,7 +84,7 @@ class Markup:
             return self._space("\n") + self._break(Break.SENTENCE)
         if tag.action == Action.PAUSE and tag.seconds:
             return self._space() + self._break(Break.FLUSH, tag.seconds)
-        if sound := self._sounds.get(tag.sound):
+        if sound := self._sounds.get(tag.sound) or (tag.cue and self._sounds.get("cue", "").format(tag.cue)):
             words = [*self._space(), *self._release(), Word(sound, Break.WORD, settled=True)]
             self._spaced = False
             return words

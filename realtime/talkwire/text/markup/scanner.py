@@ -4,7 +4,7 @@ import re
 from collections import deque
 from typing import NamedTuple
 
-from talkwire.text.markup.tags import TAG
+from talkwire.text.markup.tags import TAG, TAG_OR_CUE
 from talkwire.text.words import WIDE_MARKS, Break
 
 MAX_WORD_CHARACTERS = 200  # a longer run is cut by force
@@ -37,8 +37,8 @@ class Token(NamedTuple):
 class Scanner:
     """Text is scanned only as tokens are asked for, so a large piece costs nothing up front."""
 
-    def __init__(self, find_tags: bool) -> None:
-        self._find_tags = find_tags
+    def __init__(self, find_tags: bool, find_cues: bool = False) -> None:
+        self._find_tags, self._tag = find_tags, TAG_OR_CUE if find_cues else TAG
         self._waiting: deque[str | Break] = deque()
         self._text = ""
         self._start = self._scanned = 0
@@ -94,9 +94,10 @@ class Scanner:
                 return None
             if text[at] not in _TAG_STARTS:
                 return Token(text[start : at + 1 + text.startswith("\r\n", at)], start=place)
-            if tag := self._find_tags and TAG.match(text, at, partial=not final):
-                self._in_tag = tag.partial
-                if tag.partial:
+            if tag := self._find_tags and self._tag.match(text, at, partial=not final):
+                may_be_a_link = tag.lastgroup == "cue" and tag.end() == len(text) and not final
+                self._in_tag = tag.partial or may_be_a_link
+                if self._in_tag:
                     return None
                 if at > body:
                     return Token(text[start:at], start=place)

@@ -39,6 +39,9 @@ TAG = regex.compile(
     """,
     regex.VERBOSE | regex.IGNORECASE,
 )
+# For a model that takes any few words in brackets as a direction. An index, as in list[int], and a link are none.
+_CUE = regex.compile(r"\[(?!(?:INST|THINK)\])(?P<cue>\p{L}[\p{L}\p{M}\ ,'’-]{1,59})\]", regex.IGNORECASE)
+TAG_OR_CUE = regex.compile(rf"{TAG.pattern} | (?<![a-z0-9_]) {_CUE.pattern} (?!\()", TAG.flags)
 
 _ATTRIBUTE = regex.compile(r"""([\w:-]+) ?= ?(?|"([^"]*)"|'([^']*)'|([^"'\s]*))""")
 
@@ -74,6 +77,7 @@ class Tag(NamedTuple):
     seconds: float = 0.0
     sound: str = ""
     value: str = ""
+    cue: str = ""  # the words in its brackets
 
 
 def parse_tag(text: str, begins_line: bool) -> Tag:
@@ -84,7 +88,8 @@ def parse_tag(text: str, begins_line: bool) -> Tag:
     if text.startswith("[") and "pause" in text.lower():
         return Tag(Action.PAUSE, seconds=_PAUSES["x-strong" if "long" in text.lower() else "medium"])
     if not (element := regex.fullmatch(r"<(/?)([a-z][\w:-]*)(.*?)(/?)>", text, regex.IGNORECASE)):
-        return Tag(Action.SPACE, sound=_SOUND_OF.get(text.lower(), ""))
+        cue = _CUE.fullmatch(text)
+        return Tag(Action.SPACE, sound=_SOUND_OF.get(text.lower(), ""), cue=cue["cue"] if cue else "")
     closes, name, is_empty = bool(element[1]), element[2].lower(), bool(element[4])
     attributes = {key.lower(): value for key, value in _ATTRIBUTE.findall(element[3])}
     if name == "break" and not closes:
