@@ -64,7 +64,7 @@ async def speak_every_way(url, text, settings):
     return samples(response.raise_for_status().content)
 
 
-@pytest.mark.parametrize("family", ["piper", "qwen3_tts", "cosyvoice3", "voxcpm2"])
+@pytest.mark.parametrize("family", ["piper", "qwen3_tts", "cosyvoice3", "voxcpm2", "qwen3_omni", "fish_speech"])
 async def test_a_model_speaks_as_its_reference_does(environment, checkpoints, family):
     if family == "piper":
         arguments, text, settings = [], "It costs $4.", {}
@@ -72,6 +72,9 @@ async def test_a_model_speaks_as_its_reference_does(environment, checkpoints, fa
         case = BY_CHECKPOINT["custom"][0]
         arguments, text, settings = [checkpoints["custom"]], case.text, case.settings
         expected, step = case.waveform, case.sample_step
+    elif family in ("qwen3_omni", "fish_speech"):
+        case = families.greedy_cases(family)["instructed"]
+        arguments, text, settings = [families.folder_of(family)], case.text, case.settings
     else:
         name, step, own = {
             "cosyvoice3": ("stops", 13, {"sampling": {"temperature": 0}}),
@@ -87,6 +90,8 @@ async def test_a_model_speaks_as_its_reference_does(environment, checkpoints, fa
         assert "Traceback" not in server.log.read_text()
     if family == "piper":
         assert len(audio) > 12_000 and audio.std() > 0.02
+    elif family in ("qwen3_omni", "fish_speech"):
+        case.check_audio(audio)
     else:
         np.testing.assert_allclose(audio[::step], expected, atol=3e-4)
 

@@ -62,8 +62,9 @@ def program(folder, name, output):
     (folder / name).chmod(0o755)
 
 
-@pytest.mark.parametrize("family", ["qwen3_tts", "cosyvoice3", "voxcpm2"])
+@pytest.mark.parametrize("family", ["qwen3_tts", "cosyvoice3", "voxcpm2", "qwen3_omni"])
 def test_a_hub_id_brings_all_that_is_needed_and_then_starts_without_the_hub(family, checkpoints, tmp_path, monkeypatch):
+    """The hub lacks the shards that hold only Qwen3-Omni's thinker, so asking for one would fail."""
     folder = checkpoints["custom"] if family == "qwen3_tts" else families.folder_of(family)
     with hub_with(folder, tmp_path, monkeypatch) as asked:
         with serve_command("Some/model", "--max-num-seqs", 1):
@@ -72,6 +73,13 @@ def test_a_hub_id_brings_all_that_is_needed_and_then_starts_without_the_hub(fami
         again = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
         subprocess.run([sys.executable, "-c", again], check=True)
         assert asked == []
+
+
+def test_a_restricted_licence_is_named_before_the_download_and_at_the_start(tmp_path, monkeypatch):
+    hub = hub_with(families.folder_of("fish_speech"), tmp_path, monkeypatch)
+    with hub, serve_command("Some/model", "--max-num-seqs", 1) as server:
+        lines = [line for line in server.log.read_text().splitlines() if "non-commercial use only" in line]
+    assert ["Downloading" in line for line in lines] == [True, False]
 
 
 def test_random_weights_download_none(checkpoints, tmp_path, monkeypatch):
@@ -152,7 +160,7 @@ def on_a_card(folder, gibibytes):
     on_card.require_memory(checkpoint.least_gpu_bytes(on_card, deploy))
 
 
-@pytest.mark.parametrize("family", ["cosyvoice3", "voxcpm2"])
+@pytest.mark.parametrize("family", ["cosyvoice3", "voxcpm2", "qwen3_omni", "fish_speech"])
 def test_too_little_gpu_memory_is_found_without_the_weights(family):
     on_a_card(families.folder_of(family), 4)
     with pytest.raises(SetupError, match=r"out of memory: this model needs at least .* GiB more.*nvidia-smi"):

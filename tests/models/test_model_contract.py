@@ -41,7 +41,7 @@ class Family(NamedTuple):
         return self.settings | {"seed": number, "verbatim": True} | (clip if self.loaded[0].info.clones else {})
 
 
-@pytest.fixture(scope="module", params=["piper", "qwen3_tts", "cosyvoice3", "voxcpm2"])
+@pytest.fixture(scope="module", params=["piper", "qwen3_tts", "cosyvoice3", "voxcpm2", "qwen3_omni", "fish_speech"])
 def family(request, checkpoints):
     if request.param == "piper":
         return Family(DEFAULT_MODEL, {}, harness.load(find_model(DEFAULT_MODEL)), {})
@@ -183,13 +183,14 @@ async def test_every_dialect_speaks_it_in_a_stored_voice(family):
             assert base64.b64decode(message["data"]).strip(b"\0")
 
 
-@pytest.mark.parametrize(("name", "clips"), [("cosyvoice3", 1), ("voxcpm2", 0)])
+@pytest.mark.parametrize(("name", "clips"), [("cosyvoice3", 1), ("voxcpm2", 0), ("qwen3_omni", 0), ("fish_speech", 0)])
 def test_talkwire_check_speaks_with_it_unaided_and_fails_noise(name, clips, tmp_path, monkeypatch):
     monkeypatch.setattr("talkwire.check.trials.transcribe", lambda pcm, language: "noise")
     monkeypatch.setattr("talkwire.check.trials.SENTENCES", ("Go.",))
     monkeypatch.setattr(trials, "TRIALS", [trial._replace(texts=("Go.",)) for trial in trials.TRIALS[::3]])
+    talker = {"stage_id": int(name == "qwen3_omni"), "default_sampling_params": {"min_tokens": 4, "max_tokens": 12}}
     (brief := tmp_path / "brief.yaml").write_text(
-        "{distributed_executor_backend: uni, stages: [{stage_id: 0, default_sampling_params: {max_tokens: 12}}]}"
+        json.dumps({"distributed_executor_backend": "uni", "stages": [talker]})
     )
     arguments = ["check", families.folder_of(name), "-o", tmp_path, "--deploy-config", brief]
     result = CliRunner().invoke(app, list(map(str, arguments)))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Checkpoint
-from talkwire_engine.models import cosyvoice3, piper, qwen3_tts, voxcpm2
+from talkwire_engine.models import cosyvoice3, fish_speech, piper, qwen3_omni, qwen3_tts, voxcpm2
 from talkwire_engine.models.common import hub
 from talkwire_engine.models.common.checkpoint import TorchCheckpoint
 from talkwire_engine.models.piper import catalogue
@@ -18,8 +18,10 @@ from talkwire_engine.validation import read_json
 
 TORCH_MODELS: dict[str, type[TorchCheckpoint]] = {
     "qwen3_tts": qwen3_tts.Qwen3TTS,
+    "qwen3_omni_moe": qwen3_omni.Qwen3Omni,
     "cosyvoice3": cosyvoice3.CosyVoice3,
     "voxcpm2": voxcpm2.VoxCPM2,
+    "fish_qwen3_omni": fish_speech.FishSpeech,
 }
 OTHER_NAMES = {"voxcpm": "VoxCPM version 1"}
 

@@ -10,6 +10,9 @@ from talkwire_engine.interface import TextEncoder
 from talkwire_engine.models.common.tokenizer import build_tokenizer
 from talkwire_engine.validation import read_json, read_text
 
+QWEN2_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 _PLAIN_TAG = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": True, "special": False}
 
 

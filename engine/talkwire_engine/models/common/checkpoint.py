@@ -1,5 +1,6 @@
 """What the models that run on torch have in common, short of importing it."""
 
+import logging
 import multiprocessing
 from abc import ABC, abstractmethod
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +16,8 @@ from talkwire_engine.models.common import hub
 if TYPE_CHECKING:
     from talkwire_engine.runtime.loader import ModelLoader
 
+logger = logging.getLogger("talkwire.engine")
+
 
 @dataclass
 class TorchCheckpoint(ABC):
@@ -25,6 +28,7 @@ class TorchCheckpoint(ABC):
     deploy_file: str = ""
     deploy_schema: type[Deploy] = TorchDeploy
     config_files: ClassVar[list[str]]  # the small files that describe the model and its tokenizer
+    licence_notice: ClassVar[str] = ""  # if its use is restricted; said before a download, and at every start
 
     @abstractmethod
     def weight_files(self, deploy: Any) -> list[str]:
@@ -42,12 +46,15 @@ class TorchCheckpoint(ABC):
 
     def download_weights(self, layers: DeployLayers) -> None:
         deploy: Any = layers.resolve()
-        missing = [name for name in self.weight_files(deploy) if not (self.folder / name).exists()]
-        if not self.repo or not missing or deploy.load_format == "dummy":
+        if not self.repo or deploy.load_format == "dummy":
+            return
+        if not (missing := [name for name in self.weight_files(deploy) if not (self.folder / name).exists()]):
             return
         # In a process of its own, since the server should hold neither torch nor a CUDA context.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as checker:
             checker.submit(self.check_machine, layers).result()
+        if self.licence_notice:
+            logger.warning("Downloading %s; %s.", self.repo, self.licence_notice)
         hub.download(self.repo, missing, revision=self.folder.name)
 
     def check_machine(self, layers: DeployLayers) -> None:
@@ -68,4 +75,5 @@ class TorchCheckpoint(ABC):
         from talkwire_engine.runtime.loader import open_loader
 
         with open_loader(self.folder, deploy, report) as loader:
-            return self.stages(loader, deploy)
+            stages = self.stages(loader, deploy)
+        return stages._replace(summary=f"{stages.summary}; {self.licence_notice}") if self.licence_notice else stages

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import MAX_CLIP_SECONDS, Clone, ModelInfo, TurnPlan, VoiceSettings
-from talkwire_engine.models.common.bpe import GrowingText, TextTokenizer
+from talkwire_engine.models.common.bpe import QWEN2_PATTERN, GrowingText, TextTokenizer
 from talkwire_engine.models.common.choices import check_task, choose, refuse
 from talkwire_engine.models.cosyvoice3.config import SAMPLE_RATE, TEXT_FOLDER, TOKEN_SAMPLES, CosyDeploy, Prompt
 from talkwire_engine.models.cosyvoice3.instructions import END_OF_PROMPT, STYLES, SYSTEM_PROMPT, trained_instruction
@@ -17,9 +17,6 @@ TARGET_BYTES = 200
 MAX_BYTES = 360
 POSITIONS_PER_BYTE = 4  # slow speech and its text, with room to spare
 LANGUAGES = "chinese english french german italian japanese korean russian spanish".split()
-PATTERN = (  # Qwen2's
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 # After the vocabulary come these many control ids, the last of which ends the prompt, and then the tags for sounds.
 CONTROL_IDS = 4
 TAGS = """
@@ -48,7 +45,7 @@ class CosyFrontend:
 
     def __init__(self, folder: Path, deploy: CosyDeploy) -> None:
         self._stage = deploy.talker
-        self._tokenizer = TextTokenizer(folder / TEXT_FOLDER, PATTERN, TAGS, CONTROL_IDS)
+        self._tokenizer = TextTokenizer(folder / TEXT_FOLDER, QWEN2_PATTERN, TAGS, CONTROL_IDS)
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
         """The model finds the language itself, so that setting guides only the cleaning of text."""

@@ -8,8 +8,9 @@ from pathlib import Path
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import MAX_CLIP_SECONDS, Clone, ModelInfo, TurnPlan, VoiceSettings
 from talkwire_engine.models.common.choices import choose, refuse
+from talkwire_engine.models.common.tokenizer import WholeText
 from talkwire_engine.models.voxcpm2.config import MIN_REFERENCE_SECONDS, ModelConfig, Prompt, VoxDeploy
-from talkwire_engine.models.voxcpm2.tokenizer import TextTokenizer, WholeText
+from talkwire_engine.models.voxcpm2.tokenizer import TextTokenizer, without_opening_brackets
 
 # With a reference, a whistle grows in generations of more than about 50 Chinese characters.
 TARGET_BYTES = 100
@@ -73,4 +74,4 @@ class VoxFrontend:
         )
 
     def encoder(self, plan: TurnPlan) -> WholeText:
-        return WholeText(self._tokenizer, plan)
+        return WholeText(self._tokenizer.encode, plan, without_opening_brackets)

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from talkwire_engine.interface import TextEncoder, TurnPlan
 from talkwire_engine.models.common.tokenizer import build_tokenizer
 from talkwire_engine.validation import read_json
 
@@ -49,17 +48,6 @@ def _chinese_splits(vocabulary: dict[str, int]) -> dict[int, list[int]]:
     return splits
 
 
-class WholeText(TextEncoder):
-    """A segment's text is tokenised at its end, together with the preface."""
-
-    def __init__(self, tokenizer: TextTokenizer, plan: TurnPlan) -> None:
-        self._tokenizer, self._plan = tokenizer, plan
-        self._text = ""
-
-    def push(self, text: str, final: bool) -> list[int]:
-        self._text += text
-        if not final:
-            return []
-        # The model takes words in brackets at the front as a description of the voice, and would not speak them.
-        text = self._text if self._plan.verbatim else _OPENING_BRACKETS.sub(r"\1 ", self._text.strip()).rstrip()
-        return self._tokenizer.encode(self._plan.preface + text) if text else []
+def without_opening_brackets(text: str) -> str:
+    """The model takes words in brackets at the front as a description of the voice, and would not speak them."""
+    return _OPENING_BRACKETS.sub(r"\1 ", text.strip()).rstrip()

@@ -1,0 +1,51 @@
+"""Loads a checkpoint, and fits its turns to the memory that the transformers' weights leave."""
+
+from talkwire_engine.interface import Stages
+from talkwire_engine.layers.shard_index import weights_file
+from talkwire_engine.models.fish_speech.cloner import EncodedClips, FishCloner
+from talkwire_engine.models.fish_speech.codec import CodecDecoder, CodecEncoder, load_codebooks, unused_tensors
+from talkwire_engine.models.fish_speech.config import CODEC_FILE, FishDeploy, ModelConfig
+from talkwire_engine.models.fish_speech.talker import FishTalker
+from talkwire_engine.models.fish_speech.talker_net import TalkerNet
+from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.runtime.graphs import DeviceStream
+from talkwire_engine.runtime.loader import ModelLoader
+
+USUAL_POSITIONS = 512  # a voice of 10 s, a few sentences and their speech
+# At full size, for each byte of a number: code2wav's weights and the graphs, and a turn's state and share of a batch.
+FIXED_BYTES, TURN_BYTES = 800 << 20, 6 << 20
+CLONING_BYTES = 1300 << 20  # the encoder, and a piece of a clip on its way through
+
+
+def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
+    _, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config))
+    return talker_bytes + _fixed_bytes(loader)
+
+
+def _fixed_bytes(loader: ModelLoader) -> int:
+    return FIXED_BYTES * loader.code2wav.dtype.itemsize + CLONING_BYTES
+
+
+def load(loader: ModelLoader, config: ModelConfig, deploy: FishDeploy) -> Stages:
+    clips: EncodedClips = {}
+    talker_build = loader.builder(loader.talker, weights_file(loader.folder))
+    net = TalkerNet(talker_build, config)
+    talker_build.weights.finish()
+    turn_bytes = TURN_BYTES * loader.code2wav.dtype.itemsize
+    sizes = loader.fit(loader.room() - _fixed_bytes(loader), turn_bytes, net.stack.page_bytes, USUAL_POSITIONS)
+    max_frames = min(deploy.code2wav.decode_batch_frames, max(2 * sizes.turns, 128))
+    max_chunk = min(deploy.connectors.codec_chunk_frames, max_frames)
+
+    codec_build, shape = loader.builder(loader.code2wav, CODEC_FILE), config.codec_config
+    codebooks, slots = load_codebooks(codec_build, config), sizes.turns + EXTRA_SLOTS
+    decoder = CodecDecoder(codec_build, shape, codebooks, slots, max_chunk, deploy.talker.max_model_len)
+    encoder = CodecEncoder(codec_build.in_float32(), shape, codebooks)
+    codec_build.weights.finish(unused_tensors(shape))
+
+    talker = FishTalker(net, loader.talker.stream, deploy.talker, sizes, clips)
+    code2wav = CausalCode2Wav(
+        decoder, loader.code2wav.stream, sizes.turns, max_frames, lambda segment: Origin(), loader.talker.stream
+    )
+    cloner = FishCloner(encoder, DeviceStream(loader.device, graphs=False), clips)
+    warm_ups = talker.warm_ups() + code2wav.warm_ups() + loader.clip_warm_ups(cloner, shape.sample_rate)
+    return loader.finish(talker, code2wav, cloner, sizes.turns, warm_ups)
