@@ -34,8 +34,9 @@ async def speak_at_once(url: str, voices: tuple[str, ...]) -> list[bytes]:
 
 
 def served(*voices: str) -> tuple[list[bytes], float]:
-    """Return each voice's audio from one server, and that server's memory afterwards."""
-    with started(*(f"piper:{voice}" for voice in voices)) as server:
+    """Return each voice's audio from one server, and that server's memory afterwards. Speed is not judged."""
+    models = [f"piper:{voice}" for voice in voices]
+    with started(*models, "--min-turns", "3") as server:
         return asyncio.run(speak_at_once(server.url, voices)), resident_mib(server.process.pid)
 
 
