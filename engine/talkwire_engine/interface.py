@@ -67,6 +67,7 @@ class ModelInfo:
     pronounceable: Callable[[str], tuple[str, list[str]]] | None = None
     default_voice_names: tuple[str, ...] = ()  # further names of its default voice, the fullest first
     locale: str = ""  # such as en_GB, if it speaks with one region's accent
+    relative_cost: float = 1.0  # of a frame, among the models that can share its engine
 
     @property
     def frame_seconds(self) -> float:
@@ -203,6 +204,7 @@ class StepOutput(NamedTuple):
     text_fed: bool = False  # the model has seen all of the text
     token_frames: Sequence[int] = ()  # how long each token lasts, if the model knows
     is_nan: bool = False
+    cost: float = 1.0  # of each frame, as a share of that of the costliest model in the engine
 
 
 NO_FRAME_YET = StepOutput(())

@@ -170,7 +170,7 @@ class Scheduler:
         self._unreported_step = len(outputs), seconds
         if self._is_metered:
             frames = max(len(output.frames) for output in outputs)
-            self._meter.stepped(len(outputs), frames * self._code2wav.frame_seconds, seconds)
+            self._meter.stepped(len(outputs), frames * outputs[0].cost * self._code2wav.frame_seconds, seconds)
 
     def stepped(self, results: Iterable[tuple[Step, StepOutput]], now: float) -> None:
         """Take the talker's output for each of these steps."""

@@ -8,6 +8,8 @@ GPU_SHARE, CPU_SHARE = 0.8, 0.6
 # In a crowd, new listeners with little to play come all the time. The rest is their margin, and lets chunks grow.
 CROWD_TURNS = 16
 CROWD_SHARE = 0.4
+# An engine's own admission keeps it within those shares. This far past them, another on its device has slowed it.
+STRAIN = 1.1
 MAX_LAG_SECONDS = 0.015  # in reading the engine's messages: past this, the event loop is what is full
 LAG_MEMORY_SECONDS = 0.1
 UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has too little text to begin
@@ -39,6 +41,7 @@ class Admission:
         self.max_turns = max_turns
         self.min_listeners = 1  # so many are admitted however slow the machine is
         self.conversions = Conversions()
+        self.neighbours: list[Admission] = []  # of the other engines that take turns on the same device
         self.load = Load(segments=0, max_batch=1, real_time_factor=0.0, sent_at=0.0)
         self._listeners = counters.tally(LISTENERS)  # each counted at its `speed`, over all front ends
         self._admitted = counters.tally(ADMITTED_TURNS)  # by all front ends, ever
@@ -68,7 +71,7 @@ class Admission:
         load, listeners = self.load, others + speed
         if not (load.real_time_factor or load.on_gpu):  # a CPU that has not been measured may be far too slow
             return False
-        if self._share(listeners) > (GPU_SHARE if load.on_gpu else CPU_SHARE):
+        if self._share(listeners) > self._most_share or self.strains_a_neighbour:
             return False
         return others < CROWD_TURNS or not (self._front_end_is_full(now) or self._is_crowded(listeners))
 
@@ -78,6 +81,20 @@ class Admission:
             self._admitted.add(1)
         return has_room
 
+    @property
+    def strains_a_neighbour(self) -> bool:
+        """Whether more work here could stall the listeners of another engine."""
+        return any(neighbour._is_strained() for neighbour in self.neighbours)
+
+    @property
+    def _most_share(self) -> float:
+        return GPU_SHARE if self.load.on_gpu else CPU_SHARE
+
+    def _is_strained(self) -> bool:
+        listeners = self._listeners.total / 100
+        is_slow = self._share(listeners) > STRAIN * self._most_share
+        return listeners > 0 and (is_slow or self._is_crowded(listeners, STRAIN * CROWD_SHARE))
+
     def _share(self, turns: float) -> float:
         """Return the share of real time that so many would need. They share batches, and past a full one, steps."""
         return self.load.real_time_factor * max(turns / self.load.max_batch, 1)
@@ -86,8 +103,8 @@ class Admission:
         is_lagging = self._lag > MAX_LAG_SECONDS and now - self.load.sent_at < LAG_MEMORY_SECONDS + self._lag
         return is_lagging or self.conversions.share > CROWD_SHARE
 
-    def _is_crowded(self, listeners: float) -> bool:
+    def _is_crowded(self, listeners: float, most_share: float = CROWD_SHARE) -> bool:
         """Only the turns that are being made at this moment count here."""
         unreported = self._admitted.total - self._counted
         working = min(self.load.segments - self.load.resting + unreported + 1, listeners)
-        return working > CROWD_TURNS and self._share(working) > CROWD_SHARE
+        return working > CROWD_TURNS and self._share(working) > most_share

@@ -139,6 +139,8 @@ class OpenTurns:
 
     def _begin_whole(self, admission: Admission) -> None:
         """Whole replies leave half of the slots to listeners. Each front end has its own part of the rest."""
+        if admission.strains_a_neighbour:  # the next review tries again
+            return
         places = min(WHOLE_REPLIES_A_ROW * admission.load.max_batch, admission.max_turns / 2)
         while place := self._whole.take_next(max(int(places / self._counters.front_ends), 1), self._take_slot):
             self.waiting.give_back(place.caller.key, 1)

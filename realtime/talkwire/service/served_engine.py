@@ -1,6 +1,7 @@
 """One engine as a front end sees it: the link to it, its open turns, its admission and its clips."""
 
 import time
+from collections.abc import Sequence
 
 from talkwire.service.admission import Admission
 from talkwire.service.counters import Counters
@@ -21,15 +22,16 @@ class ServedEngine:
     def __init__(
         self,
         link: EngineLink,
-        info: ModelInfo,
+        infos: Sequence[ModelInfo],
         sources: Sources,
         library: Library,
         max_turns_per_key: int | None,
         counters: Counters,
         metrics: EngineMetrics,
     ) -> None:
-        """`info` is that of its first model. A model that clones has an engine to itself."""
-        self._info, self._sources, self._library = info, sources, library
+        """`infos` describe its models. A model that clones has an engine to itself."""
+        self.highest_cost = max(info.relative_cost for info in infos)  # the engine reports its speed for that model
+        self._info, self._sources, self._library = infos[0], sources, library
         self._front_ends = counters.front_ends
         self.admission = Admission(link.ready.result().max_turns, counters)
         self.open_turns = OpenTurns(max_turns_per_key, counters)
@@ -41,6 +43,12 @@ class ServedEngine:
         metrics.watch("max_turns", "The most turns that can be open", lambda: self.admission.max_turns)
         metrics.watch("engine_segments", "Slots in use in the engine", lambda: self.admission.load.segments)
         self.attach(link)
+
+    @property
+    def device(self) -> str:
+        """Where it runs, such as `cuda:0` or `cpu:0`."""
+        index = getattr(self.ready.deploy, "device", "").partition(":")[2]
+        return f"{self.ready.platform}:{index or 0}"
 
     def attach(self, link: EngineLink) -> None:
         """Begin afresh with a new run of the engine."""

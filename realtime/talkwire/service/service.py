@@ -87,14 +87,18 @@ class Service:
         self.engines: list[ServedEngine] = []
         models: dict[int, ServedModel] = {}
         for plan, link, counters, metrics in zip(planned, links, tables.engines, self.metrics.engines, strict=True):
-            info, sources, library = frontends[plan.models[0]].info, options.model.sources, options.model.library
-            engine = ServedEngine(link, info, sources, library, options.max_turns_per_key, counters, metrics)
+            infos = [frontends[place].info for place in plan.models]
+            sources, library = options.model.sources, options.model.library
+            engine = ServedEngine(link, infos, sources, library, options.max_turns_per_key, counters, metrics)
             engine.admission.min_listeners, engine.admission.conversions = options.min_turns, self._conversions
             metrics.watch("healthy", "1 while turns are taken", partial(self._takes_turns, engine))
             self.engines.append(engine)
             for place in plan.models:
                 names, turn_metrics = specs[place].names, self.metrics.models[place]
                 models[place] = ServedModel(names, options.model, frontends[place], engine, turn_metrics)
+        for engine, other in itertools.permutations(self.engines, 2):
+            if engine.device == other.device:
+                engine.admission.neighbours.append(other.admission)
         self.models = Models([models[place] for place in sorted(models)], options.model)
         self.model = self.models.default
 
@@ -190,7 +194,8 @@ class Service:
         if not engine.link.alive:
             raise engine_stopped()
         check = partial(choice.resolve, settings)
-        place = engine.open_turns.admit(caller, engine.admission, shape, settings.speed, text is not None, check)
+        demand = settings.speed * choice.model.info.relative_cost / engine.highest_cost
+        place = engine.open_turns.admit(caller, engine.admission, shape, demand, text is not None, check)
         if self.options.paced:
             shape = replace(shape, max_ahead_seconds=min(shape.max_ahead_seconds, MAX_UNREAD_SECONDS))
         try:

@@ -18,6 +18,7 @@ from talkwire_engine.models.piper.voice import read_voice_config
 PASS_IDS = 800
 MAX_VERBATIM_IDS = 2000
 PHONEMISER_FILES = Path.home() / ".cache" / "piper"
+HIGH_QUALITY_COST = 7.0  # its larger vocoder takes so many times the work of a medium or low voice
 SENTENCE_GAP_SECONDS = 0.25  # the voice itself leaves only about 0.1
 
 
@@ -50,6 +51,7 @@ class PiperFrontend:
             pronounceable=Letters(config.espeak_voice).pronounceable if uses_espeak else None,
             default_voice_names=(path.stem, named["speaker"]) if named else (path.stem,),
             locale=named["locale"] if named else fields.get("language", {}).get("code", ""),
+            relative_cost=HIGH_QUALITY_COST if fields["audio"].get("quality") == "high" else 1.0,
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:

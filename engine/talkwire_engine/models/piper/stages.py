@@ -37,6 +37,7 @@ class PiperTalker(Talker):
 
     def __init__(self, voices: Voices, first_block: int) -> None:
         self._voices, self._first_block = voices, first_block
+        self._highest_cost = max(voice.info.relative_cost for voice in voices.values())
         self._priors: dict[int, Floats] = {}  # by slot
 
     def release(self, segment: Segment) -> None:
@@ -60,7 +61,8 @@ class PiperTalker(Talker):
         prior = self._priors[segment.slot]
         count = FLOW_BLOCK_FRAMES if made or segment.underrun_at else self._first_block
         latents = voice.flow(prior, made, count, request.prompt.speaker)
-        return StepOutput(list(latents), ended=made + count >= len(prior), token_frames=durations)
+        cost = voice.info.relative_cost / self._highest_cost
+        return StepOutput(list(latents), ended=made + count >= len(prior), token_frames=durations, cost=cost)
 
 
 class PiperVocoder(Code2Wav):
