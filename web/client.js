@@ -193,6 +193,8 @@ export class Turn extends EventTarget {
   seconds = 0;
   /** @type {"complete" | "cancelled" | "length" | undefined} */
   reason;
+  /** Words that were left out, since the voice cannot pronounce them. @type {string[]} */
+  skipped = [];
   /** In place of a reason. @type {Error | undefined} */
   error;
   beganAt = performance.now();
@@ -275,7 +277,7 @@ export class Turn extends EventTarget {
       }
       this.#changed();
     } else if (message.type === "reply") this.#note(message.text);
-    else if (message.type === "done") this.#finish({ reason: message.reason });
+    else if (message.type === "done") this.#finish({ reason: message.reason, skipped: message.skipped ?? [] });
     else if (message.type === "error") {
       this.#finish({ error: new TalkwireError(message.message, message.code, message.retryable) });
     }
@@ -311,7 +313,7 @@ export class Turn extends EventTarget {
     this.#finish(ending);
   }
 
-  /** @param {Partial<Pick<Turn, "reason" | "error">>} ending */
+  /** @param {Partial<Pick<Turn, "reason" | "error" | "skipped">>} ending */
   #finish(ending) {
     Object.assign(this, ending);
     this.#release();

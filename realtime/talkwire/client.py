@@ -155,6 +155,8 @@ class Speech:
         """Why it ended, once it has: `complete`, `cancelled` or `length`."""
         self.words: list[Word] = []
         """The text's own words, each added before the chunk in which it begins."""
+        self.skipped: list[str] = []
+        """Once it has ended, the words that were left out because the voice cannot pronounce them."""
         self.reply = ""
         """In a chat, the model's answer so far."""
 
@@ -195,7 +197,7 @@ class Speech:
                 elif message["type"] == "error":
                     raise TalkwireError(message["message"], message["code"], message["retryable"])
                 elif message["type"] == "done":
-                    self.reason = message["reason"]
+                    self.reason, self.skipped = message["reason"], message.get("skipped", [])
         finally:
             del client._inboxes[turn_id]
             if sender:

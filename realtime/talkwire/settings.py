@@ -139,17 +139,17 @@ def naming_ignored(error: TurnError, ignored: Sequence[str]) -> TurnError:
     return TurnError(f"{error} (unknown and ignored: {', '.join(map(quoted, ignored))})", error.code, error.param)
 
 
-def _without_excess(schema: type[BaseModel], fields: dict[str, Any]) -> dict[str, Any]:
+def without_excess(fields: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
     """Each unknown field would cost an error of its own, and only the first is reported."""
     if len(fields) <= MAX_CHECKED_FIELDS:
         return fields
-    known = {name: fields[name] for name in schema.model_fields if name in fields}
+    known = {name: fields[name] for name in names if name in fields}
     return dict(islice(fields.items(), MAX_CHECKED_FIELDS)) | known
 
 
 def parse(schema: type[Parsed], fields: dict[str, Any], strict: bool | None = None) -> Parsed:
     try:
-        return schema.model_validate(_without_excess(schema, fields), strict=strict)
+        return schema.model_validate(without_excess(fields, schema.model_fields), strict=strict)
     except ValidationError as error:
         field, problem = first_problem(error)
         if error.errors()[0]["type"] == "extra_forbidden":

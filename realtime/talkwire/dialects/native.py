@@ -15,6 +15,7 @@ from starlette.websockets import WebSocket
 from talkwire.audio.output import FORMATS
 from talkwire.chat.model import Chat, ChatModel
 from talkwire.dialects.common.decoding import decode_json, decode_msgpack, peek_strings
+from talkwire.dialects.common.http import skipped_field
 from talkwire.dialects.common.socket import MultiplexedSocket, RecentIds
 from talkwire.logs import as_turn_error
 from talkwire.service.live_turn import LiveTurn
@@ -194,8 +195,8 @@ class _Connection(MultiplexedSocket[_Reply]):
                 await self._send_events(turn_id, turn, estimated=not reply.has_exact_times)
             finally:
                 reply.stop_relay()  # so that nothing follows the ending
-            cut = {"runaways": turn.runaways} if turn.runaways else {}
-            await self._send(type="done", id=turn_id, reason=turn.reason, audio_seconds=turn.audio_seconds, **cut)
+            notes = ({"runaways": turn.runaways} if turn.runaways else {}) | skipped_field(turn)
+            await self._send(type="done", id=turn_id, reason=turn.reason, audio_seconds=turn.audio_seconds, **notes)
         except TurnError as error:
             await self._send_error(error, id=turn_id)
         finally:

@@ -14,8 +14,10 @@ from talkwire.dialects.common.http import (
     Whole,
     caller_of,
     checked_audio,
+    ending_headers,
     ignored_fields,
     read_json,
+    skipped_field,
     while_connected,
 )
 from talkwire.service.live_turn import LiveTurn, ReplyShape
@@ -63,7 +65,7 @@ async def speech(request: Request) -> Response:
     if streamed:
         return Stream(turn, checked_audio(turn), headers)
     body, words = await while_connected(request.receive, turn.whole()) or (b"", [])
-    return Whole(body, headers=headers | {"X-Finish-Reason": turn.reason} | _word_header(words) | _usage_headers(turn))
+    return Whole(body, headers=headers | ending_headers(turn) | _word_header(words) | _usage_headers(turn))
 
 
 async def models(request: Request) -> Response:
@@ -109,7 +111,7 @@ async def _events(turn: LiveTurn, audio_format: str) -> AsyncIterator[bytes]:
             elif isinstance(item, AudioChunk):
                 audio = base64.b64encode(item.data).decode()
                 yield event("speech.audio.delta", audio=audio, response_format=audio_format)
-        yield event("speech.audio.done", usage=token_usage(turn), finish_reason=turn.reason)
+        yield event("speech.audio.done", usage=token_usage(turn), finish_reason=turn.reason, **skipped_field(turn))
     except TurnError as error:
         if not began:
             raise

@@ -24,7 +24,8 @@ async def preview(request: Request) -> Response:
     segmenter = Segmenter(segment_rules(settings, plan, options), reader)
     Inbox(segmenter).add(settings.input, now=0.0, last=True, flush_after=0.0)
     segments = await while_connected(request.receive, _segments(segmenter))
-    return JSONResponse({"segments": segments, "language": reader.language})
+    skipped = {"skipped": reader.skipped} if reader.skipped else {}
+    return JSONResponse({"segments": segments, "language": reader.language} | skipped)
 
 
 async def _segments(segmenter: Segmenter) -> list[str]:

@@ -21,7 +21,7 @@ from talkwire.cli.console import (
     console,
     stop,
 )
-from talkwire.cli.say.dry_run import print_preview
+from talkwire.cli.say.dry_run import print_preview, print_skipped
 from talkwire.cli.say.reading import standard_input, turn_texts
 from talkwire.cli.say.subtitles import ENDINGS, Subtitles, open_subtitles
 from talkwire.cli.sinks import FileFormat, Sink, open_sink, usual_rate
@@ -108,6 +108,7 @@ async def _say(
                         subtitles.add_word(event)
             characters += len(turn_text) if isinstance(turn_text, str) else 0
             was_cut |= speech.reason == "length"
+            print_skipped(speech.skipped)
     if was_cut:
         console.print("Part of the speech ran past its length limit and was cut.", style="yellow")
     elif not seconds:

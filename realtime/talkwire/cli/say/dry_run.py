@@ -28,5 +28,11 @@ def print_preview(text: str | None, url: str, api_key: str | None, settings: dic
     for segment in reply["segments"]:
         print(" ".join(segment.split()))
     console.print(f"Language: {reply['language'] or 'not identified'}")
+    print_skipped(reply.get("skipped", []))
     if not reply["segments"]:
         console.print("The text has nothing to say.", style="yellow")
+
+
+def print_skipped(words: list[str]) -> None:
+    if words:
+        console.print(f"Skipped, since the voice cannot pronounce it: {' '.join(words)}", style="yellow", markup=False)

@@ -17,6 +17,7 @@ from talkwire.dialects.common.http import (
     Whole,
     caller_of,
     checked_audio,
+    ending_headers,
     ignored_fields,
     read_json,
     while_connected,
@@ -47,7 +48,7 @@ async def speech(http: HttpRequest) -> Response:
         return Stream(turn, checked_audio(turn), headers | {"Content-Type": turn.output.media_type})
     samples, _ = await while_connected(http.receive, turn.whole()) or (b"", [])
     header = wav_header(settings.sample_rate, len(samples), settings.response_format)
-    return Whole(header, samples, headers=headers | {"X-Finish-Reason": turn.reason}, media_type="audio/wav")
+    return Whole(header, samples, headers=headers | ending_headers(turn), media_type="audio/wav")
 
 
 async def events(http: HttpRequest) -> Response:

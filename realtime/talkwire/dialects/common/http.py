@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 VALUE_BYTES = 70  # that a short JSON value takes once it is parsed
 SLICE_BYTES = 3 << 17  # base64 takes three bytes at a time
+MAX_SKIPPED_CHARACTERS = 100  # in a header, where one may take 12 bytes
 EVENT_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
 _STATUS = {
     "invalid_request": 400,
@@ -85,6 +86,17 @@ def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
     """Return the header that names the fields with no effect, if there are any."""
     names = heapq.nsmallest(20, set(given) - known)
     return {"X-Ignored-Fields": ", ".join(quote(name[:40]) for name in names)} if names else {}
+
+
+def ending_headers(turn: LiveTurn) -> dict[str, str]:
+    """Return the headers that say how a whole reply ended, and what of its text was left out."""
+    skipped = {"X-Skipped-Text": quote(" ".join(turn.skipped)[:MAX_SKIPPED_CHARACTERS])} if turn.skipped else {}
+    return {"X-Finish-Reason": turn.reason} | skipped
+
+
+def skipped_field(turn: LiveTurn) -> dict[str, list[str]]:
+    """Return the field of a turn's last message that lists what the voice could not pronounce, if there was any."""
+    return {"skipped": turn.skipped} if turn.skipped else {}
 
 
 async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result | None:

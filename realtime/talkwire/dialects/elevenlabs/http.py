@@ -12,6 +12,7 @@ from talkwire.dialects.common.http import (
     Stream,
     Whole,
     checked_audio,
+    ending_headers,
     ignored_fields,
     read_json,
     while_connected,
@@ -37,7 +38,7 @@ async def speech(request: Request) -> Response:
     """Speak a text as a whole file, as ElevenLabs' API does."""
     turn, _, headers = await _open(request, whole=True, timed=False)
     audio, _ = await while_connected(request.receive, turn.whole()) or (b"", [])
-    return Whole(audio, headers=headers | {"X-Finish-Reason": turn.reason}, media_type=turn.output.media_type)
+    return Whole(audio, headers=headers | ending_headers(turn), media_type=turn.output.media_type)
 
 
 @with_detail_errors
@@ -60,7 +61,7 @@ async def timed_speech(request: Request) -> Response:
     turn.caller.hold(len(times))
     head, _, tail = times.partition(b'""')
     parts = head + b'"', Base64(audio), b'"' + tail
-    return Whole(*parts, headers=headers | {"X-Finish-Reason": turn.reason}, media_type="application/json")
+    return Whole(*parts, headers=headers | ending_headers(turn), media_type="application/json")
 
 
 @with_detail_errors

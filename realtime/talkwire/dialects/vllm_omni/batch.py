@@ -9,11 +9,20 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
-from talkwire.dialects.common.http import Base64, Whole, caller_of, ignored_fields, read_json, while_connected
+from talkwire.dialects.common.http import (
+    Base64,
+    Whole,
+    caller_of,
+    ignored_fields,
+    read_json,
+    skipped_field,
+    while_connected,
+)
 from talkwire.dialects.openai import SpeechRequest, in_milliseconds, parse_speech, token_usage
 from talkwire.logs import as_turn_error
 from talkwire.service.live_turn import LiveTurn
 from talkwire.service.service import Job, Service
+from talkwire.settings import without_excess
 from talkwire.text.timing import TimedWord
 from talkwire_engine.errors import TurnError
 
@@ -78,7 +87,7 @@ async def batch(request: Request) -> Response:
     if any(model.info.clones for model in models) and isinstance(shared.get("ref_audio"), str):  # fetched once for all
         shared["ref_audio"] = await service.models.options.sources.read(shared["ref_audio"])
 
-    known, parsing = {name: shared[name] for name in shared.keys() & SpeechRequest.names()}, asyncio.Lock()
+    common, parsing = without_excess(shared, SpeechRequest.names()), asyncio.Lock()
 
     async def speak(turns: _BatchTurns, index: int, item: object) -> _Result:
         try:
@@ -86,12 +95,13 @@ async def batch(request: Request) -> Response:
                 raise TurnError("an item must be a JSON object")
             async with parsing:  # one in each pass of the event loop, since each may have a large dictionary
                 await asyncio.sleep(0)
-                settings = parse_speech(known | {name: value for name, value in item.items() if value is not None})
+                settings = parse_speech(common | {name: value for name, value in item.items() if value is not None})
             turn, audio, words = await turns.speak(settings)
         except TurnError as error:
             failure = {"index": index, "status": "error", "error": error.message, "code": error.code}
             return _Result([to_json(failure)], error.detached())
         made: dict[str, Any] = {"index": index, "status": "success", "media_type": turn.output.media_type}
+        made |= skipped_field(turn)
         if settings.word_timestamps:
             made["words"] = in_milliseconds(words)
         fields = to_json(made | {"usage": token_usage(turn), "finish_reason": turn.reason})
