@@ -1,6 +1,6 @@
 # Defaults for Piper voices. A file given with --deploy-config is merged over this one.
 async_chunk: true
-distributed_executor_backend: uni
+distributed_executor_backend: uni # mp where the server has other engines too
 
 connectors:
   connector_of_shared_memory:

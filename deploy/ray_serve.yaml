@@ -15,6 +15,10 @@ applications:
     import_path: talkwire.integrations.ray:build
     args: # the flags of talkwire serve
       model: Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
+      # Or several on each replica's GPU, each with any engine flags of its own:
+      # model:
+      #   - Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice
+      #   - { model: Qwen/Qwen3-TTS-12Hz-1.7B-Base, max_num_seqs: 64 }
       host: *host
       shutdown_timeout: 120 # for the live turns of a replica that is scaled away
       # voices_dir: /mnt/shared/voices

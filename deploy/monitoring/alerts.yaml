@@ -7,12 +7,12 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot be reached, or cannot speak."
+          summary: "{{ $labels.instance }} {{ $labels.engine }} cannot be reached, or cannot speak."
       - alert: TalkwireEngineRestarted
         expr: increase(talkwire_engine_restarts_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The engine of {{ $labels.instance }} died or hung, and was started again. See its log."
+          summary: "The engine of {{ $labels.instance }} {{ $labels.engine }} died or hung, and was started again. See its log."
       - alert: TalkwireTurnsFail
         expr: >-
           sum by (instance) (rate(talkwire_turns_total{outcome="error"}[5m]))
