@@ -6,28 +6,44 @@ from typing import Any
 import msgpack
 import pydantic_core
 
-from talkwire.limits import MAX_MESSAGE_VALUES
+from talkwire.limits import MAX_MESSAGE_VALUES, MAX_MSGPACK_VALUES
 from talkwire_engine.errors import TurnError
 
 SMALL_BYTES = 4096
 MAX_PEEKED_FIELDS = 100
+COUNTED_STRETCH = 1 << 16
+NOT_A_MAP = "a message must be a map with string keys"
 _MAPS, _ARRAYS = {*range(0x80, 0x90), 0xDE, 0xDF}, {*range(0x90, 0xA0), 0xDC, 0xDD}  # msgpack's first bytes
 
 
-def decode_json(text: str) -> dict[str, Any]:
-    # Each value but the first follows one of these.
-    if len(text) > MAX_MESSAGE_VALUES and sum(map(text.count, ",[{")) > MAX_MESSAGE_VALUES:
-        raise _too_many_values()
+def decode_json(text: str | bytearray) -> dict[str, Any]:
+    is_small = len(text) <= MAX_MESSAGE_VALUES
+    if not is_small and count_values(text) > MAX_MESSAGE_VALUES:
+        raise _too_many_values(MAX_MESSAGE_VALUES)
     try:
-        return _checked(pydantic_core.from_json(text))
+        message = pydantic_core.from_json(text, cache_strings=is_small)  # the cache doubles the cost of many new keys
     except (ValueError, TypeError) as error:
         raise TurnError(f"the message is not valid JSON: {str(error)[:200]}") from None
+    if not isinstance(message, dict):
+        raise TurnError(NOT_A_MAP)
+    return message
+
+
+def count_values(text: Any) -> int:
+    """Return about how many values JSON holds, as text or bytes. It stops once they are too many."""
+    count = 0
+    for mark in ",[{" if isinstance(text, str) else b",[{":  # each value but the first follows one of these
+        end = 0
+        # Finding is far quicker than counting, and a clip in base64 has none of them.
+        while count <= MAX_MESSAGE_VALUES and (start := text.find(mark, end)) >= 0:
+            count += text.count(mark, start, end := start + COUNTED_STRETCH)
+    return count
 
 
 def decode_msgpack(data: bytes) -> dict[str, Any]:
     try:
         if len(data) > SMALL_BYTES:
-            _count_values(data)
+            _check_size(data)
         return _checked(msgpack.unpackb(data))
     except (ValueError, TypeError, OverflowError, IndexError, msgpack.OutOfData) as error:
         raise TurnError(f"the message is not valid msgpack: {str(error)[:200] or type(error).__name__}") from None
@@ -46,7 +62,7 @@ def peek_strings(data: bytes, names: tuple[str, ...]) -> dict[str, str]:
     return found
 
 
-def _count_values(data: bytes) -> None:
+def _check_size(data: bytes) -> None:
     """Count from the containers' headers, building nothing. msgpack's own limits hold for each, not for all."""
     reader = msgpack.Unpacker()
     reader.feed(data)
@@ -59,15 +75,15 @@ def _count_values(data: bytes) -> None:
             announced += 2 * reader.read_map_header()
         else:
             reader.skip()
-        if announced > MAX_MESSAGE_VALUES:
-            raise _too_many_values()
+        if announced > MAX_MSGPACK_VALUES:
+            raise _too_many_values(MAX_MSGPACK_VALUES)
 
 
 def _checked(message: object) -> dict[str, Any]:
     if not isinstance(message, dict) or not all(isinstance(key, str) for key in message):
-        raise TurnError("a message must be a map with string keys")
+        raise TurnError(NOT_A_MAP)
     return message
 
 
-def _too_many_values() -> TurnError:
-    return TurnError(f"a message may hold at most {MAX_MESSAGE_VALUES:,} values", "too_large")
+def _too_many_values(most: int) -> TurnError:
+    return TurnError(f"a message may hold at most {most:,} values", "too_large")

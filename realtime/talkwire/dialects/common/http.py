@@ -2,10 +2,10 @@
 
 import asyncio
 import base64
-import heapq
-import sys
+import codecs
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from talkwire.dialects.common.decoding import decode_json
+from talkwire.dialects.common.decoding import count_values, decode_json
 from talkwire.limits import MAX_MESSAGE_VALUES, UNCOUNTED_BYTES
 from talkwire.service.caller import Caller
 from talkwire.service.live_turn import LiveTurn
@@ -22,6 +22,7 @@ from talkwire_engine.errors import TurnError
 
 Result = TypeVar("Result")
 
+MAX_LOOKED_AT_FIELDS = 2000  # for the names of ignored ones
 VALUE_BYTES = 70  # that a short JSON value takes once it is parsed
 SLICE_BYTES = 3 << 17  # base64 takes three bytes at a time
 MAX_SKIPPED_CHARACTERS = 100  # in a header, where one may take 12 bytes
@@ -70,21 +71,25 @@ async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
     body = bytearray()
     async for chunk in request.stream():  # not `request.body`, which keeps a copy
         body += chunk
+    if len(body) > UNCOUNTED_BYTES:
+        # A string with one wide character takes four bytes for each.
+        may_be_wide = not body.isascii() or (b"\\" in body and b"\\u" in body)  # one byte is quicker to look for
+        widening = 3 * len(body) if may_be_wide else 0
+        caller_of(request).hold(widening + VALUE_BYTES * min(count_values(body), MAX_MESSAGE_VALUES))
+        await asyncio.sleep(0)
+    if body.startswith(codecs.BOM_UTF8):
+        del body[: len(codecs.BOM_UTF8)]
     try:
-        text = body.decode("utf-8-sig")
+        if not body.isascii():
+            body.decode()
     except UnicodeError as error:
         raise TurnError(f"the body is not UTF-8: {error}") from None
-    if (size := len(body)) > UNCOUNTED_BYTES:
-        values = min(body.count(b","), MAX_MESSAGE_VALUES)
-        caller_of(request).hold(max(sys.getsizeof(text) - size, 0) + VALUE_BYTES * values)
-        del body
-        await asyncio.sleep(0)
-    return {} if optional and not text else decode_json(text)
+    return {} if optional and not body else decode_json(body)
 
 
 def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
     """Return the header that names the fields with no effect, if there are any."""
-    names = heapq.nsmallest(20, set(given) - known)
+    names = sorted(set(islice(given, MAX_LOOKED_AT_FIELDS)) - known)[:20]
     return {"X-Ignored-Fields": ", ".join(quote(name[:40]) for name in names)} if names else {}
 
 
