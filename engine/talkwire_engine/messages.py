@@ -98,7 +98,7 @@ class EncodeClip:
 
     number: int  # of this request; never used twice on a connection, so that a late answer cannot be mistaken
     key: str  # the same for the same content, whichever front end asks
-    clip: Clip
+    clip: Clip | None  # None takes the hold only if the engine has the clip already
 
 
 @dataclass(slots=True)
@@ -113,7 +113,7 @@ class ClipEncoded:
     """The answer to `EncodeClip`: the clip's length in frames, or why it cannot be used."""
 
     number: int
-    frames: int | TurnError
+    frames: int | TurnError | None  # None if no clip was given, and the engine has none by that key
 
 
 @dataclass(slots=True)

@@ -114,11 +114,15 @@ def test_a_clip_is_encoded_once_and_kept_while_anything_uses_it(monkeypatch):
     monkeypatch.setattr(fakes.Cloner, "encode_clip", lambda self, key, clip: calls.append(key) or 7)
     monkeypatch.setattr(fakes.Cloner, "evict_clip", lambda self, key: evicted.set())
     with engine(slots=2) as connect:
-        first, second = connect(), connect()
-        for front_end in (first, second):
-            front_end.send(EncodeClip(0, "ann", Clip(np.zeros(1, np.float32))))
+        first, second, third = connect(), connect(), connect()
+        first.send(EncodeClip(0, "ann", None))
+        assert first.until(ClipEncoded)[-1] == ClipEncoded(0, None)
+        clip = Clip(np.zeros(1, np.float32))
+        for front_end, given in ((first, clip), (third, clip), (second, None)):
+            front_end.send(EncodeClip(0, "ann", given))
             assert front_end.until(ClipEncoded)[-1] == ClipEncoded(0, 7)
         first.link.close()
+        third.link.close()
         second.send(opening("Held", closed=False, clip="ann"), EvictClip(0))
         second.until_segments(1)
         assert not evicted.wait(0.1)

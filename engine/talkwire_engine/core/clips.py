@@ -31,15 +31,18 @@ class ClipStore:
         self._unheld: set[str] = set()
         self.wakeup, self._waker = socket.socketpair()
 
-    def hold(self, connection: int, request: EncodeClip) -> None:
-        """Keep a clip until `release`, and encode it if it is new."""
+    def hold(self, connection: int, request: EncodeClip) -> bool:
+        """Keep a clip until `release`, and encode it if it is new. Returns false if it is new and was not given."""
         if request.key not in self._entries:
+            if request.clip is None:
+                return False
             self._entries[request.key] = _Entry(self._thread.submit(self._encode, request.key, request.clip))
         entry, hold = self._entries[request.key], (connection, request.number)
         entry.holds.add(hold)
         self._keys[hold], self._unanswered[hold] = request.key, entry
         self._unheld.discard(request.key)
         entry.encoding.add_done_callback(lambda _: self._waker.send(b"!"))
+        return True
 
     def release(self, connection: int, number: int) -> None:
         hold = (connection, number)

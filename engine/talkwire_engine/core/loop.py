@@ -18,7 +18,7 @@ from talkwire_engine.core.runner import make_runner
 from talkwire_engine.core.scheduler import Scheduler
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Checkpoint, Stages
-from talkwire_engine.messages import CannotStart, EncodeClip, EvictClip, Loading, Ping, Ready, pack
+from talkwire_engine.messages import CannotStart, ClipEncoded, EncodeClip, EvictClip, Loading, Ping, Ready, pack
 
 REPORT_SECONDS = 0.05  # a front end with no turn of its own still hears of the load so often
 
@@ -103,7 +103,8 @@ class Engine:
                 case Ping():
                     self._send(connection.number, [])
                 case EncodeClip():
-                    self._clips.hold(connection.number, command)
+                    if not self._clips.hold(connection.number, command):
+                        connection.send([ClipEncoded(command.number, None)])
                 case EvictClip():
                     self._clips.release(connection.number, command.number)
                 case _:

@@ -44,7 +44,7 @@ class ClipCache:
         self._send, self._sources, self._library = send, sources, library
         self._card, self._capacity = info, capacity
         self._entries: OrderedDict[str, _Entry] = OrderedDict()  # the least recently used first
-        self._answers: dict[int, asyncio.Future[int]] = {}
+        self._answers: dict[int, asyncio.Future[int | None]] = {}
         self._failure: TurnError | None = None
         self._numbers = itertools.count()
         self._fetching = asyncio.Semaphore(FETCHES_AT_ONCE)
@@ -95,8 +95,10 @@ class ClipCache:
     async def _encode(self, key: str, content: bytes | Voice | list[float], in_context: bool, verbatim: bool) -> int:
         from talkwire.voices.clips import clip_samples
 
+        number = self._entries[key].number  # not the entry itself, which an exception would put in a cycle
+        if (frames := await self._ask(EncodeClip(number, key, None))) is not None:
+            return frames  # another front end has sent it
         async with self._room:
-            number = self._entries[key].number  # not the entry itself, which an exception would put in a cycle
             if not self._entries[key].users:
                 raise TurnError("nobody wants this clip any more", "unavailable")
             if isinstance(content, list):
@@ -104,11 +106,16 @@ class ClipCache:
             else:
                 data = await asyncio.to_thread(self._library.clip, content) if isinstance(content, Voice) else content
                 clip = Clip(*await asyncio.to_thread(clip_samples, data, self._card, verbatim), in_context)
-            if self._failure:
-                raise self._failure
-            answer = self._answers[number] = asyncio.Future[int]()
-            self._send(EncodeClip(number, key, clip))
-            return await answer
+            frames = await self._ask(EncodeClip(number, key, clip))
+            assert frames is not None
+            return frames
+
+    async def _ask(self, request: EncodeClip) -> int | None:
+        if self._failure:
+            raise self._failure
+        answer = self._answers[request.number] = asyncio.Future[int | None]()
+        self._send(request)
+        return await answer
 
     def _evict(self) -> None:
         excess = len(self._entries) - self._capacity

@@ -8,7 +8,6 @@
 
 constexpr int SET_THREADS = KV_HEADS * 16;
 constexpr int AT_ONCE = 4;  // positions that a team loads together; they lie in one page
-constexpr int AHEAD = 4 / SPLITS;  // such loads that are being prefetched
 
 // A row reads the keys that other rows of its slot append, so such rows need one launch for each of the two.
 extern "C" __global__ void __launch_bounds__(SPLITS * SET_THREADS, 6 / SPLITS)
@@ -21,17 +20,6 @@ attend(const bf16* qkv, bf16* result, const long long* slots, const long long* p
   const auto cell = [&](int at) { return ((pages[at / PAGE] * PAGE + at % PAGE) * KV_HEADS + kv_head) * HEAD + channel(); };
   const float* rotation = rotations + position * HEAD;
   qkv += (long long)row * QKV + channel();
-
-  // One thread of a set has the copy engine bring later positions into L2, so that the loads below wait less.
-  const int cached = position + !appends;
-  const auto prefetch = [&](int start) {
-    if (!reads || threadIdx.x % SET_THREADS || start >= cached) return;
-    const int bytes = min(cached - start, AT_ONCE) * KV_HEADS * HEAD * sizeof(bf16);
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %2; cp.async.bulk.prefetch.L2.global [%1], %2;"
-                 ::"l"(keys + cell(start)), "l"(values + cell(start)), "r"(bytes));
-  };
-#pragma unroll
-  for (int ahead = 0; ahead < AHEAD; ahead++) prefetch((ahead * SPLITS + split) * AT_ONCE);
 
   uint4 queries[GROUP];
 #pragma unroll
@@ -47,9 +35,9 @@ attend(const bf16* qkv, bf16* result, const long long* slots, const long long* p
   }
   if (!reads) return;
 
+  const int cached = position + !appends;
   for (int start = split * AT_ONCE; start < cached; start += SPLITS * AT_ONCE) {
     uint4 some_keys[AT_ONCE], some_values[AT_ONCE];
-    prefetch(start + AHEAD * SPLITS * AT_ONCE);
     const long long first = cell(start);
 #pragma unroll
     for (int i = 0; i < AT_ONCE; i++) {

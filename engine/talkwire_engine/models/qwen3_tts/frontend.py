@@ -30,6 +30,7 @@ class QwenFrontend:
     def __init__(self, folder: Path, config: ModelConfig, deploy: QwenDeploy) -> None:
         self._config, self._stage = config, deploy.talker
         self._tokenizer = TextTokenizer(folder, PATTERN)
+        self._role = self._tokenizer.encode("assistant\n")
         talker = config.talker_config
         self._designs = config.tts_model_type == "voice_design"
         self.info = ModelInfo(
@@ -99,7 +100,7 @@ class QwenFrontend:
 
     def _head(self, voice: str | None, language: str | None, instructions: str | None) -> list[tuple[int, int]]:
         config, talker, encode = self._config, self._config.talker_config, self._tokenizer.encode
-        text = [config.im_start_token_id, *encode("assistant\n")]
+        text = [config.im_start_token_id, *self._role]
         if instructions:
             message = encode(f"user\n{instructions}")
             text = [config.im_start_token_id, *message, config.im_end_token_id, *encode("\n"), *text]
