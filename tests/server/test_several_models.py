@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from pathlib import Path
 
@@ -18,9 +19,10 @@ from processes import descendants
 from servers import PATIENCE_SECONDS, audio_of, serve_command, serving, socket_to, spec_of, until
 from talkwire.cli import app
 from talkwire.config import DEFAULT_MODEL, Config
-from talkwire.launch import find_models
+from talkwire.launch import find_models, sharing_gpus
 from talkwire.service.specs import plan_engines
 from talkwire_engine.errors import SetupError
+from talkwire_engine.models.common import gpu_shares
 from talkwire_engine.models.common.gpu_shares import GIB, Card, Need, divide
 from talkwire_engine.models.piper import catalogue
 from talkwire_engine.models.registry import find_model
@@ -99,6 +101,13 @@ async def test_voices_of_two_sample_rates_share_an_engine_and_keep_their_own_aud
     assert lengths["slow"] == pytest.approx(lengths["ljspeech"] * 22_050 / 16_000, abs=0.005)
 
 
+def test_a_voice_with_several_speakers_lists_them_and_answers_to_its_own_names(voice_file, tmp_path):
+    path = copy_of(voice_file, tmp_path, "en_GB-crowd-medium", speaker_id_map={"P1": 0, "p2": 1}, num_speakers=2)
+    spec = spec_of(find_model(str(path)))
+    info = spec.checkpoint.frontend(spec.layers.resolve()).info
+    assert (info.voices, info.default_voice_names) == (["p1", "p2"], ("en_GB-crowd-medium", "crowd"))
+
+
 def specs_for(model, **flags):
     return find_models(Config.checked({"model": model, **flags}), print)
 
@@ -162,6 +171,19 @@ def needs_on(free, total, *least, shares=(None, None)):
 def test_each_model_gets_its_least_and_an_equal_part_of_the_rest(needs, utilization, gibibytes):
     total = needs[0].card.total / GIB
     assert {name: share * total for name, share in divide(needs, utilization).items()} == pytest.approx(gibibytes)
+
+
+def test_the_shares_reach_the_engines_and_beat_a_share_for_code2wav(checkpoints, monkeypatch):
+    monkeypatch.setattr(gpu_shares, "ProcessPoolExecutor", lambda *how: ThreadPoolExecutor())
+    card = Card("cuda:0", 80 * GIB, 80 * GIB)
+    monkeypatch.setattr(gpu_shares, "measure", lambda models: [Need(name, card, 6 * GIB) for name in models])
+    models = [str(checkpoints["custom"]), str(checkpoints["base"])]
+    flags = {"gpu_memory_utilization": 0.5, "stage_overrides": '{"1": {"gpu_memory_utilization": 0.3}}'}
+    config = Config.checked({"model": models, **flags})
+    specs = asyncio.run(sharing_gpus(config, find_models(config, print), lambda *progress: None))
+    deploys = [spec.layers.resolve("cuda") for spec in specs]
+    shares = [(each.talker.gpu_memory_utilization, each.code2wav.gpu_memory_utilization) for each in deploys]
+    assert shares == [(0.25, None)] * 2
 
 
 def test_models_that_cannot_fit_together_are_named():

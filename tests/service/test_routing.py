@@ -182,6 +182,14 @@ async def test_every_dialect_chooses_in_the_same_way(many, speak):
         assert await speaker(many, speak(many, **settings)) == model, settings
 
 
+async def test_wyoming_may_name_a_speaker_of_its_voice(many, monkeypatch):
+    frontend, asked = many.service.models.get(CUSTOM).frontend, []
+    prepare = frontend.prepare
+    monkeypatch.setattr(frontend, "prepare", lambda *call: asked.append(call[0].voice) or prepare(*call))
+    assert await ways.all_of(ways.wyoming(many.url, "Hi.", name="Custom:default", speaker="karl"))
+    assert set(asked) == {"karl"}
+
+
 async def test_another_vendors_style_reaches_only_a_model_that_takes_it(many):
     for voice, ignored in [("amy", "instructions"), ("ryan", None)]:
         response = await many.speech(input="Hi.", model="tts-1", voice=voice, instructions="Softly")
