@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import families
-from harness import Rig
+from harness import Rig, samples
+from mock_chat import mock_chat
+from servers import audio_of, serving, socket_to
+from talkwire.chat.model import connect_chat
 from talkwire_engine.config.merge import read_deploy, read_stage_overrides
 from talkwire_engine.errors import SetupError, TurnError
 from talkwire_engine.models.qwen3_omni.config import OmniDeploy
@@ -27,6 +30,20 @@ def test_it_speaks_on_the_first_word_and_then_waits_for_text(rig):
     assert listener.pcm and 1 <= len(listener.codes) <= 2
     rig.trickle(listener, case.text.removeprefix("The sun "), 0.01)
     np.testing.assert_array_equal(listener.codes, case.codes)
+
+
+async def test_any_chat_model_writes_the_reply(rig):
+    settings = CASES["one token"].settings
+    checkpoint = find_model(str(families.folder_of("qwen3_omni")))
+    with mock_chat() as upstream:
+        async with (
+            connect_chat(upstream.url, None, None, direct=True) as chat,
+            serving(checkpoint, options={"chat": chat}, dtype="float32", talker={"max_num_seqs": 1}) as server,
+            socket_to(server.url) as socket,
+        ):
+            await socket.send("chat", "a", messages=[{"role": "user", "content": "Go."}], **settings)
+            heard = samples(audio_of(await socket.until_ended("a"), "a"))
+    np.testing.assert_allclose(heard, rig.speak("You said: Go.", **settings).audio, atol=1e-4)
 
 
 def test_the_users_message_comes_from_the_deploy_file():
