@@ -9,7 +9,7 @@ from talkwire_engine.interface import NOT_A_NUMBER, Code2Wav, Samples, Segment
 
 SILENCE_LEVEL = 100  # of 32767: -50 dBFS
 KEPT_BEFORE_SOUND_SECONDS = 0.03  # a soft "h" or "f" starts below that level
-FADE_SECONDS = 0.06
+FADE_SECONDS = 0.04  # within a large model's one frame, so that it is the same however long the last chunk is
 MAX_SILENCE_SECONDS = 3.0  # after which a segment that has seen all its text is ended
 # A listener starts on enough audio to last until the next chunk, which takes up to so many of the engine's rounds.
 FIRST_AUDIO_ROUNDS = 3
