@@ -34,7 +34,8 @@ Work = Callable[[], object]
 class Engine:
     """The full-size model and a scheduler, in this process."""
 
-    def __init__(self, model: str, **flags: Any) -> None:
+    def __init__(self, model: str, clones: bool = True, **flags: Any) -> None:
+        """Unless it `clones`, only a model that has no voice of its own is given a clip."""
         gc.collect()
         torch.cuda.empty_cache()
         checkpoint = find_model(model)
@@ -43,7 +44,7 @@ class Engine:
         self.frontend = checkpoint.frontend(self.deploy)
         self.stages = checkpoint.load(self.deploy, lambda *progress: None)
         self.info, self._clip = self.frontend.info, None
-        if self.stages.cloner:
+        if self.stages.cloner and (clones or self.info.needs_clip):
             self._clip, rate = "clip", self.info.clip_rate or 24_000
             noise = np.random.default_rng(0).standard_normal(SECONDS * rate, np.float32)
             self.stages.cloner.encode_clip(self._clip, Clip(0.1 * noise, rate, in_context=True))
@@ -72,7 +73,10 @@ class Engine:
 
 
 def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> bool:
-    """At full size: how far bfloat16 is from float32, when all runs are made to choose the same codes."""
+    """At full size: how far bfloat16 is from float32, when all runs are made to choose the same codes.
+
+    It is for the models with two levels of codes. They get no clip, since rounding changes some of a clip's codes too.
+    """
     # A stream is told apart by the seed that the sampler is given. Padding has none, and lands in the first row.
     seeds = torch.tensor([zlib.crc32(seed.to_bytes(8)) for seed in range(1, streams + 1)], device="cuda")
     numbers = torch.arange(1, streams + 1, device="cuda")
@@ -84,7 +88,8 @@ def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> b
         def watched(real: kernels.Kernels) -> kernels.Kernels:
             def sample(scores: torch.Tensor, draws: kernels.SamplingTensors, codebook: int) -> torch.Tensor:
                 stream = ((draws.seed[:, None] == seeds) * numbers).sum(1)
-                seen[:, :, codebook][stream, draws.frame] = scores[:, :2048]
+                level = 0 if scores.shape[1] > 2048 else codebook  # Fish Speech draws its first code twice
+                seen[:, :, level, : scores.shape[1]][stream, draws.frame] = scores[:, :2048]
                 if dtype == "float32":
                     chosen[:, :, codebook][stream, draws.frame] = real.sample(scores, draws, codebook)
                 return chosen[:, :, codebook][stream, draws.frame]
@@ -95,7 +100,7 @@ def precision(model: str, folder: Path, streams: int = 4, frames: int = 30) -> b
         with mock.patch.multiple(kernels, PLAIN=watched(kernels.PLAIN), load_fused=lambda: triton):
             stage = {"triton_kernels": fused}
             talker = stage | {"max_num_seqs": streams, "max_num_batched_tokens": 64}
-            audio = Engine(model, dtype=dtype, talker=talker, code2wav=stage).speak(streams, frames)
+            audio = Engine(model, clones=False, dtype=dtype, talker=talker, code2wav=stage).speak(streams, frames)
         logits = seen[1:, :frames].cpu().numpy()
         return {"talker logits": logits[:, :, 0], "predictor logits": logits[:, :, 1:], "audio": audio}
 
@@ -123,12 +128,12 @@ def agreement(model: str, folder: Path, streams: int = 4, seconds: int = 2) -> b
         engine = Engine(model, dtype=dtype, enforce_eager=eager, talker=talker, code2wav=stage)
         stepped = Scheduler.stepped
 
-        def guided(scheduler: Scheduler, steps: Any, results: Any, *times: float) -> None:
-            for (segment, _), made in zip(steps, results, strict=True):
+        def guided(scheduler: Scheduler, results: Any, now: float) -> None:
+            for (segment, _), made in (results := list(results)):
                 if made.frames:
                     first = truth.setdefault((segment.request.turn, len(segment.frames)), made.frames[0])
                     made.frames[0] = first if dtype == "bfloat16" else made.frames[0]
-            stepped(scheduler, steps, results, *times)
+            stepped(scheduler, results, now)
 
         with mock.patch.object(Scheduler, "stepped", guided):
             return engine.speak(streams, engine.frames(seconds))

@@ -22,10 +22,13 @@ from talkwire.bench.workloads import WORKLOADS
 from talkwire.cli.arguments import clip_uri
 from talkwire.event_loop import run_loop
 from talkwire_engine.config.merge import read_deploy
+from talkwire_engine.interface import ModelInfo
 from talkwire_engine.models.registry import find_model
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
 VOICE_RATES = (6, 12, 24, 36, 48, 72)
+STREAM_COUNTS = (150, 240, 600, 960)
+LOAD_SECONDS, LONG_CLIP_SECONDS = 15, 10
 
 
 class Server:
@@ -155,9 +158,7 @@ def cloning(model: str, folder: Path) -> bool:
 
 def stored_voice(model: str, folder: Path) -> bool:
     """For any model that clones: turns of 6 s in a stored voice of 6 s, with more and more at once."""
-    checkpoint = find_model(model)
-    info = checkpoint.frontend(read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()).info
-    settings = {"voice": "stored", "max_new_tokens": round(SECONDS / info.frame_seconds)}
+    settings = {"voice": "stored", "max_new_tokens": round(SECONDS / _info(model).frame_seconds)}
     with serve(model, folder, "graphs") as server:
         server.store_voice("stored", SECONDS)
         server.report("the voice's first turn", server.time(ClosedLoop(1, 1), target := server.http(**settings)))
@@ -184,6 +185,39 @@ def stored_voice(model: str, folder: Path) -> bool:
         results.append(server.report("16 at once", server.time(ClosedLoop(16, 64), server.http(**settings))))
         print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
     return is_clean(*results)
+
+
+def streams(model: str, folder: Path) -> bool:
+    """For any model: the plain workload in turns of 6 s, in a stored voice of 10 s if it clones. Alone, then loaded."""
+    with serve(model, folder, "streams") as server:
+        target = plain_turns(server, model)
+        results = [server.report("alone", server.time(ClosedLoop(1, 7), target))]
+        for count in STREAM_COUNTS:
+            results.append(at_streams(server, target, count))
+            if not is_clean(results[-1]):
+                break
+    return is_clean(*results[:2])
+
+
+def plain_turns(server: Server, model: str) -> Target:
+    """Return the target, having sent it one turn."""
+    info = _info(model)
+    if info.clones:
+        server.store_voice("stored", LONG_CLIP_SECONDS)
+    voice = {"voice": "stored"} if info.clones else {}
+    server.time(ClosedLoop(1, 1), target := server.http(max_new_tokens=round(SECONDS / info.frame_seconds), **voice))
+    return target
+
+
+def at_streams(server: Server, target: Target, count: int) -> Result:
+    rate = count // SECONDS
+    timings = server.time(Arrivals.poisson(rate, LOAD_SECONDS), target)
+    return server.report(f"{count} streams", timings, request_rate=rate)
+
+
+def _info(model: str) -> ModelInfo:
+    checkpoint = find_model(model)
+    return checkpoint.frontend(read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema).resolve()).info
 
 
 def _clip(seconds: float) -> bytes:
