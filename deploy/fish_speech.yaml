@@ -41,7 +41,7 @@ stages:
       top_k: 30
       top_p: 0.9
 
-  - stage_id: 1 # the codec; its encoder always runs in float32
+  - stage_id: 1 # the codec; its encoder always runs in float32; unless dtype says float32, with TF32 products
     dtype: auto
     enforce_eager: false
     triton_kernels: true

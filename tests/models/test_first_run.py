@@ -62,9 +62,8 @@ def program(folder, name, output):
     (folder / name).chmod(0o755)
 
 
-@pytest.mark.parametrize("family", ["qwen3_tts", "cosyvoice3", "voxcpm2", "qwen3_omni"])
+@pytest.mark.parametrize("family", ["qwen3_tts", "cosyvoice3", "voxcpm2"])
 def test_a_hub_id_brings_all_that_is_needed_and_then_starts_without_the_hub(family, checkpoints, tmp_path, monkeypatch):
-    """The hub lacks the shards that hold only Qwen3-Omni's thinker, so asking for one would fail."""
     folder = checkpoints["custom"] if family == "qwen3_tts" else families.folder_of(family)
     with hub_with(folder, tmp_path, monkeypatch) as asked:
         with serve_command("Some/model", "--max-num-seqs", 1):
@@ -75,11 +74,14 @@ def test_a_hub_id_brings_all_that_is_needed_and_then_starts_without_the_hub(fami
         assert asked == []
 
 
-def test_a_restricted_licence_is_named_before_the_download_and_at_the_start(tmp_path, monkeypatch):
-    hub = hub_with(families.folder_of("fish_speech"), tmp_path, monkeypatch)
-    with hub, serve_command("Some/model", "--max-num-seqs", 1) as server:
-        lines = [line for line in server.log.read_text().splitlines() if "non-commercial use only" in line]
-    assert ["Downloading" in line for line in lines] == [True, False]
+@pytest.mark.parametrize("family", ["qwen3_omni", "fish_speech"])
+def test_only_the_shards_in_use_are_downloaded_and_a_restricted_licence_is_named(family, tmp_path, monkeypatch):
+    folder = families.folder_of(family)  # it lacks the five shards that hold only Qwen3-Omni's thinker
+    with hub_with(folder, tmp_path, monkeypatch) as asked:
+        find = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
+        result = subprocess.run([sys.executable, "-c", find], check=True, capture_output=True, text=True)
+    assert set(asked) == {path.name for path in folder.iterdir()} - {"generation_config.json", "tokenizer_config.json"}
+    assert ("non-commercial use only" in result.stderr) == (family == "fish_speech")
 
 
 def test_random_weights_download_none(checkpoints, tmp_path, monkeypatch):
