@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from fakes import heard
+from fakes import fake_rig, heard
 from servers import talkwire as run_talkwire
 from talkwire.cli import app
 from talkwire.cli.say.reading import turn_texts
@@ -42,6 +42,19 @@ async def test_a_text_of_two_turns_becomes_one_file_with_its_subtitles(server, t
     *_, times, last = (tmp_path / "book.srt").read_text().strip().splitlines()
     start = float(times[6:12].replace(",", "."))
     assert last == "It ended." and start == pytest.approx(len(pcm) / 48_000 - 0.08 * len(last), abs=0.01)
+
+
+@pytest.mark.parametrize(("opener", "closer"), [("```python", "```"), ("<think>", "</think>")])
+async def test_a_block_that_spans_two_turns_stays_unspoken(opener, closer):
+    text = f"Before.\n\n{opener}\n" + ("hidden" * 30 + "\n\n") * 500 + f"{closer}\n\nAfter."
+
+    async def piped():
+        yield text[:50_000]
+        yield text[50_000:]
+
+    whole = [turn async for turn in turn_texts(text)]
+    assert whole == ["".join([piece async for piece in turn]) async for turn in turn_texts(piped())]
+    assert [heard(fake_rig().speak(turn).pcm).strip() for turn in whole] == ["Before.", "After."]
 
 
 @settings(max_examples=15)

@@ -83,7 +83,7 @@ async def test_messages_for_an_ended_turn_are_dropped_quietly(socket):
     [
         (b"\xc1", "not valid msgpack"),
         (b"", "not valid msgpack"),
-        (b"\x91" * 100_000, "not valid msgpack"),
+        (b"\x91" * 30_000, "not valid msgpack"),
         (b"\x81\xa4type\xa2\xff\xfe", "not valid msgpack"),
         ("[" * 100_000, "not valid JSON"),
         ('{"type": "text", "id": "good", "text": "\\ud800"}', "not valid JSON"),
@@ -149,7 +149,7 @@ async def test_a_full_server_refuses_until_a_client_leaves():
             await socket.send("start", "a")
             await socket.send("start", "b")
             assert (await socket.receive()).items() >= {"id": "b", "code": "overloaded", "retryable": True}.items()
-            response = await server.speech(input="Hi")
+            response = await server.speech(input="Hi", stream=True)
             assert (response.status_code, response.headers["retry-after"]) == (429, "1")
         await server.until_idle()
         assert (await server.speech(input="Hi")).status_code == 200

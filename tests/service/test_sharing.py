@@ -96,6 +96,16 @@ async def test_the_queue_is_bounded_and_each_key_has_a_share_of_it(monkeypatch):
         assert (metric(server, "active_turns"), metric(server, "waiting_turns")) == (0, 0)
 
 
+async def test_a_key_that_holds_every_slot_over_many_connections_gives_a_quiet_one_to_another_key():
+    async with cpu_for(4, Access(("one", "two")), talker={"max_num_seqs": 4}) as server:
+        hoard = [server.service.open(Caller(totals=server.service.totals, key=0), Settings()) for _ in range(4)]
+        hoard[2]._active_at -= open_turns.GREEDY_QUIET_SECONDS
+        other = server.service.open(Caller(totals=server.service.totals, key=1), Settings())
+        assert [turn.cancelled for turn in hoard] == [False, False, True, False]
+        for turn in [other, *hoard]:
+            turn.cancel()
+
+
 async def test_a_whole_reply_whose_text_is_still_coming_takes_no_place():
     async with cpu_for(1, talker={"max_num_seqs": 1}) as server:
         unfinished = server.service.open(Caller(), Settings(), shape=WHOLE)

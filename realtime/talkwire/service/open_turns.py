@@ -19,6 +19,7 @@ from talkwire_engine.errors import TurnError
 SEARCH_PAUSE_SECONDS = 0.25  # a search looks at every turn, and a flood must not cause one for each refusal
 REVIEW_SECONDS = 0.25  # between looks at which turns have begun or ceased to wait for their clients
 MIN_QUIET_SECONDS = 1.0  # less is the usual wait for a chat model's next token
+GREEDY_QUIET_SECONDS = 5.0  # after which a key with more than its share of a full server loses a turn to another
 WHOLE_REPLIES_A_ROW = 8  # that may run at once, for each row of the talker's batch
 
 
@@ -167,6 +168,8 @@ class OpenTurns:
             return None
         if abandoned := _abandoned(self.turns.values(), now):
             return abandoned
+        if hoarded := self._of_a_greedy_key(newcomer, now):
+            return hoarded
         waits = defaultdict[Caller, dict[LiveTurn, float]](dict)
         for turn in self.turns.values():
             if turn.caller is not newcomer and (seconds := turn.quiet_seconds(now)) >= MIN_QUIET_SECONDS:
@@ -176,6 +179,15 @@ class OpenTurns:
             return max(worst, key=worst.__getitem__)
         self._search_at = now + SEARCH_PAUSE_SECONDS
         return None
+
+    def _of_a_greedy_key(self, newcomer: Caller | None, now: float) -> LiveTurn | None:
+        """Return a quiet turn of a key that has more than an even share, however many connections it uses."""
+        if self._counters.keys < 2:
+            return None
+        share = self.count.total / self._counters.keys
+        others = (turn for turn in self.turns.values() if not newcomer or turn.caller.key != newcomer.key)
+        quiet = (turn for turn in others if turn.quiet_seconds(now) >= GREEDY_QUIET_SECONDS)
+        return next((turn for turn in quiet if self._of_key(turn.caller).total > share), None)
 
 
 def _count(place: Place, needs_engine: bool) -> None:

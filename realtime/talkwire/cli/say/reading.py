@@ -13,6 +13,9 @@ from contextlib import suppress
 from itertools import chain
 
 from talkwire.limits import MAX_TURN_CHARACTERS
+from talkwire.text.markup.hiding import Hider
+from talkwire.text.markup.scanner import Scanner
+from talkwire.text.words import Break
 
 # A long turn ends at the first of these that comes once it has so many characters.
 _ENDINGS = [
@@ -35,7 +38,7 @@ async def turn_texts(text: str | AsyncIterator[str]) -> AsyncIterator[str | Asyn
     if isinstance(text, str):
         while (end := _turn_end(text, 0)) is not None and end < len(text):
             yield text[:end]
-            text = text[end:]
+            text = _reopening(text[:end]) + text[end:]
         yield text
         return
     pieces = text
@@ -43,18 +46,30 @@ async def turn_texts(text: str | AsyncIterator[str]) -> AsyncIterator[str | Asyn
 
     async def one_turn() -> AsyncIterator[str]:
         nonlocal rest
-        length = 0
+        length, given = 0, []
         while rest is not None:
             if (end := _turn_end(rest, length)) is not None:
-                piece, rest = rest[:end], rest[end:]
+                piece = rest[:end]
+                rest = _reopening("".join([*given, piece])) + rest[end:]
                 yield piece
                 return
             yield rest
             length += len(rest)
+            given.append(rest)
             rest = await anext(pieces, None)
 
     while rest is not None:
         yield one_turn()
+
+
+def _reopening(turn_text: str) -> str:
+    """Return what the next turn must begin with, if this one ends inside a block of code or reasoning."""
+    scanner, hider = Scanner(find_tags=True), Hider()
+    scanner.add(turn_text)
+    scanner.add(Break.END)
+    while token := scanner.pop():
+        hider.feed(token)
+    return hider.reopening
 
 
 def _turn_end(piece: str, length: int) -> int | None:

@@ -44,11 +44,17 @@ class Hider:
 
     def __init__(self) -> None:
         self._closers: tuple[str, ...] = ()  # of the stretch that is open
+        self._opener = ""  # a tag that opens such a stretch
         self._fence: str | None = None
         self._fence_began_on_this_line = False
         self._in_backticks = False
         self._line_is_new = True
         self._previous = ""
+
+    @property
+    def reopening(self) -> str:
+        """Text that would put a new turn inside the stretch that is open, if there is one."""
+        return f"{self._fence}\n" if self._fence else self._opener if self._closers else ""
 
     def feed(self, token: Token) -> Token:
         """The token, or what is left of it."""
@@ -78,10 +84,10 @@ class Hider:
             if self._in_backticks or self._previous in ("a", "an", "the", "The"):
                 return token._replace(is_quoted=self._in_backticks or bool(_closers_of(raw)))
             if closers := _closers_of(raw):
-                self._closers = closers
+                self._closers, self._opener = closers, raw
                 return Token(" ")
         elif self._previous == "<summary>" and _REASONING_TITLE.fullmatch(token.text):
-            self._closers = ("</details>",)
+            self._closers, self._opener = ("</details>",), '<details type="reasoning">'
             return Token(" ", after=token.after)
         elif self._previous in _ROLE_STARTS and raw in ("assistant", "model", "user", "system"):
             return Token(" ", after=token.after)
