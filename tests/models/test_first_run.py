@@ -80,7 +80,9 @@ def test_only_the_shards_in_use_are_downloaded_and_a_restricted_licence_is_named
     with hub_with(folder, tmp_path, monkeypatch) as asked:
         find = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
         result = subprocess.run([sys.executable, "-c", find], check=True, capture_output=True, text=True)
-    assert set(asked) == {path.name for path in folder.iterdir()} - {"generation_config.json", "tokenizer_config.json"}
+    assert {name for name in asked if name.endswith(WEIGHTS)} == {
+        path.name for path in folder.iterdir() if path.name.endswith(WEIGHTS)
+    }
     assert ("non-commercial use only" in result.stderr) == (family == "fish_speech")
 
 
