@@ -7,11 +7,12 @@ import re
 import numpy as np
 import pytest
 from readings import said
+from short_hearing import transcribe
 
 import talkwire
-from harness import samples, words_heard
+from harness import samples
 from servers import serve_command
-from talkwire.check.hearing import plain_words, transcribe, word_errors
+from talkwire.check.hearing import plain_words, word_errors
 
 SYMBOL_NAMES = set(
     "asterisk asterisks star hash hashtag underscore backtick tilde bracket pipe https emoji popper".split()
@@ -61,6 +62,10 @@ async def speak(url, text, **settings):
     async with talkwire.connect(url) as client:
         speech = client.speak(text, seed=1, **settings)
         return b"".join([chunk.data async for chunk in speech]), speech.words
+
+
+def words_heard(pcm):
+    return plain_words(transcribe(pcm))
 
 
 def squashed(text):
