@@ -164,6 +164,8 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Under 115 in and 50 lb, with 529 sq. in. of room ⇒ Under one hundred and fifteen inches and fifty pounds, with five hundred and twenty nine square inches of room
         Built by William I in 1078 ⇒ Built by William the First in ten seventy eight
         The baby sack is 0–6M, or else in the largest of the three sizes we have, 18–36M ⇒ The baby sack is zero to six months, or else in the largest of the three sizes we have, eighteen to thirty six months
+        Hello ! I will add . ⇒ Hello ! I will add .
+        It was 3/4 at best ⇒ It was three quarters at best
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third

@@ -59,7 +59,6 @@ _SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn
 _BABY_SIZES = ("3", "6", "9", "12", "18", "24", "36")
 _AFTER_INCHES = ("long", "wide", "tall", "deep", "thick", "of", "across", "apart", "from", "per", "when", "with")
 _KARATS = ("9", "10", "14", "18", "22", "24")
-_DIMENSIONS = {"W": "wide", "D": "deep", "H": "high", "L": "long"}
 
 
 def name_of(symbol: str, is_plural: bool) -> str:
@@ -148,7 +147,7 @@ def _meant_unit(match: Match, context: Context) -> str | None:
         return None
     if symbol == "d" and re.search(r"\d{3}[/-]\Z", context.before):  # an innings of 450/7d
         return None
-    if symbol == "W" and _precedes_length_or_losses(context):
+    if symbol == "W" and re.match(r"\d\d? ?W", match[0]) and _precedes_length_or_losses(context):
         return None  # 32W x 34L, or 10 W, 2 L
     if symbol == "L" and re.search(r"\d ?[WD](?:,| [x×]| ?[x×/]| and)? ?\Z", context.before):
         return None
@@ -182,39 +181,6 @@ def _meant_by_m(is_attached: bool, context: Context) -> str | None:
     if context.has(cues.WAIT) or (is_attached and context.previous == "every"):
         return "min"
     return None if is_attached else "m"
-
-
-@form(rf"(\d+)h(?: ?([0-5]?\d)(?:m|min)|([0-5]\d)){END}", DIGIT)
-def hours_and_minutes(match: Match, context: Context) -> str:
-    """1h30m, 2h35"""
-    hours, minutes = match[1], str(int(match[2] or match[3]))
-    return f"{counted(hours, 'h')} {counted(minutes, 'min')}"
-
-
-@form(rf"(\d+)m([0-5]?\d)s{END}", DIGIT)
-def minutes_with_seconds(match: Match, context: Context) -> str:
-    """2m30s"""
-    return f"{counted(match[1], 'min')} {counted(str(int(match[2])), 's')}"
-
-
-@form(rf"(\d\d?) ?st(?= ?\d\d? ?lbs?\b)|([4-9]|1\d|2[02-9])st{END}", DIGIT)
-def stones(match: Match, context: Context) -> str:
-    """12st 4lb"""
-    return f"{number(match[1] or match[2])} stone"
-
-
-@form(r"(\d{1,3})° ?(\d\d?(?:\.\d+)?)['’′](?: ?(\d\d?(?:\.\d+)?)(?:[\"”″]|''))?", DIGIT)
-def coordinate(match: Match, context: Context) -> str:
-    """48°51'24\""""
-    return " ".join(
-        counted(amount, unit) for amount, unit in zip(match.groups(), ("°", "min", "s"), strict=True) if amount
-    )
-
-
-@form(rf"(\d\d?)w([0-6])d{END}", DIGIT)
-def weeks_and_days(match: Match, context: Context) -> str:
-    """32w4d"""
-    return f"{counted(match[1], 'wk')} {counted(match[2], 'd')}"
 
 
 @form(rf"({NUMBER})(bn|mn|[kKMBm]){END}", DIGIT)
@@ -254,35 +220,6 @@ def bare_temperature(match: Match, context: Context) -> str | None:
     if cues.is_label(context) or not context.has(cues.HEAT):
         return None
     return f"{number(match[1])} {name_of('°' + match[2], is_plural=True)}"
-
-
-@form(rf"({NUMBER})([\"”″'’′])([WDHL]){END}", DIGIT)
-def dimension(match: Match, context: Context) -> str:
-    """48"W x 24"D"""
-    unit = name_of("ft" if match[2] in "'’′" else "in", match[1] != "1")
-    return f"{number(match[1])} {unit} {_DIMENSIONS[match[3]]}"
-
-
-@form(r"(\d)(?:['’′] ?|ft)(1[01]|\d)(\.\d+)?(?:[\"”″]|''|’’|in\b|(?<!['’′] \d)(?![\d'’′]))", DIGIT)
-def height(match: Match, context: Context) -> str:
-    """5'11\""""
-    return f"{number(match[1])} foot {number(match[2] + (match[3] or ''))}"
-
-
-@form(rf"(?:({FRACTION})|({NUMBER}))(''|[\"”″'’′])(?![A-WYZa-wyz\d])", DIGIT, MARK)
-def feet_or_inches(match: Match, context: Context) -> str | None:
-    """8' x 10', 30” wide. A mark that closes a quotation is neither."""
-    is_feet = match[3] in ("'", "’", "′")
-    opens, closes = ("'‘", "'’") if is_feet else ('"“', '"”')
-    if re.search(rf"(?<![\w.,!?])[{opens}](?:[^{closes}]|(?<=\w)[{closes}](?=\w))*\Z", context.before):
-        return None
-    follows_name = re.search(r"\S [A-Z][a-z]+ \(?\Z", context.before) and not context.next_word
-    if is_feet and (follows_name or context.has(cues.MATCH_CLOCK)) and context.next_word not in cues.LENGTH.words:
-        return None
-    is_several = fraction_parts(match[1])[0] if match[1] else match[2] != "1"
-    is_plural = bool(is_several) and not cues.is_before_noun(context)
-    amount = fraction(match[1]) if match[1] else number(match[2])
-    return f"{amount} {name_of('ft' if is_feet else 'in', is_plural)}"
 
 
 @form(rf"[qQ](\d\d?)(?:[-–](\d\d?))? ?[hH](?:rs?)?{END}", LETTER)
