@@ -7,13 +7,14 @@ import shlex
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
 
 from talkwire.chat.model import connect_chat
 from talkwire.chat.vllm import Vllm
-from talkwire.config import Config, ModelEntry
+from talkwire.config import Config, ModelEntry, ModelFlags
 from talkwire.logs import logger, logging_to_stderr
 from talkwire.server.app import build_app
 from talkwire.server.auth import Access, is_loopback
@@ -95,14 +96,18 @@ def _find_model(config: Config, entry: ModelEntry, name: str, source: str, is_de
     """A model's own flags beat the server's. The server's name and task type are those of the default model."""
     if len(config.model) > 1:  # the server's is then for all the models together
         config = config.model_copy(update={"gpu_memory_utilization": None})
-    flags: Tree = {}
-    for given in (config, entry):
-        flags = deep_merge(flags, deep_merge(given.deploy_flags(), read_stage_overrides(given.stage_overrides)))
-    checkpoint, path = find_model(source), entry.deploy_config or config.deploy_config
-    layers = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, path, flags)
+    checkpoint = find_model(source)
+    read = partial(read_deploy, checkpoint.deploy_file, checkpoint.deploy_schema)
+    layers = read(entry.deploy_config or config.deploy_config, _deploy_flags(config))
+    own = read(None, _deploy_flags(entry))
+    layers = replace(layers, flags=deep_merge(layers.flags, own.flags), ignored=sorted({*layers.ignored, *own.ignored}))
     general = config if is_default else entry
     names = entry.served_model_name or general.served_model_name or (name,)
     return ModelSpec(names, checkpoint, layers, entry.task_type or general.task_type)
+
+
+def _deploy_flags(given: ModelFlags) -> Tree:
+    return given.deploy_flags() | read_stage_overrides(given.stage_overrides)
 
 
 async def sharing_gpus(config: Config, specs: Sequence[ModelSpec], report: Report) -> Sequence[ModelSpec]:

@@ -128,9 +128,11 @@ def test_a_folder_gives_all_its_voices_and_only_engine_keys_part_them(voice_file
 def test_a_models_own_flags_beat_the_servers(checkpoints, tmp_path):
     (tmp_path / "base.yaml").write_text("stages: [{stage_id: 0, max_model_len: 512}]")
     own = {"model": str(checkpoints["base"]), "max_num_seqs": 3, "deploy_config": tmp_path / "base.yaml"}
-    custom, base = specs_for([str(checkpoints["custom"]), own], max_num_seqs=7, served_model_name="first")
+    overrides = '{"0": {"max_num_seqs": 7, "max_batch_size": 5}}'
+    custom, base = specs_for([str(checkpoints["custom"]), own], stage_overrides=overrides, served_model_name="first")
     talkers = [spec.layers.resolve().talker for spec in (custom, base)]
     assert [(talker.max_num_seqs, talker.max_model_len) for talker in talkers] == [(7, 4096), (3, 512)]
+    assert [talker.max_batch_size for talker in talkers] == [5, 5]
     assert (custom.names, base.names) == (("first",), (own["model"],))
 
 

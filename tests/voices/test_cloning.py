@@ -157,6 +157,7 @@ async def test_the_library(base, tmp_path):
     )
     assert (await base.http.get("/v1/audio/voices")).json() == {
         "voices": ["Ann Lee", "default"],
+        "voice_details": [{"name": "Ann Lee", "model": "test", "languages": ["chinese", "english"]}],
         "uploaded_voices": [stored],
         "damaged": [],
     }

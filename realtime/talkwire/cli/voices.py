@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 
 URL = "http://127.0.0.1:8000"
 
-app = typer.Typer(
-    help="Manage a running server's stored voices, or find Piper voices to download.", no_args_is_help=True
-)
+app = typer.Typer(help="Manage stored voices, or list Piper's on the hub.", no_args_is_help=True)
 
 
 @app.command()
