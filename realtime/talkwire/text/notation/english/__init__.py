@@ -107,6 +107,7 @@ FORMS = [
     names.abbreviation_before_number,
     names.street,
     names.title,
+    names.before_tax,
     names.place,
     names.doses_a_day,
     names.direction,
@@ -124,7 +125,7 @@ _SHORT = [name.rstrip(".") for name in (*names.ABBREVIATIONS, *names.BEFORE_NUMB
 _SPAN_WORDS = frozenset(
     [
         *_SHORT, *map(str.title, _SHORT), *names.STREETS, *names.DIRECTIONS, *names.TITLES, *names.PLACES, *names.ROMAN,
-        *dates.SHORT_MONTHS, *dates.SHORT_WEEKDAYS, *money.CODES, "Rs", "x", "WWI", "WWII", "APT", "EXT",
+        *dates.SHORT_MONTHS, *dates.SHORT_WEEKDAYS, *money.CODES, "Rs", "x", "WWI", "WWII", "inc", "ex", "APT", "EXT",
         "BID", "TID", "QID", *(stage + letter for stage in ("II", "III", "IV") for letter in "ABC"),
     ]
 )  # fmt: skip

@@ -102,7 +102,7 @@ CRICKET = cue(
 SCORE = cue(
     "won win wins winning lead leads led leading ended beat beats lost lose loss score scored final defeated defeat "
     "victory tied draw drew trail trails trailing trailed edged vote voted odds outsiders "
-    "favourite favorite aggregate outshot outscored upset",
+    "favourite favorite aggregate outshot outscored upset match",
     before=6,
     after=1,
 )

@@ -191,6 +191,7 @@ def mixed_code(match: Match, context: Context) -> str | None:
     is_name = len(runs) == 2 and (runs[0].isdecimal() or len(runs[1]) <= 2)
     is_range = re.fullmatch(r"\d+[A-Z]{0,2}-\d+[A-Z]{1,3}", match[0])
     is_code = len(match[0]) >= 5 and "-" not in match[0] and (len(runs) > 2 or _name(context) in _CODE_NAMES)
+    is_code |= match[0].isalnum() and len(runs[0]) > 4 and runs[0].isalpha() and context.has(cues.CODE)  # CHASUS33
     is_code |= len(runs) == 2 and runs[0].isdecimal() and len(runs[1]) > 4 and not re.search("[AEIOU]", runs[1])
     is_code |= bool(re.fullmatch(r"\d{4,}-[A-Z]{3,}", match[0])) and not match[0].startswith("20")
     if is_range or (is_name and not is_code):

@@ -92,7 +92,8 @@ def measure(match: Match, context: Context) -> str | None:
         return None
     name = name_of(symbol, is_plural and match["gap"] != "-" and not cues.is_before_noun(context))
     stop = match["stop"] or ""
-    amount = cues.pause_after_tens(context) + amount
+    is_counted = context.previous in cues.SMALL_NUMBERS and re.match(r"[1-9]\d\b|[1-9]\d[A-Za-z]", match[0])  # two 20V
+    amount = (", " if is_counted else cues.pause_after_tens(context)) + amount
     return f"{amount} {name}{full_stop(stop, context) if re.split('[ .]', symbol)[-1] in DOTTED_UNITS else stop}"
 
 
@@ -135,6 +136,8 @@ def _meant_unit(match: Match, context: Context) -> str | None:
     if symbol in "WL" and context.has(cues.CLOTHES) and re.fullmatch(r"\d\d?(?:\.5)?[WL]\.?", match[0]):
         return None
     if not is_attached and context.previous.lower() in (*cues.HEADING.words, "form", "tier", "plan"):
+        return None
+    if is_attached and re.search(r"(?<!\d)[a-wyz]\Z", context.before) and len(context.previous) == 1:  # k8s
         return None
     if symbol == "m":
         return _meant_by_m(is_attached, context)

@@ -97,6 +97,12 @@ def title(match: Match, context: Context) -> str:
     return match[1]
 
 
+@form(r"(?<![\w.])(inc|ex)\.", LETTER)
+def before_tax(match: Match, context: Context) -> str | None:
+    """inc. VAT"""
+    return f"{match[1].removesuffix('c')}cluding" if context.next_word in ("VAT", "GST", "tax") else None
+
+
 @form(r"(Mt|Ft)\b\.?", LETTER)
 def place(match: Match, context: Context) -> str | None:
     """Mt. Fuji, Ft. Worth"""
@@ -168,7 +174,7 @@ def lost_space(match: Match, context: Context) -> str:
     return match[0] + " "
 
 
-@form(r"(?<=[A-Za-z\d])\.(?=[a-z]+\b)", MARK)
+@form(r"(?<=[A-Za-z\d])\.(?=(?:[a-z]+|COM|NET|ORG)\b)", MARK)
 def dot_in_name(match: Match, context: Context) -> str | None:
     """main.py, os.path, but not a.m."""
     return "dot" if re.search(r"\w\w\Z|\d\Z", context.before) else None
