@@ -169,6 +169,7 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         Run k8s on two 20V cells ⇒ Run k eight s on two , twenty volts cells
         The code for payments is CHASUS33 ⇒ The code for payments is C H A S U S, three three
         It is £9 inc. VAT at ACME.COM, says my ex. ⇒ It is nine pounds including VAT at ACME dot COM, says my ex.
+        Your 2k erg time ⇒ Your two k erg time
         Ask John E. Smith ⇒ Ask John E. Smith
         It shipped.The fee is$5 on March3 ⇒ It shipped. The fee is five dollars on March third
         <say-as interpret-as="cardinal">1999</say-as> and <say-as interpret-as="ordinal">3</say-as> ⇒ one thousand nine hundred and ninety nine and third

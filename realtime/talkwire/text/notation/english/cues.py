@@ -79,7 +79,7 @@ LENGTH = cue(
     before=3,
     after=2,
 )
-RACE = cue("run race ran running runner marathon finish pace", before=3, after=1)
+RACE = cue("run race ran running runner marathon finish pace erg row", before=3, after=1)
 HEAT = cue("oven bake preheat roast temperature temp fever high low degrees heat", before=5)
 PRESSURE = cue("bp pressure systolic mmhg hypertension mm", before=10, after=1)
 BABY = cue("baby infant newborn toddler onesie onesies bodysuit bodysuits romper rompers sizes", before=12)
