@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice [--only tests precision stages ...]
     python benchmarks/gpu.py Qwen/Qwen3-TTS-12Hz-1.7B-Base --only cloning
-    python benchmarks/gpu.py openbmb/VoxCPM2 --only agreement stages stored_voice    # or CosyVoice3
+    python benchmarks/gpu.py openbmb/VoxCPM2 --only agreement stages streams    # or CosyVoice3
     python benchmarks/gpu.py Qwen/Qwen3-Omni-30B-A3B-Instruct --only precision agreement stages streams
     python benchmarks/gpu.py fishaudio/s2-pro --only precision agreement stages streams    # non-commercial weights
 
@@ -39,10 +39,10 @@ def main() -> None:
 
     from capacity import capacity, overload, workloads
     from in_process import agreement, precision, stages
-    from served import cloning, conversations, eager, latency, small_card, stored_voice, streams
+    from served import cloning, conversations, eager, latency, small_card, streams
 
     usual = (tests, precision, stages, latency, eager, workloads, overload, capacity, conversations, small_card)
-    parts = {part.__name__: part for part in (*usual, cloning, agreement, stored_voice, streams)}
+    parts = {part.__name__: part for part in (*usual, cloning, agreement, streams)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a hub id or a folder")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts)[: len(usual)])

@@ -26,8 +26,7 @@ from talkwire_engine.interface import ModelInfo
 from talkwire_engine.models.registry import find_model
 
 WORKLOAD = {"ignore_eos": True, "max_new_tokens": 75}
-VOICE_RATES = (6, 12, 24, 36, 48, 72)
-STREAM_COUNTS = (150, 240, 600, 960)
+STREAM_COUNTS = (150, 300, 600, 960)
 LOAD_SECONDS, LONG_CLIP_SECONDS = 15, 10
 
 
@@ -154,37 +153,6 @@ def cloning(model: str, folder: Path) -> bool:
                 path.unlink()
             results.append(server.report("a new clip each time", timings))
     return not any(result["failed"] for result in results)
-
-
-def stored_voice(model: str, folder: Path) -> bool:
-    """For any model that clones: turns of 6 s in a stored voice of 6 s, with more and more at once."""
-    settings = {"voice": "stored", "max_new_tokens": round(SECONDS / _info(model).frame_seconds)}
-    with serve(model, folder, "graphs") as server:
-        server.store_voice("stored", SECONDS)
-        server.report("the voice's first turn", server.time(ClosedLoop(1, 1), target := server.http(**settings)))
-        results = [
-            server.report(f"{n} at once", server.time(ClosedLoop(n, max(4 * n, 20)), target)) for n in (1, 4, 16, 32)
-        ]
-        trickled = server.websocket(**settings, ignore_eos=False)
-        results.append(server.report("WebSocket, 1 at once", server.time(ClosedLoop(1, 6), trickled)))
-        # Where a model speaks by blocks, the first ends sooner or later with the clip's length.
-        timings = []
-        for number in range(1, 10):
-            server.store_voice(f"voice{number}", SECONDS + number / 10)
-            timings += server.time(ClosedLoop(1, 2), server.http(**settings | {"voice": f"voice{number}"}))[1:]
-        results.append(server.report("clips of 6.1 to 6.9 s", timings))
-        for rate in VOICE_RATES:
-            timings = server.time(Arrivals.poisson(rate, 10), target)
-            if not is_clean(server.report(f"{rate} a second", timings, request_rate=rate)):
-                break
-    with serve(model, folder, "eager", "--enforce-eager") as server:
-        server.store_voice("stored", SECONDS)
-        server.report("1 at once", server.time(ClosedLoop(1, 4), server.http(**settings))[1:])
-    with _only_free(12), serve(model, folder, "12 GiB") as server:
-        server.store_voice("stored", SECONDS)
-        results.append(server.report("16 at once", server.time(ClosedLoop(16, 64), server.http(**settings))))
-        print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
-    return is_clean(*results)
 
 
 def streams(model: str, folder: Path) -> bool:
