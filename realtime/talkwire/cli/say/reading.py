@@ -46,7 +46,7 @@ async def turn_texts(text: str | AsyncIterator[str]) -> AsyncIterator[str | Asyn
 
     async def one_turn() -> AsyncIterator[str]:
         nonlocal rest
-        length, given = 0, []
+        length, given = 0, list[str]()
         while rest is not None:
             if (end := _turn_end(rest, length)) is not None:
                 piece = rest[:end]
