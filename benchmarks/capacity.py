@@ -1,5 +1,7 @@
 """The parts of gpu.py that load the real server with each of `talkwire bench`'s workloads."""
 
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from served import Server, is_clean, serve
@@ -9,11 +11,12 @@ from talkwire.bench.requests import Timing
 from talkwire.bench.workloads import WORKLOADS
 
 THOUSAND_STREAMS = 167  # turns of 6 s begun each second
-RATES = (20, 100, THOUSAND_STREAMS, 200, 225, 250, 275, 300)
-TURNS_ALONE = 15
-SECONDS, SECONDS_AT_EACH_RATE = 20, 10
+LIGHT_RATES, LIGHT_SECONDS = (20, 100), 4
+HEAVY_RATES = {"phone": (250, 300, 333, 367), "plain": (267, 300, 333, 367)}  # the first of each must hold
+TURNS_ALONE = 11
+SECONDS = 20
 MAX_P95_MS = 50
-FLOOD_RATE, FLOOD_SECONDS = 800, 6
+FLOOD_RATE, FLOOD_SECONDS = 1000, 5
 MAX_REFUSAL_MS = 50
 
 
@@ -24,6 +27,11 @@ def alone(server: Server, name: str, turns: int = TURNS_ALONE) -> Result:
 def at_rate(server: Server, name: str, rate: int, seconds: float = SECONDS) -> Result:
     timings = server.run(name, Arrivals.poisson(rate, seconds))
     return server.report(f"{name}, {rate} a second", timings, config_name=name, request_rate=rate)
+
+
+def holds(server: Server, name: str, rate: int) -> bool:
+    result = at_rate(server, name, rate)
+    return bool(is_clean(result) and result["p95_ttfp_ms"] <= MAX_P95_MS)
 
 
 def flood(server: Server, name: str, seconds: float = FLOOD_SECONDS) -> bool:
@@ -57,13 +65,10 @@ def overload(model: str, folder: Path) -> bool:
 
 def capacity(model: str, folder: Path) -> bool:
     """Poisson arrivals at rising rates, until the server no longer holds. The README's plot shows these."""
-    highest = []
+    held = []
     with serve(model, folder, "capacity") as server:
-        for name in ("phone", "plain"):
-            alone(server, name)
-            for rate in RATES:
-                result = at_rate(server, name, rate, SECONDS_AT_EACH_RATE)
-                if not is_clean(result) or result["p95_ttfp_ms"] > MAX_P95_MS:
-                    break
-            highest.append(rate)
-    return min(highest) > THOUSAND_STREAMS
+        for name, rates in HEAVY_RATES.items():
+            for rate in LIGHT_RATES:
+                at_rate(server, name, rate, LIGHT_SECONDS)
+            held.append(list(takewhile(partial(holds, server, name), rates)))
+    return all(held)
