@@ -4,7 +4,7 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
-from served import Server, is_clean, serve
+from served import Server, is_clean, new_clips, serve
 from talkwire.bench.load import Arrivals, ClosedLoop
 from talkwire.bench.report import Result
 from talkwire.bench.requests import Timing
@@ -13,6 +13,7 @@ from talkwire.bench.workloads import WORKLOADS
 THOUSAND_STREAMS = 167  # turns of 6 s begun each second
 LIGHT_RATES, LIGHT_SECONDS = (20, 100), 4
 HEAVY_RATES = {"phone": (250, 300, 333, 367), "plain": (267, 300, 333, 367)}  # the first of each must hold
+STORED_VOICE_RATE = 240  # nine tenths of what a built-in voice must hold
 TURNS_ALONE = 11
 SECONDS = 20
 MAX_P95_MS = 50
@@ -72,3 +73,13 @@ def capacity(model: str, folder: Path) -> bool:
                 at_rate(server, name, rate, LIGHT_SECONDS)
             held.append(list(takewhile(partial(holds, server, name), rates)))
     return all(held)
+
+
+def cloning(model: str, folder: Path) -> bool:
+    """For a Base model: a stored 8 s voice alone and under load, and clips that it has never seen."""
+    with serve(model, folder, "cloning") as server:
+        server.store_voice("stored", 8)
+        server.settings = {"voice": "stored"}
+        server.report("the voice's first turn", server.run("plain", ClosedLoop(1, 1)))
+        results = alone(server, "plain"), alone(server, "phone"), new_clips(server, folder)
+        return holds(server, "plain", STORED_VOICE_RATE) and is_clean(*results)

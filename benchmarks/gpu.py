@@ -37,9 +37,9 @@ def main() -> None:
     # Each process of a load imports this file again, and torch would cost it seconds.
     import torch
 
-    from capacity import capacity, overload, workloads
+    from capacity import capacity, cloning, overload, workloads
     from in_process import agreement, precision, stages
-    from served import cloning, conversations, eager, latency, small_card, streams
+    from served import conversations, eager, latency, small_card, streams
 
     usual = (tests, precision, stages, latency, eager, workloads, overload, capacity, conversations, small_card)
     parts = {part.__name__: part for part in (*usual, cloning, agreement, streams)}

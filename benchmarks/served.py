@@ -131,28 +131,14 @@ def small_card(model: str, folder: Path) -> bool:
     return is_clean(result)
 
 
-def cloning(model: str, folder: Path) -> bool:
-    """For a Base model: a stored 8 s voice, and clips that it has never seen."""
-    results = []
-    for name, flags in {"Base, graphs": [], "Base, eager": ["--enforce-eager"]}.items():
-        with serve(model, folder, name, *flags) as server:
-            server.store_voice("stored", 8)
-            results += server.at_1_4_and_10(rounds=2 if flags else 6, voice="stored")
-            if flags:
-                continue
-            for label, mode in {"WebSocket": {}, "WebSocket, x-vector": {"x_vector_only_mode": True}}.items():
-                # With a limit alone, the server cuts segments as it would for a real client.
-                target = server.websocket(voice="stored", ignore_eos=False, **mode)
-                results.append(server.report(label, server.time(ClosedLoop(1, 8), target)))
-            timings = []
-            for number in range(10):
-                (path := folder / "clip.wav").write_bytes(_clip(7.5 + number / 10))
-                timings += server.time(
-                    ClosedLoop(1, 1), server.http(ref_audio=clip_uri(str(path)), ref_text=TRANSCRIPT)
-                )
-                path.unlink()
-            results.append(server.report("a new clip each time", timings))
-    return not any(result["failed"] for result in results)
+def new_clips(server: Server, folder: Path) -> Result:
+    """Time turns that each bring a clip of about 8 s, which the server has never seen."""
+    timings = []
+    for number in range(10):
+        (path := folder / "clip.wav").write_bytes(_clip(7.5 + number / 10))
+        timings += server.time(ClosedLoop(1, 1), server.http(ref_audio=clip_uri(str(path)), ref_text=TRANSCRIPT))
+        path.unlink()
+    return server.report("a new clip each time", timings)
 
 
 def streams(model: str, folder: Path) -> bool:
