@@ -112,11 +112,17 @@ def test_the_kernels_compile_without_a_gpu(triton, tmp_path, monkeypatch):
         assert f"for sm_{architecture}" in run(sys.executable, HERE / "compile_kernels.py", architecture)
 
 
-def test_the_persistent_kernel_compiles_with_the_nvrtc_that_torch_brings(tmp_path, monkeypatch):
+def test_the_hopper_kernels_compile_with_the_nvrtc_that_torch_brings(tmp_path, monkeypatch):
     packages = ["cuda-bindings", "cuda-pathfinder", "nvidia-cuda-nvrtc"]
     run(sys.executable, "-m", "pip", "install", "--no-deps", "-c", ROOT / "constraints.txt", "-t", tmp_path, *packages)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "nvidia/cu13/lib"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    script = "from talkwire_engine.kernels.hopper.stack import *\nfor size in SIZES: print(compile_stack(*size)[1:4])"
-    assert run(sys.executable, "-c", script).split() == ["b'ELF'"] * 2
+    script = """
+from talkwire_engine.kernels.hopper import attention, residual_unit, stack
+cubins = [stack.compile_stack(*size) for size in stack.SIZES]
+cubins += map(attention.compile_attention, (1, attention.SPLITS))
+cubins += map(residual_unit.compile_unit, residual_unit.SHARED_BYTES)
+print(*(cubin[1:4] for cubin in cubins))
+"""
+    assert run(sys.executable, "-c", script).split() == ["b'ELF'"] * 6
