@@ -1,10 +1,14 @@
 """No one turn costs the others much: not by its text, its silence, its memory or a fault in its audio."""
 
 import ctypes
+import gc
+import itertools
 import platform
 import random
+import sys
 import tracemalloc
 
+import av.filter
 import numpy as np
 import pytest
 
@@ -12,6 +16,7 @@ import fakes
 import families
 import harness
 from fakes import LEVEL, fake, fake_rig, heard
+from talkwire.audio.output import FORMATS, Output
 from talkwire.text.words import Break
 from talkwire.turn.events import PartStart
 from talkwire_engine.interface import VoiceSettings
@@ -74,12 +79,25 @@ def test_phonemising_words_keeps_no_memory(piper):
     read, allocated = ctypes.CDLL(None).mallinfo2, []
     read.restype = MallocInfo
     words = "the morning train is late again so please wait near".split()
+    blocks = []  # of Python's own small objects, which malloc sees only now and then
     for _ in range(150):
         encoder = piper[0].encoder(piper[0].prepare(VoiceSettings(), True))
         encoder.push(" ".join(words), True)
         encoder.locate(words)
         allocated.append(read().field7)
-    assert np.median(np.diff(allocated)) / len(words) < 16
+        blocks.append(sys.getallocatedblocks())
+    assert np.median(np.diff(allocated)) / len(words) < 16 and np.median(np.diff(blocks)) < len(words) / 2
+
+
+def test_a_turns_filters_are_freed_without_a_collection():
+    gc.collect()
+    gc.disable()
+    try:
+        for audio_format, last in itertools.product(FORMATS, [False, True]):
+            Output(22_050, 24_000, audio_format, 1.1, whole=False).convert(bytes(9600), last)
+        assert not any(type(each) is av.filter.Graph for each in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("parts", [None, Break.SENTENCE])

@@ -1,5 +1,6 @@
 """The conversions that FFmpeg does, through PyAV: speed, sample rate and the compressed formats."""
 
+import gc
 import io
 import weakref
 from contextlib import suppress
@@ -62,6 +63,7 @@ class Retimer:
         self._stretches = speed != 1
         self._given = 0
         self._graph = graph = av.filter.Graph()
+        weakref.finalize(self, _unlink, graph)
         graph.threads = 1
         nodes = [
             graph.add_abuffer(sample_rate=from_rate, format="s16", layout="mono", time_base=self._frames.time_base)
@@ -102,6 +104,18 @@ class Retimer:
         return bytes(frame.planes[0])[: 2 * frame.samples]
 
 
+def _unlink(holder: object) -> None:
+    """PyAV's graphs and their filters name each other, which would keep their tables until a full collection.
+
+    `holder` is a graph, or a codec, which has one inside its resampler.
+    """
+    for held in gc.get_referents(holder):
+        if isinstance(held, av.AudioResampler | av.filter.Graph):
+            _unlink(held)
+        elif isinstance(holder, av.filter.Graph) and isinstance(held, dict | list):
+            held.clear()
+
+
 def tempo_factors(speed: float) -> list[float]:
     """One atempo filter goes no lower than 0.5, and above 2 it skips samples."""
     return [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
@@ -130,6 +144,7 @@ class Encoder:
         # For a cancelled turn: PyAV's cycles would keep the codec, up to 7 MB, until a full collection.
         weakref.finalize(self, self._container.close)
         self._stream = cast(av.AudioStream, self._container.add_stream(codec.name, sample_rate, options, layout="mono"))
+        weakref.finalize(self, _unlink, self._stream.codec_context)
         if codec.bit_rate:
             self._stream.codec_context.bit_rate = min(codec.bit_rate, 4 * sample_rate)
         self._container.start_encoding()

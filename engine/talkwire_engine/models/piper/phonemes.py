@@ -1,15 +1,15 @@
 """One segment's text as phoneme ids, and where its words lie among them."""
 
-import ctypes
 import re
 import unicodedata
 from bisect import bisect_right
 from difflib import SequenceMatcher
 from itertools import accumulate, groupby, pairwise
 
-from piper import PhonemeType, PiperVoice, espeakbridge
+from piper import PhonemeType, PiperVoice
 
 from talkwire_engine.interface import TextEncoder
+from talkwire_engine.models.piper.espeak_leaks import stop_leaks
 
 # Piper reads [[...]] as raw phonemes, and espeak takes control characters as commands.
 _NOT_TEXT = re.compile(r"[\[\]\x00-\x1f]")
@@ -20,17 +20,8 @@ _TO_ESPEAK_IPA = str.maketrans("g':", "ɡˈː", "./[]\u0361")
 _LEADING_MARKS = re.compile("[.,;:!?]+")
 _STAND_IN = "bob"
 _NOT_SOUNDS = frozenset(" ˈˌ.,;:!?")
-# Called with the GIL held, as piper's own calls are. A build for Windows does not export it.
-_ESPEAK_SYNTH = getattr(ctypes.PyDLL(espeakbridge.__file__), "espeak_Synth", None)
 
-
-def _free_queued_voice() -> None:
-    """piper sets espeak's voice for each text, and espeak queues a copy of 1,360 bytes that only synthesis frees.
-
-    Setting it only once would not do: a text would then be read by the grammar of the one before.
-    """
-    if _ESPEAK_SYNTH:
-        _ESPEAK_SYNTH(b"", ctypes.c_size_t(1), 0, 1, 0, 0, None, None)
+stop_leaks()
 
 
 class Phonemes(TextEncoder):
@@ -113,6 +104,4 @@ class Phonemes(TextEncoder):
     def _phonemise_words(self, text: str) -> list[str]:
         # espeak also ends a sentence at "Mr.", but where to cut has been decided already.
         sentences = self._voice.phonemize(_NOT_TEXT.sub(" ", text))
-        if text.strip() and self._voice.config.phoneme_type == PhonemeType.ESPEAK:
-            _free_queued_voice()
         return [phoneme for sentence in sentences for phoneme in (*sentence, " ")]
