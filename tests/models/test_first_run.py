@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,7 @@ import families
 import harness
 from cases import OUTSIDE, needs_outside_data
 from servers import serve_command, talkwire
+from talkwire.config import DEFAULT_MODEL
 from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.errors import SetupError
 from talkwire_engine.models.registry import find_model
@@ -25,7 +27,7 @@ needs_no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it stands i
 
 
 @contextmanager
-def hub_with(folder, cache, monkeypatch):
+def hub_with(folder, cache, monkeypatch, revision="a" * 40):
     """A model hub on loopback that serves `folder` under any name. Yields the files that it is asked for."""
     asked = []
 
@@ -35,7 +37,7 @@ def hub_with(folder, cache, monkeypatch):
             asked.append(name)
             content = (folder / name).read_bytes() if (folder / name).is_file() else b""
             self.send_response(200 if content else 404)
-            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("X-Repo-Commit", revision)
             self.send_header("ETag", hashlib.sha1(content).hexdigest())
             self.send_header("Content-Length", str(len(content)))
             if not content:
@@ -84,6 +86,20 @@ def test_only_the_shards_in_use_are_downloaded_and_a_restricted_licence_is_named
         path.name for path in folder.iterdir() if path.name.endswith(WEIGHTS)
     }
     assert ("non-commercial use only" in result.stderr) == (family == "fish_speech")
+
+
+def test_a_voice_still_needs_no_hub_after_another_has_come_from_a_later_revision(tmp_path, monkeypatch):
+    config = Path(f"{find_model(DEFAULT_MODEL).path}.json").read_text("utf-8")
+    for voice in ("old", "new"):
+        (folder := tmp_path / f"hub/en/en_US/{voice}/low").mkdir(parents=True)
+        (folder / f"en_US-{voice}-low.onnx").write_text(voice)
+        (folder / f"en_US-{voice}-low.onnx.json").write_text(config)
+    both = ["piper:en_US-old-low", "piper:en_US-new-low"]
+    for models, revision, needs_hub in [(both[:1], "a", True), (both, "b", True), (both, "b", False)]:
+        with hub_with(tmp_path / "hub", tmp_path / "cache", monkeypatch, revision * 40) as asked:
+            find = f"from talkwire.launch import *; find_models(Config(model={models}), print)"
+            subprocess.run([sys.executable, "-c", find], check=True)
+        assert bool(asked) == needs_hub
 
 
 def test_random_weights_download_none(checkpoints, tmp_path, monkeypatch):

@@ -16,6 +16,15 @@ def download(repo: str, names: list[str], revision: str | None = None) -> Path:
     return folder
 
 
+def _from_earlier_revision(repo: str, name: str) -> Path | None:
+    """Piper's voices share a repository, so fetching one moves the cache to a revision that lacks the others."""
+    from huggingface_hub import constants
+
+    snapshots = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
+    copies = [snapshot / name for snapshot in snapshots.glob("*") if (snapshot / name).is_file()]
+    return max(copies, key=lambda path: path.lstat().st_mtime, default=None)
+
+
 def _fetch(repo: str, name: str, revision: str | None) -> Path:
     import huggingface_hub  # slow to import, and a local model needs none of it
 
@@ -24,6 +33,8 @@ def _fetch(repo: str, name: str, revision: str | None) -> Path:
         return Path(cached)
     if cached is not None:  # the cache also remembers which files a revision lacks
         raise SetupError(f"{repo} on the model hub has no {name}")
+    if revision is None and (earlier := _from_earlier_revision(repo, name)):
+        return earlier
     try:
         return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision))
     except Exception as error:  # the hub client raises its own errors, its HTTP library's and the system's

@@ -42,7 +42,7 @@ def hub_voices() -> list[HubVoice]:
     import huggingface_hub  # slow to import, and a local model needs none of it
 
     try:
-        # In the models' own cache, a newer revision would make the voices that are already there look missing.
+        # Apart from the voices, so that listing them does not move the revision that they are served from.
         path = huggingface_hub.hf_hub_download(REPO, INDEX, cache_dir=huggingface_hub.cached_assets_path("talkwire"))
     except Exception as error:  # the hub client raises its own errors, its HTTP library's and the system's
         cause = " ".join(str(error.__cause__ or error).split())
