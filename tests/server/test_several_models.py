@@ -145,12 +145,24 @@ def test_a_models_own_flags_beat_the_servers(checkpoints, tmp_path):
         (["--model-args", "ljspeech --port 1"], "--port, which is for the whole server"),
         (["--model-args", "ljspeech --max-num-seqs 0"], "max_num_seqs"),
         (["--model-args", "ljspeech --max-num-seq 1"], "--max-num-seqs"),
+        (["--model-args", "ljspeech --max-num-seq 1"], "serve --help' for help"),
+        (["~no-such-user/model"], "is not a folder"),
+        (["~no-such-user/voice.onnx"], "there is no file"),
+        ([str(Path(__file__).parent)], "holds neither a model's config.json nor a Piper voice's"),
         (["--model-args", "ljspeech 'open"], "No closing quotation"),
     ],
 )
 def test_a_wrong_command_says_why(checkpoints, flags, problem):
     result = CliRunner().invoke(app, ["serve", "--port", "0", DEFAULT_MODEL, str(checkpoints["custom"]), *flags])
     assert result.exit_code and problem in " ".join(result.stderr.split()), result.stderr
+
+
+def test_a_tilde_means_the_home_folder_inside_a_models_flags(voice_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    copy_of(voice_file, tmp_path / "voices", "a")
+    (tmp_path / "own.yaml").write_text("was_read: true")
+    command = ["serve", "--port", "0", f"{tmp_path}/voices", "--model-args", "~/voices --deploy-config ~/own.yaml"]
+    assert "unknown key 'was_read'" in " ".join(CliRunner().invoke(app, command).stderr.split())
 
 
 def needs_on(free, total, *least, shares=(None, None)):

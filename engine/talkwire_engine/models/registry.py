@@ -1,6 +1,7 @@
 """Finds the model that a name on the command line means."""
 
 import importlib.util
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ from talkwire_engine.models import cosyvoice3, fish_speech, piper, qwen3_omni, q
 from talkwire_engine.models.common import hub
 from talkwire_engine.models.common.checkpoint import TorchCheckpoint
 from talkwire_engine.models.piper import catalogue
+from talkwire_engine.models.piper.config import VOICE_NAME
 from talkwire_engine.validation import read_json
 
 TORCH_MODELS: dict[str, type[TorchCheckpoint]] = {
@@ -23,6 +25,7 @@ TORCH_MODELS: dict[str, type[TorchCheckpoint]] = {
     "voxcpm2": voxcpm2.VoxCPM2,
     "fish_qwen3_omni": fish_speech.FishSpeech,
 }
+MODEL_MARKS = ("config.json", "cosyvoice3.yaml")  # a folder with one of these is a large model
 OTHER_NAMES = {"voxcpm": "VoxCPM version 1"}
 
 
@@ -41,8 +44,8 @@ def models_in(name: str) -> dict[str, str]:
 
     The keys are what clients call them, and the values are for `find_model`.
     """
-    folder = Path(name.removeprefix("piper:")).expanduser()
-    is_one_model = not name.startswith("piper:") and (folder / "config.json").exists()
+    folder = Path(os.path.expanduser(name.removeprefix("piper:")))
+    is_one_model = not name.startswith("piper:") and any((folder / file).exists() for file in MODEL_MARKS)
     if is_one_model or not (name.removeprefix("piper:") and folder.is_dir()):
         return {name: name}
     paths = catalogue.voices_in(folder)
@@ -50,6 +53,8 @@ def models_in(name: str) -> dict[str, str]:
     if len(found) < len(paths):
         twice = next(path for path in paths if found[f"piper:{path.stem}"] != str(path))
         raise SetupError(f"{folder} holds two voices called {twice.stem}; remove or rename {twice}")
+    if not (found or VOICE_NAME.fullmatch(name.removeprefix("piper:"))):
+        raise SetupError(f"{folder} holds neither a model's config.json nor a Piper voice's .onnx and .onnx.json")
     return found or {name: name}
 
 
@@ -57,7 +62,7 @@ def find_model(name: str) -> Checkpoint:
     """Find piper:VOICE, a Piper .onnx file, a folder or a hub id. A large model's weights are not downloaded yet."""
     if name.startswith("piper:") or name.endswith(".onnx"):
         return piper.Piper.find(name.removeprefix("piper:"))
-    folder = Path(name).expanduser()
+    folder = Path(os.path.expanduser(name))
     is_local = folder.is_dir()
     if not is_local and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise SetupError(f"{name} is not a folder, a hub id such as Qwen/NAME, or piper:VOICE")

@@ -1,5 +1,6 @@
 """`--model-args`: flags for one of several models, as a string that begins with that model."""
 
+import os
 import shlex
 from typing import Any
 
@@ -14,7 +15,8 @@ def model_entries(context: typer.Context, models: list[str], model_args: list[st
     entries: list[dict[str, Any]] = [{"model": model} for model in models]
     for given in model_args:
         try:
-            name, *words = shlex.split(given) or [""]
+            # The shell has not looked inside the quotes.
+            name, *words = map(os.path.expanduser, shlex.split(given) or [""])
         except ValueError as error:
             raise SetupError(f"--model-args: {error}") from None
         entries[_place_of(name, models)] |= _flags(context, words)
@@ -23,16 +25,19 @@ def model_entries(context: typer.Context, models: list[str], model_args: list[st
 
 def _place_of(name: str, models: list[str]) -> int:
     """A model is named whole, or by any part of its name that no other has."""
-    places = [place for place, model in enumerate(models) if model == name]
-    places = places or [place for place, model in enumerate(models) if name and name.lower() in model.lower()]
+    expanded = list(map(os.path.expanduser, models))
+    places = [place for place, model in enumerate(expanded) if model == name]
+    places = places or [place for place, model in enumerate(expanded) if name and name.lower() in model.lower()]
     if len(places) != 1:
-        raise SetupError(f"--model-args must begin with one of {', '.join(models)}, or a part of it; not {name!r}")
+        raise SetupError(
+            f"--model-args must begin with one of {', '.join(models)}, or a part of just one; not {name!r}"
+        )
     return places[0]
 
 
 def _flags(context: typer.Context, words: list[str]) -> dict[str, Any]:
     """Parse the words as the command itself does, and return the flags that they give."""
-    parsed = context.command.make_context("--model-args", words)
+    parsed = context.command.make_context(context.command_path, words)
     sources = {name: parsed.get_parameter_source(name) for name in parsed.params}
     given = [name for name, source in sources.items() if source and source.name == "COMMANDLINE"]
     for name in given:

@@ -1,5 +1,6 @@
 """Piper voices: small VITS models that run on a CPU through onnxruntime."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -26,7 +27,7 @@ class Piper:
     @classmethod
     def find(cls, voice: str) -> Self:
         if voice.endswith(".onnx"):
-            path = Path(voice).expanduser()
+            path = Path(os.path.expanduser(voice))
             if not path.is_file():
                 raise SetupError(f"there is no file {path}")
             return cls(path)
