@@ -51,6 +51,7 @@ class ModelInfo:
     task_type: str
     instructions: bool
     growing_text: bool
+    does_every_task: bool = False  # it takes any `task_type`, beside its own
     exact_word_times: bool = False
     clones: bool = False
     needs_clip: bool = False  # it has no voice of its own

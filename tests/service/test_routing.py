@@ -9,6 +9,8 @@ import pytest
 import pytest_asyncio
 from hypothesis import given
 from hypothesis import strategies as st
+from websockets.asyncio.client import connect
+from websockets.exceptions import InvalidStatus
 
 import ways
 from fakes import fake
@@ -44,8 +46,8 @@ def lineup():
     ]
 
 
-async def store(server, name):
-    form = {"data": {"name": name, "consent": "yes"}, "files": {"audio_sample": clip(1)}}
+async def store(server, name, **fields):
+    form = {"data": {"name": name, "consent": "yes", **fields}, "files": {"audio_sample": clip(1)}}
     return await server.http.post("/v1/audio/voices", **form)
 
 
@@ -182,6 +184,62 @@ async def test_every_dialect_chooses_in_the_same_way(many, speak):
         assert await speaker(many, speak(many, **settings)) == model, settings
 
 
+async def test_a_slip_in_a_models_name_is_refused_on_other_vendors_dialects_too(many):
+    model_id = "piper:en_US-any-medium"
+    raw = {"container": "raw", "encoding": "pcm_s16le", "sample_rate": 24_000}
+    bodies = {"/tts/bytes": {"transcript": "Hi.", "output_format": raw}, "/v1/text-to-speech/amy": {"text": "Hi."}}
+    for path, body in bodies.items():
+        response = await many.http.post(path, json=body | {"model_id": model_id})
+        assert response.status_code == 404 and CUSTOM in response.text
+    async with ways.socket_at(many.url, "/tts/websocket") as socket:
+        await socket.send(json.dumps(bodies["/tts/bytes"] | {"model_id": model_id, "context_id": "a"}))
+        assert CUSTOM in await socket.recv()
+    async with ways.socket_at(many.url, "/v1/realtime") as socket:
+        await socket.recv()
+        await socket.send(json.dumps({"type": "session.update", "session": {"model": model_id}}))
+        assert CUSTOM in json.loads(await socket.recv())["error"]["message"]
+    for path in ("/v1/realtime?model=", "/v1/text-to-speech/amy/stream-input?model_id="):
+        with pytest.raises(InvalidStatus) as refusal:
+            await connect(many.url.replace("http", "ws") + path + model_id)
+        assert CUSTOM in refusal.value.response.body.decode()
+
+
+async def test_a_voice_is_described_under_any_name_that_speaks(many):
+    for name, model in [("en_US-amy-medium", AMY), ("Custom:ryan", CUSTOM), ("Base:ann", BASE)]:
+        assert (await many.http.get(f"/voices/{name}")).json()["model"] == model
+        assert (await many.http.get(f"/v1/voices/{name}")).json()["verified_languages"][0]["model_id"] == model
+    assert (await many.http.get("/voices/cori")).status_code == 404
+
+
+async def test_a_model_is_passed_over_for_a_later_one_that_can_do_what_is_asked():
+    fish_like = fake(
+        clones=True, voices=[], task_type="Base", does_every_task=True, clones_sound_alone=False, embedding_size=0
+    )
+    base = fake(clones=True, voices=[], task_type="Base", needs_clip=True, embedding_size=2)
+    specs = [piper_like(AMY, "english"), spec_of(fish_like, "fish"), spec_of(base, BASE)]
+    async with serving(specs) as server:
+        await store(server, "told", ref_text="Hello.")
+        await store(server, "untold")
+        await server.http.post("/v1/audio/voices", data={"name": "row", "consent": "yes", "speaker_embedding": "[1,2]"})
+        stored = {"told": "fish", "untold": BASE, "row": BASE}
+        for settings, model in [
+            *(({"voice": name}, model) for name, model in stored.items()),
+            ({"voice": "told", "x_vector_only_mode": True}, BASE),
+            ({"ref_audio": data_uri(clip(1)), "x_vector_only_mode": True}, BASE),
+            ({"task_type": "VoiceDesign", "instructions": "Low"}, "fish"),
+            ({"task_type": "CustomVoice"}, AMY),
+        ]:
+            assert await speaker(server, ways.native(server.url, "Hi.", **settings)) == model, settings
+        details = (await server.http.get("/v1/audio/voices")).json()["voice_details"]
+        assert stored.items() <= {each["name"]: each["model"] for each in details}.items()
+
+
+async def test_a_voice_that_calls_itself_default_is_listed_with_its_model():
+    async with serving([piper_like(AMY, "english"), spec_of(fake(voices=["default"]), "mine")]) as server:
+        voices = (await server.http.get("/voices")).json()["data"]
+        assert {each["id"]: each["model"] for each in voices} == {"default": AMY, "amy": AMY, "mine:default": "mine"}
+
+
 async def test_wyoming_may_name_a_speaker_of_its_voice(many, monkeypatch):
     frontend, asked = many.service.models.get(CUSTOM).frontend, []
     prepare = frontend.prepare
@@ -236,7 +294,7 @@ async def test_any_listed_name_chooses_its_model_whatever_is_stored(many, monkey
     def check(stored):
         folded = {name.lower() for name in stored}
         monkeypatch.setattr(models.options.library, "get", lambda name: ann if name.lower() in folded else None)
-        listed = all_voices(models, stored)
+        listed = all_voices(models, [ann.model_copy(update={"name": name}) for name in stored])
         assert len({voice.name.lower() for voice in listed}) == len(listed)
         for voice in listed:
             assert models.choose(Settings(voice=voice.name)).model is voice.model, voice.name

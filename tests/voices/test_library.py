@@ -33,6 +33,10 @@ def upload(server, name, data=CLIP, **fields):
     return server.http.post(VOICES, data={"name": name, "consent": "yes", **fields}, files={"audio_sample": data})
 
 
+async def names_in(library):
+    return [each.name for each in (await library.listing()).voices]
+
+
 def failing(number):
     def fail(*arguments, **options):
         raise OSError(number, os.strerror(number))
@@ -92,12 +96,12 @@ async def test_all_who_ask_during_a_scan_share_the_next_and_none_gets_an_older_o
         return scans[-1]
 
     monkeypatch.setattr(os, "listdir", held_listdir)
-    first = asyncio.create_task(library.names())
+    first = asyncio.create_task(names_in(library))
     while not scans:
         await asyncio.sleep(0.001)
     with open(folder / file_name("ann"), "wb") as file:
         write_voice(file, voice("ann"), None)
-    later = asyncio.gather(*(library.names() for _ in range(100)))
+    later = asyncio.gather(*(names_in(library) for _ in range(100)))
     await asyncio.sleep(0)
     go_on.set()
     assert (await first, await later, len(scans)) == ([], [["ann"]] * 100, 2)
@@ -121,7 +125,7 @@ async def test_a_file_that_is_being_copied_in_is_listed_once_it_is_whole(folder,
         file.write(whole[:100])
         assert "is damaged" in (await library.listing()).damaged[0]
         file.write(whole[100:])
-    assert (await library.names(), (await library.listing()).damaged) == (["ann"], [])
+    assert (await names_in(library), (await library.listing()).damaged) == (["ann"], [])
 
 
 async def test_a_renamed_copy_is_told_its_name_and_other_files_do_no_harm(cloning, folder):

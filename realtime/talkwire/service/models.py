@@ -57,7 +57,7 @@ class Models:
         """
         models = self.named(settings.model)
         if settings.ref_audio or settings.speaker_embedding:  # a clip beats a voice's name
-            cloners = able_to_clone(models, settings.speaker_embedding)
+            cloners = able_to_clone(models, settings.speaker_embedding, settings.ref_text)
             return Choice(self._best(cloners or models[:1], settings), settings.voice)
         asked = settings.voice or "default"
         voice = asked if asked.lower() == "default" else self.options.voice_aliases.get(asked.lower(), asked)
@@ -80,7 +80,9 @@ class Models:
 
     def get(self, name: object) -> ServedModel | None:
         """Return the model with this name, whole or short."""
-        return self._by_name.get(name) or self._by_short_name.get(name.lower()) if isinstance(name, str) else None
+        if not isinstance(name, str):
+            return None
+        return self._by_name.get(name) or self._by_short_name.get(name.lower())
 
     def named(self, name: object) -> Sequence[ServedModel]:
         """Return the models that a request's `model` leaves to choose from. Raises `TurnError` if it is unknown."""
@@ -88,8 +90,11 @@ class Models:
             return [model]
         if name is None or self.is_openai_name(name):
             return self._models
+        raise self.unknown_model(name)
+
+    def unknown_model(self, name: object) -> TurnError:
         names = _listed(repr(model.name) for model in self._models)
-        raise TurnError(f"this server has {names}, not {quoted(name)}", "not_found", "model")
+        return TurnError(f"this server has {names}, not {quoted(name)}", "not_found", "model")
 
     def is_openai_name(self, name: object) -> bool:
         return isinstance(name, str) and bool(OPENAI_MODEL.fullmatch(name)) and not self.get(name)
@@ -104,11 +109,12 @@ class Models:
         choices = [Choice(model, model.own_voices[lower]) for model in models if lower in model.own_voices]
         cloners = [model for model in models if model.info.clones and lower not in model.own_voices]
         if cloners and (stored := self._stored(name, is_built_in=bool(choices))):
-            choices += [Choice(model, name, True) for model in able_to_clone(cloners, stored.speaker_embedding)]
+            able = able_to_clone(cloners, stored.speaker_embedding, stored.ref_text)
+            choices += [Choice(model, name, is_stored=True) for model in able]
         prefix, _, voice = name.partition(":")
-        if choices or not voice or (model := self._by_short_name.get(prefix.lower())) not in models:
+        model = self._by_short_name.get(prefix.lower())
+        if choices or not (voice and model and model in models):
             return choices
-        assert model
         return [Choice(model, None)] if voice.lower() == "default" else self.find_voice(voice, [model])
 
     def distinct_name(self, model: ServedModel, voice: str, stored: Container[str] = ()) -> str:
@@ -168,9 +174,11 @@ class Models:
 
     def _fitting(self, models: Sequence[ServedModel], settings: Settings) -> Sequence[ServedModel]:
         """Return those of the task type and language that were asked for. Raises `TurnError` if several have none."""
+        if settings.x_vector_only_mode:
+            models = [model for model in models if model.info.clones_sound_alone] or models
         if len(models) > 1 and (task_type := settings.task_type):
             offered = _listed(dict.fromkeys(model.info.task_type for model in models))
-            if not (models := [model for model in models if model.info.task_type == task_type]):
+            if not (models := _doing(models, task_type)):
                 raise TurnError(f"task_type is {task_type}, but the choices are: {offered}", param="task_type")
         if len(models) > 1 and (language := settings.language or "auto").lower() != "auto":
             if speaking := _speaking(models, language):
@@ -180,6 +188,12 @@ class Models:
         return models
 
 
+def _doing(models: Sequence[ServedModel], task_type: str) -> list[ServedModel]:
+    """Return the models that were made for a task, or else those that do every task."""
+    made_for_it = [model for model in models if model.info.task_type == task_type]
+    return made_for_it or [model for model in models if model.info.does_every_task]
+
+
 def _speaking(models: Sequence[ServedModel], language: str) -> list[ServedModel]:
     """Return the models that speak a language, or only those with its region's accent, as for `en-GB`."""
     speaking = [model for model in models if model.language(language)]
@@ -187,10 +201,15 @@ def _speaking(models: Sequence[ServedModel], language: str) -> list[ServedModel]
     return [model for model in speaking if model.info.locale.lower() == locale] or speaking
 
 
-def able_to_clone(models: Sequence[ServedModel], embedding: Sequence[float] | None) -> list[ServedModel]:
-    """An embedding fits only a model of its size. If there is none, a model that clones says so."""
+def able_to_clone(
+    models: Sequence[ServedModel], embedding: Sequence[float] | None, transcript: str | None
+) -> list[ServedModel]:
+    """Return the models that can use an embedding, or else a clip. If none can, return all that clone, to say why."""
     cloners = [model for model in models if model.info.clones]
-    return [model for model in cloners if embedding and model.info.embedding_size == len(embedding)] or cloners
+    if embedding:
+        return [model for model in cloners if model.info.embedding_size == len(embedding)] or cloners
+    has_transcript = bool(transcript and transcript.strip())
+    return [model for model in cloners if has_transcript or model.info.clones_sound_alone] or cloners
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -3,8 +3,10 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from talkwire.service.models import Models
+from talkwire.service.models import Models, able_to_clone
 from talkwire.service.served_model import ServedModel
+from talkwire.voices.voice_file import Voice
+from talkwire_engine.errors import TurnError, quoted
 
 
 class ListedVoice(NamedTuple):
@@ -17,29 +19,47 @@ class ListedVoice(NamedTuple):
 
 async def listed_voices(models: Models) -> list[ListedVoice]:
     """Return `all_voices`, with those that are stored now."""
-    return all_voices(models, await models.options.library.names() if models.cloners else [])
+    stored = (await models.options.library.listing()).voices if models.cloners else []
+    return all_voices(models, stored)
 
 
-def all_voices(models: Models, stored: list[str]) -> list[ListedVoice]:
+async def find_listed(models: Models, name: str) -> ListedVoice:
+    """Return the voice that a name means, whether or not that is its name in the list. Raises `TurnError`."""
+    for voice in await listed_voices(models):
+        if voice.name.casefold() == name.casefold():
+            return voice
+    choices = models.find_voice(name, list(models))
+    if len(choices) != 1:
+        raise TurnError(f"there is no voice {quoted(name)}", "not_found", "id")
+    return ListedVoice(name, choices[0].is_stored, choices[0].model)
+
+
+def all_voices(models: Models, stored: list[Voice]) -> list[ListedVoice]:
     """Return the default voice, each model's own voices, and then the stored ones."""
     default = models.likely()
     has_default = not default.info.needs_clip or "default" in models.options.voice_aliases
     listed = [ListedVoice("default", False, default)] if has_default else []
     for model in models:
-        if not (model.info.voices or model.info.needs_clip or model is default):  # it has no other name to go by
+        if not (_own_names(model) or model.info.needs_clip or model is default):  # it has no other name to go by
             listed.append(ListedVoice(models.distinct_name(model, "default"), False, model))
     return listed + _named_voices(models, stored)
 
 
-def _named_voices(models: Models, stored: list[str]) -> list[ListedVoice]:
+def _own_names(model: ServedModel) -> list[str]:
+    """A Piper voice may call itself "default", which in a request means the server's default."""
+    return [voice for voice in model.info.voices if voice != "default"]
+
+
+def _named_voices(models: Models, stored: list[Voice]) -> list[ListedVoice]:
     """Return the built-in and stored voices. One whose name is ambiguous is listed by a longer one."""
-    voices = [ListedVoice(voice, False, model) for model in models for voice in model.info.voices]
+    voices = [ListedVoice(voice, False, model) for model in models for voice in _own_names(model)]
     meanings = Counter(name for model in models for name in model.own_voices)
-    for name in stored:
-        if cloner := next((model for model in models.cloners if name.lower() not in model.own_voices), None):
-            voices.append(ListedVoice(name, True, cloner))
-            meanings[name.lower()] += 1
-    taken = set(map(str.lower, stored))
+    for each in stored:
+        cloners = [model for model in models.cloners if each.name.lower() not in model.own_voices]
+        if able := able_to_clone(cloners, each.speaker_embedding, each.ref_text):
+            voices.append(ListedVoice(each.name, True, able[0]))
+            meanings[each.name.lower()] += 1
+    taken = {each.name.lower() for each in stored}
     return [
         voice._replace(name=models.distinct_name(voice.model, voice.name, taken))
         if meanings[voice.name.lower()] > 1

@@ -73,9 +73,6 @@ class Library:
                 self._answered, self._listing = self._asked, await asyncio.to_thread(self._scan)
             return self._listing
 
-    async def names(self) -> list[str]:
-        return [voice.name for voice in (await self.listing()).voices]
-
     def put(self, voice: Voice, clip: bytes | None, replace: bool = True) -> None:
         """Once this returns, the voice survives a crash. Before that, an older one of its name does.
 

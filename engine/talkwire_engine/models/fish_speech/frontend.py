@@ -40,6 +40,7 @@ class FishFrontend:
             voices=[],
             languages=sorted(english_names(code)[0] for code in LANGUAGE_CODES),
             task_type="Base",
+            does_every_task=True,
             instructions=True,
             growing_text=False,
             clones=True,
@@ -50,7 +51,7 @@ class FishFrontend:
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
-        """One checkpoint does every `task_type`. The model finds the language itself, so that guides only cleaning."""
+        """The model finds the language itself, so that guides only cleaning."""
         stage = self._stage
         sampling = stage.default_sampling_params.overridden(settings.sampling, "sampling")
         subtalker = stage.subtalker_sampling_params.overridden(settings.subtalker_sampling, "subtalker_sampling")

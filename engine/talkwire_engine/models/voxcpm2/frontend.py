@@ -35,6 +35,7 @@ class VoxFrontend:
             voices=[],
             languages=LANGUAGES,
             task_type="Base",
+            does_every_task=True,
             instructions=True,
             growing_text=False,
             clones=True,
@@ -43,7 +44,7 @@ class VoxFrontend:
         )
 
     def prepare(self, settings: VoiceSettings, text_is_complete: bool, clone: Clone | None = None) -> TurnPlan:
-        """One checkpoint does every `task_type`. The model finds the language itself, so that guides only cleaning."""
+        """The model finds the language itself, so that guides only cleaning."""
         refuse(settings, "subtalker_sampling", because="VoxCPM2 has no subtalker")
         sampling = self._stage.default_sampling_params.overridden(settings.sampling, "sampling")
         description = re.sub(r"[()（）]", "", settings.instructions or "").strip()

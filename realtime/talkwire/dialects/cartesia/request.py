@@ -27,7 +27,7 @@ class _GenerationConfig(VendorFields):
 class Request(VendorFields):
     """The fields that Cartesia's socket and its HTTP routes share."""
 
-    model_id: Any = None  # any will do, and one of ours chooses that model
+    model_id: Any = None  # one of ours chooses that model, and the vendor's own choose nothing
     transcript: str
     voice: str | None = None
     language: str | None = None

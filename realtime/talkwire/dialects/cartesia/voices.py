@@ -7,9 +7,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from talkwire.dialects.common.vendors import language_code
-from talkwire.service.voice_list import ListedVoice, listed_voices
+from talkwire.service.voice_list import ListedVoice, find_listed, listed_voices
 from talkwire.settings import parse
-from talkwire_engine.errors import TurnError, quoted
 
 
 class VoicesQuery(BaseModel):
@@ -40,11 +39,7 @@ async def list_voices(request: Request) -> Response:
 
 async def get_voice(request: Request) -> Response:
     """Describe one voice, as Cartesia's API does."""
-    name = request.path_params["voice"]
-    for voice in await listed_voices(request.app.state.service.models):
-        if voice.name.casefold() == name.casefold():
-            return JSONResponse(_described(voice))
-    raise TurnError(f"there is no voice {quoted(name)}", "not_found", "id")
+    return JSONResponse(_described(await find_listed(request.app.state.service.models, request.path_params["voice"])))
 
 
 def _described(voice: ListedVoice) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from talkwire_engine.languages import english_names
 # Neither Pipecat nor LiveKit always says that it has left a context, so the limits bound what a forgotten one costs.
 CONTEXT_SHAPE = ReplyShape(max_ahead_seconds=10.0, silence_if_empty=True, abandoned_after=20.0)
 MAX_AUDIO_BYTES = 192 << 10  # in one message: Pipecat fails on a line of 512 KiB, and many sockets on 1 MiB
+VENDOR_MODEL_PREFIXES = ("sonic", "eleven", "gpt-", "tts-")
 
 
 class VendorFields(BaseModel):
@@ -32,11 +33,15 @@ class VendorFields(BaseModel):
 def fitted(settings: Settings, models: Models, model_id: object = None, style: str | None = None) -> Settings:
     """Fit what another vendor's client asks for to the models here, where it would otherwise be refused.
 
-    Such a client always names a model, so only one of ours counts. It sends "en" unless told otherwise, so that cannot
-    be held against a model with no English. `style` becomes the instructions of a model that follows it.
+    Such a client always names a model, so its vendor's names choose nothing. It sends "en" unless told otherwise, so
+    that cannot be held against a model with no English. `style` becomes the instructions of a model that follows it.
+
+    With several models, any other unknown name raises `TurnError`, or a slip would be spoken by the wrong model.
     """
     if models.get(model_id):
         settings = settings.model_copy(update={"model": model_id})
+    elif len(models) > 1 and model_id and not str(model_id).lower().startswith(VENDOR_MODEL_PREFIXES):
+        raise models.unknown_model(model_id)
     if settings.language == "en" and not models.likely(settings).language("en"):
         settings = settings.model_copy(update={"language": None})
     if style and models.likely(settings).follows(style):

@@ -28,7 +28,7 @@ class SpeechBody(VendorFields):
     """The body of ElevenLabs' speech routes."""
 
     text: str
-    model_id: Any = None  # any will do, and one of ours chooses that model
+    model_id: Any = None  # one of ours chooses that model, and the vendor's own choose nothing
     language_code: str | None = None
     voice_settings: VoiceSettings = VoiceSettings()
     seed: int | None = None

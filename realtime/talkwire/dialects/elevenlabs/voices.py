@@ -11,9 +11,8 @@ from talkwire.dialects.elevenlabs.errors import with_detail_errors
 from talkwire.dialects.elevenlabs.request import voice_name
 from talkwire.service.models import Models
 from talkwire.service.served_model import ServedModel
-from talkwire.service.voice_list import ListedVoice, listed_voices
+from talkwire.service.voice_list import ListedVoice, find_listed, listed_voices
 from talkwire.settings import parse
-from talkwire_engine.errors import TurnError, quoted
 
 
 class SearchQuery(BaseModel):
@@ -47,10 +46,7 @@ async def get_voice(request: Request) -> Response:
     models: Models = request.app.state.service.models
     name = voice_name(models, request.path_params["voice"])
     name = models.options.voice_aliases.get(name.lower(), name)
-    for voice in await listed_voices(models):
-        if voice.name.casefold() == name.casefold():
-            return JSONResponse(_described(voice))
-    raise TurnError(f"there is no voice {quoted(name)}", "not_found")
+    return JSONResponse(_described(await find_listed(models, name)))
 
 
 async def list_models(request: Request) -> Response:

@@ -42,7 +42,7 @@ class Options(VendorFields):
     """The fields that a session and a response share."""
 
     type: Literal["realtime"] = "realtime"
-    model: object = None  # any will do, and one of ours chooses that model
+    model: object = None  # one of ours chooses that model, and the vendor's own choose nothing
     audio: _Audio = _Audio()
     instructions: str | None = None
     output_modalities: list[str] = ["audio"]

@@ -45,7 +45,7 @@ async def list_voices(request: Request) -> Response:
         uploaded, damaged = [{"name": voice.name} for voice in stored if models.cloners], []
     else:
         uploaded = await asyncio.to_thread(list, map(_described, stored))
-    usable = all_voices(models, [voice.name for voice in stored])
+    usable = all_voices(models, stored)
     names = sorted({"default", *(voice.name for voice in usable)}, key=str.casefold)
     details = [{"name": name, "model": model.name, "languages": model.info.languages} for name, _, model in usable]
     return JSONResponse({"voices": names, "voice_details": details, "uploaded_voices": uploaded, "damaged": damaged})
@@ -63,7 +63,7 @@ async def add_voice(request: Request) -> Response:
         raise TurnError(f"{quoted(upload.name)} is a built-in voice or a reserved name", param="name")
     if not models.cloners:
         raise TurnError("this model does not clone voices" if len(models) == 1 else "no model here clones voices")
-    able = able_to_clone(models.cloners, upload.speaker_embedding)
+    able = able_to_clone(models.cloners, upload.speaker_embedding, upload.ref_text)
     model = next((each for each in able if each.link.alive), able[0])
     if (clip is None) == (upload.speaker_embedding is None):
         raise TurnError("give either audio_sample, as a file, or speaker_embedding", param="audio_sample")
