@@ -68,6 +68,9 @@ async def test_piper_custom_voice_and_base_speak_together_and_one_may_die(checkp
             expected = [DEFAULT_MODEL, custom, custom, "cloner", custom, "cloner"]
             assert [await speaker(**settings) for settings in asked] == expected
             assert await speaker(task_type="Base", voice="ryan") == 400
+            # With nothing else to go by, the task type reaches Base, which then asks for a clip.
+            refusal = await http.post("/v1/audio/speech", json={"input": "Hi.", "task_type": "Base"})
+            assert "this model only clones" in refusal.text
 
             children = [psutil.Process(pid) for pid, line in descendants(server.pid).items() if "spawn_main" in line]
             engines = [child for child in children if not child.net_connections("tcp")]
