@@ -112,7 +112,7 @@ async def beside_costly_text(url: str) -> bool:
     for name, request in COSTLY.items():
         other = asyncio.create_task(listen(native(url, **request)))  # type: ignore[arg-type]
         heard = await listen(native(url, reply(0)))
-        await other
+        other.cancel()
         print(f"Beside {name}: {heard}")
         is_good &= bool(heard and not heard.stalled_seconds)
     return is_good

@@ -56,7 +56,7 @@ def test_the_excess_is_refused_nobody_stalls_and_service_recovers(round_seconds)
         listener.assert_no_underrun_inside_a_segment()
 
 
-@pytest.mark.parametrize(("round_seconds", "most"), [(0.003, 16), (0.01, 4), (0.03, 1)])
+@pytest.mark.parametrize(("round_seconds", "most"), [(0.003, 16), (0.01, 5), (0.03, 1)])
 def test_a_cpu_takes_only_the_listeners_that_it_can_keep_up_with(round_seconds, most):
     rig, admission = one_at_a_time(round_seconds), Admission(1024)
     offer(rig, admission, 0.5, 1)
@@ -75,8 +75,8 @@ def test_a_cpu_takes_only_the_listeners_that_it_can_keep_up_with(round_seconds, 
         (384, 0.0, True, 1, 1000),
         (384, 0.5, True, 1, 16),  # a slow GPU's batches cost no more than one turn
         (384, 3.0, True, 1, 1),
-        (1, 0.058, False, 1, 10),
-        (1, 0.058, False, 2, 5),
+        (1, 0.068, False, 1, 10),
+        (1, 0.068, False, 2, 5),
         (1, 3.0, False, 1, 1),
         (1, 0.0, False, 1, 1),  # not yet measured
     ],
@@ -118,7 +118,7 @@ def test_conversions_fill_a_front_end_sooner_on_a_machine_that_is_slow_at_them()
     assert not admission.admit(1, 0)
 
 
-@pytest.mark.parametrize(("max_batch", "factor", "on_gpu", "admitted"), [(100, 0.1, True, 400), (1, 0.058, False, 10)])
+@pytest.mark.parametrize(("max_batch", "factor", "on_gpu", "admitted"), [(100, 0.1, True, 400), (1, 0.068, False, 10)])
 def test_a_burst_is_counted_over_all_front_ends(max_batch, factor, on_gpu, admitted):
     counters, admissions = Counters(front_ends=2), []
     for counters.own in range(2):

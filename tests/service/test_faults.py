@@ -52,7 +52,9 @@ async def test_a_fault_fails_its_own_turn_and_never_looks_like_success(server, w
 @pytest.mark.parametrize("fault", [FAIL, NAN, NAN_AUDIO])
 def test_its_neighbours_in_the_batch_go_on(fault):
     rig = fake_rig()
-    listeners = [rig.open(f"Turn {fault if number in (2, 5) else number} here.") for number in range(7)]
+    listeners = [
+        rig.open(f"Turn {fault if number in (2, 5) else number} here.", clean_text=False) for number in range(7)
+    ]
     rig.run()
     assert max(len(plan.steps) for plan in rig.plans) == 7
     for number, listener in enumerate(listeners):

@@ -27,7 +27,7 @@ async def cpu_for(listeners, access=None, **flags):
     async with serving(model, access, {"min_turns": 1}, **flags) as server:
         admission = server.service.model.admission
         assert admission.load.real_time_factor, "it must have been measured before its first client"
-        admission.load.real_time_factor = 0.59 / listeners
+        admission.load.real_time_factor = 0.69 / listeners
         admission.receive_event = lambda load, now: None
         yield server
 

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from talkwire_engine.errors import SetupError
 
 CLOSING_SECONDS = 3  # for sockets to send what they hold, once every turn has ended
 BACKLOG = 2048
+MAX_KERNEL_UNSENT_BYTES = 128 << 10  # by default it takes 4 MiB, so a paused player would be made minutes of speech
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -28,6 +30,8 @@ def bind(host: str, port: int) -> socket.socket:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if sys.platform == "linux":  # else a client that never reads keeps its connection, and what waits to be sent
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(1000 * IDLE_TURN_SECONDS))
+            with suppress(OSError):  # some sandboxes lack it
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_KERNEL_UNSENT_BYTES)
         listener.bind(address)
         listener.listen(BACKLOG)
     except OSError as error:

@@ -4,7 +4,7 @@ from talkwire.service.counters import ADMITTED_TURNS, LISTENERS, Counters
 from talkwire_engine.messages import Load
 
 # The share of the engine's time that listeners may need. On a CPU the server and its clients use the same cores.
-GPU_SHARE, CPU_SHARE = 0.8, 0.6
+GPU_SHARE, CPU_SHARE = 0.8, 0.7
 # In a crowd, new listeners with little to play come all the time. The rest is their margin, and lets chunks grow.
 CROWD_TURNS = 16
 CROWD_SHARE = 0.4
