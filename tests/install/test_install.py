@@ -121,8 +121,8 @@ def test_the_hopper_kernels_compile_with_the_nvrtc_that_torch_brings(tmp_path, m
     script = """
 from talkwire_engine.kernels.hopper import attention, residual_unit, stack
 cubins = [stack.compile_stack(*size) for size in stack.SIZES]
-cubins += map(attention.compile_attention, (1, attention.SPLITS))
+cubins.append(attention.compile_attention())
 cubins += map(residual_unit.compile_unit, residual_unit.SHARED_BYTES)
 print(*(cubin[1:4] for cubin in cubins))
 """
-    assert run(sys.executable, "-c", script).split() == ["b'ELF'"] * 6
+    assert run(sys.executable, "-c", script).split() == ["b'ELF'"] * 5

@@ -137,7 +137,13 @@ class LiveTurn:
             self.playback.on_text(now, last)
             if self._claim and (last or self.shape.has_listener):
                 self._claim_room(self._claim)
-        self._apply(lambda: self._turn.add_text(text, now, last=last, flush_after=flush_after))
+
+        def add() -> None:
+            self._turn.add_text(text, now, last=last, flush_after=flush_after)
+            if not (self.shape.whole or self._turn.outcome):
+                self.output.prepare()  # while the engine is making the first audio
+
+        self._apply(add)
 
     def flush(self, acknowledged: bool = False) -> None:
         """Speak all the text so far. If it is `acknowledged`, `Flushed` follows that audio."""
@@ -172,8 +178,6 @@ class LiveTurn:
         is_paced = self.shape.max_ahead_seconds < math.inf and not self.shape.whole
         max_seconds = min(PACED_CHUNK_SECONDS if is_paced else math.inf, self._converter.slice_seconds or math.inf)
         try:
-            if not self.shape.whole:
-                self.output.prepare()
             stretch = 0
             while True:
                 if (stretch := stretch + 1) % ITEMS_AT_A_STRETCH == 0:

@@ -11,9 +11,7 @@ from talkwire_engine.kernels.operands import AttentionLayer, Rows
 
 # These repeat the constants of `heads.cuh`.
 KV_HEADS, HEAD_SIZE, QUERIES, QKV = 8, 128, 2048, 4096
-SET_THREADS = 128
-MANY_ROWS = 256  # with fewer, long contexts are done sooner by a block for each head
-SPLITS = 2  # of a context that may be longer than a page
+THREADS = 128
 
 
 def is_qwen3_attention(qkv_width: int, layer: AttentionLayer) -> bool:
@@ -23,22 +21,20 @@ def is_qwen3_attention(qkv_width: int, layer: AttentionLayer) -> bool:
 
 
 def attend(qkv: Tensor, rows: Rows, layer: AttentionLayer) -> Tensor:
-    width = layer.page_table.shape[1]
-    fills_the_gpu = width == 1 or len(qkv) >= MANY_ROWS
-    if not (fills_the_gpu and is_qwen3_attention(qkv.shape[1], layer) and is_hopper(qkv.device)):
+    is_one_page = layer.page_table.shape[1] == 1  # over longer contexts, Triton is as fast
+    if not (is_one_page and is_qwen3_attention(qkv.shape[1], layer) and is_hopper(qkv.device)):
         return fused.attend(qkv, rows, layer)
     result = qkv.new_empty(len(qkv), QUERIES)
-    cache = layer.keys, layer.values, layer.page_table, layer.rotations, layer.head_norms, width, layer.eps
+    cache = layer.keys, layer.values, layer.page_table, layer.rotations, layer.head_norms, layer.eps
     for appends, reads in [(1, 1)] if rows.one_per_slot else [(1, 0), (0, 1)]:
-        kernel = _load_kernel(SPLITS if reads and width > 1 else 1)
-        kernel.launch((len(qkv), 1), qkv, result, rows.slots, rows.positions, *cache, appends, reads)
+        _load_kernel().launch((len(qkv), 1), qkv, result, rows.slots, rows.positions, *cache, appends, reads)
     return result
 
 
-def compile_attention(splits: int) -> bytes:
-    return compile_cubin("attention.cu", SPLITS=splits)
+def compile_attention() -> bytes:
+    return compile_cubin("attention.cu")
 
 
 @cache
-def _load_kernel(splits: int) -> Kernel:
-    return Kernel(compile_attention(splits), "attend", splits * SET_THREADS, shared_bytes=0)
+def _load_kernel() -> Kernel:
+    return Kernel(compile_attention(), "attend", THREADS, shared_bytes=0)

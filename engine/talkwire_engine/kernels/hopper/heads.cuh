@@ -47,7 +47,10 @@ struct Softmax {
         weights[head][i] = sum_over<16>(Eight(queries[head]).dot(Eight(keys[i]))) * rsqrtf(HEAD);
         if (i < seen) peak = fmaxf(peak, weights[head][i]);
       }
-      rescale(head, peak);
+      const float fade = __expf(peaks[head] - peak);
+      peaks[head] = peak, masses[head] *= fade;
+#pragma unroll
+      for (int c = 0; c < 8; c++) mixed[head][c] *= fade;
 #pragma unroll
       for (int i = 0; i < COUNT; i++) masses[head] += weights[head][i] = i < seen ? __expf(weights[head][i] - peak) : 0;
     }
@@ -57,23 +60,5 @@ struct Softmax {
 #pragma unroll
       for (int each = 0; each < GROUP * 8; each++) mixed[each / 8][each % 8] += weights[each / 8][i] * value.at[each % 8];
     }
-  }
-
-  INLINE void join(Softmax other) {
-#pragma unroll
-    for (int head = 0; head < GROUP; head++) {
-      const float peak = fmaxf(peaks[head], other.peaks[head]);
-      rescale(head, peak), other.rescale(head, peak);
-      masses[head] += other.masses[head];
-#pragma unroll
-      for (int c = 0; c < 8; c++) mixed[head][c] += other.mixed[head][c];
-    }
-  }
-
-  INLINE void rescale(int head, float peak) {
-    const float fade = __expf(peaks[head] - peak);
-    peaks[head] = peak, masses[head] *= fade;
-#pragma unroll
-    for (int c = 0; c < 8; c++) mixed[head][c] *= fade;
   }
 };
