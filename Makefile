@@ -5,14 +5,17 @@ INSTALLED_FROM := pyproject.toml constraints.txt $(wildcard deploy/*.yaml web/* 
 # Piper voices need no torch; every other model does.
 RUN_EXTRA := $(if $(filter-out piper:% %.onnx,$(MODEL)),torch,base)
 
-.PHONY: run test lint constraints
+.PHONY: run test test-slow lint constraints
 
 run: .venv/has-$(RUN_EXTRA)
 	$(BIN)/talkwire serve $(MODEL) $(ARGS)
 
 # Three workers fill two cores, since many tests wait for a server.
 test: .venv/has-test
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/has-test
+	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
 
 include $(wildcard tests/*/targets.mk)
 

@@ -186,7 +186,7 @@ async def test_every_format_through_the_server(server, name):
     responses = await asyncio.gather(*(server.speech(input=text, stream=mode, **settings) for mode in (False, True)))
     assert {response.headers["content-type"] for response in responses} == {FORMATS[name].media_type}
     for data in (over_socket, *(response.content for response in responses)):
-        samples, rate = decode(data, name, RATE)
+        samples, rate = decode(data, name, 8000 if name in ("mulaw", "alaw") else RATE)
         assert 0 <= len(samples) - round(len(text) * 0.04 * rate) <= PADDING_SAMPLES.get(name, 0)
     assert (await server.speech(input="?!", **settings)).status_code == 200
 

@@ -161,7 +161,8 @@ async def test_a_message_is_never_a_control_token(socket, upstream):
         ({"messages": user("Hi"), "llm": {"n": 9}}, "unknown field 'llm.n'"),
         ({"messages": user("Hi"), "input": "Hi"}, "unknown field 'input'"),
         ({"messages": user("Hi"), "voice": "nobody"}, "unknown voice"),
-        ({"messages": user("Hi") * 4 * MAX_CHAT_MESSAGES}, "at most 2000 items"),
+        ({"messages": user("Hi") * 2 * MAX_CHAT_MESSAGES}, "at most 2000 items"),
+        ({"messages": user("Hi") * 4 * MAX_CHAT_MESSAGES}, "at most 40,000 values"),
         ({"messages": user("x" * 20 * MAX_CHAT_CHARACTERS)}, "at most 1,000,000 characters"),
     ],
 )

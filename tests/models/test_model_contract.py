@@ -21,6 +21,8 @@ from talkwire.cli.serve import DEFAULT_MODEL
 from talkwire_engine.errors import TurnError
 from talkwire_engine.models.registry import find_model
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["We can go home now.", "The sun is on the hill, and we walk.", "Go on."]
 SMALL = {"dtype": "float32", "talker": {"max_num_seqs": 8, "max_num_batched_tokens": 48}}
 

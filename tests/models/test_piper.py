@@ -144,6 +144,7 @@ def test_bench(piper_url, tmp_path, protocol):
     assert all(0 < each["median_ttfp_ms"] <= each["median_e2e_ms"] for each in results)
 
 
+@pytest.mark.slow
 def test_check_passes_a_real_voice(tmp_path):
     good = run_talkwire("check", "-o", tmp_path / "good")
     assert (good.returncode, len(list(tmp_path.glob("good/*.wav")))) == (0, 7), good.stderr
@@ -151,6 +152,7 @@ def test_check_passes_a_real_voice(tmp_path):
     assert all(part in summary for part in ("Python 3.", "onnxruntime 1.", "on the CPU", "Word error rate, long"))
 
 
+@pytest.mark.slow
 def test_check_fails_noise(checkpoints, tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "TRIALS", [trial._replace(texts=trial.texts[:1]) for trial in trials.TRIALS[::3]])
     (tmp_path / "brief.yaml").write_text("stages: [{stage_id: 0, default_sampling_params: {max_tokens: 80}}]")

@@ -93,6 +93,7 @@ def test_every_mode_gives_the_same_audio(checkpoints, qwen, talker, code2wav, as
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests already run the kernels")
+@pytest.mark.slow
 def test_the_whole_model_on_interpreted_kernels(checkpoints, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setattr(loader, "why_no_triton", lambda device: None)

@@ -19,6 +19,8 @@ from talkwire_engine.models.qwen3_tts.frontend import PATTERN
 from talkwire_engine.models.qwen3_tts.voices import default_voice
 from tiny_qwen import VOCABULARY
 
+pytestmark = pytest.mark.slow
+
 # The tiny tokenizer has each of these words as one token.
 FIRST = "The sun is on the walk home, and we can go to it now."
 REPLY = f"{FIRST} The day is in the sun, and it is a day of sun."

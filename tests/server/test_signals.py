@@ -116,7 +116,7 @@ async def test_the_engine_comes_back_with_over_a_thousand_connections_open(fake_
 
 
 async def test_a_stopping_server_waits_for_a_client_that_has_yet_to_read_its_turn(fake_command):
-    text = "We walk to the river. " * 5
+    text = "We walk to the river."  # the kernel takes all of its audio, so the turn ends unread
     with fake_command("--shutdown-timeout", PATIENCE_SECONDS) as server:
         async with socket_to(server.url, max_queue=1) as socket:
             socket.connection.transport.pause_reading()
@@ -127,7 +127,7 @@ async def test_a_stopping_server_waits_for_a_client_that_has_yet_to_read_its_tur
             await asyncio.sleep(0.5)
             assert server.poll() is None
             socket.connection.transport.resume_reading()
-            assert heard(audio_of(await socket.until_ended("a"), "a")).count("river") == 5
+            assert heard(audio_of(await socket.until_ended("a"), "a")) == text
             assert await asyncio.to_thread(server.wait, PATIENCE_SECONDS) == 0
 
 
@@ -225,6 +225,7 @@ async def test_a_log_that_nobody_reads_holds_up_nothing(executor):
             server.kill()
 
 
+@pytest.mark.slow
 def test_a_short_soak(front_ends):
     script = Path(__file__).parents[2] / "benchmarks" / "soak.py"
     command = [sys.executable, script, "--turns", "100", "--words", "0", *front_ends]

@@ -117,6 +117,7 @@ OUTSIDE = Path(os.environ.get("TALKWIRE_TEST_DATA", Path(__file__).parents[3] / 
         In 2T–5T, with a 6-qt. pot ⇒ In two T to five T, with a six quart pot
         Sat. 12 July, Sec. 114, at 9:09/mile ⇒ Saturday the twelfth of July, section one hundred and fourteen, at nine oh nine per mile
         In $20s or $50s, with omega-3s and six 180s ⇒ In twenties or fifties, with omega-threes and six one eighties
+        Is it the fox ?, she asked. ⇒ Is it the fox ?, she asked.
         Add a mark such as !, @, or #. ⇒ Add a mark such as exclamation mark, at, or hash.
         Type "." or (!@#), then press 1 or #. ⇒ Type dot or exclamation mark at hash, then press one or pound.
         The password is Sea_24! Your password is ready! ⇒ The password is Sea underscore twenty four exclamation mark. Your password is ready!

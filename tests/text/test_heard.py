@@ -14,6 +14,8 @@ from harness import samples
 from servers import serve_command
 from talkwire.check.hearing import plain_words, word_errors
 
+pytestmark = pytest.mark.slow
+
 SYMBOL_NAMES = set(
     "asterisk asterisks star hash hashtag underscore backtick tilde bracket pipe https emoji popper".split()
 )

@@ -72,7 +72,9 @@ class InlineCode:
         if quoted := _QUOTED_MARKS.fullmatch(raw):
             return Parts("", quoted[1] or quoted[3], (quoted[2] or quoted[4] or "").lstrip(")"))
         lone = _LONE_MARK.fullmatch(raw)
-        begins_list = lone and (previous in _BEFORE_MARKS or lone[2] == ",") and lone[1] not in "%*#"
+        # A stray "?" or "!" before a comma is still punctuation, unless a list has been announced.
+        is_first_item = lone and lone[2] == "," and (lone[1] not in "?!" or previous.endswith(":") or raw[0] == "(")
+        begins_list = lone and (previous in _BEFORE_MARKS or is_first_item) and lone[1] not in "%*#"
         if lone and (begins_list or (self._lists_marks and (previous in ("and", "or") or previous.endswith(",")))):
             self._lists_marks = True
             return Parts("", lone[1], lone[2])
