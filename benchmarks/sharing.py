@@ -1,4 +1,4 @@
-"""How the default server shares a small CPU. Run it on a quiet machine; docs/production.md holds the figures.
+"""How the default server shares a small CPU. Run it on a quiet machine.
 
     taskset -c 0,1 python benchmarks/sharing.py [--runs 3] [flags for `talkwire serve`]
 
