@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed
 
 import talkwire
 from clips import encoded
-from servers import PATIENCE_SECONDS, socket_to, until
+from servers import MIN_TURNS, PATIENCE_SECONDS, socket_to, until
 
 pytestmark = pytest.mark.skipif(not is_isolated(), reason="Ray is started only in a network namespace")
 
@@ -26,6 +26,7 @@ SHORT = {"seed": 1, "max_new_tokens": 4, "ignore_eos": True}
 @pytest.fixture(scope="module")
 def cluster(checkpoints, tmp_path_factory):
     args = {"model": str(checkpoints["base"]), "voices_dir": str(tmp_path_factory.mktemp("voices"))}
+    args["min_turns"] = MIN_TURNS
     scaling = {"max_replicas": 2, "target_ongoing_requests": 2, "upscale_delay_s": 0, "look_back_period_s": 1}
     environment = {
         "TALKWIRE_API_KEY": "sesame",
