@@ -1,7 +1,5 @@
 """The parts of gpu.py that load the real server with each of `talkwire bench`'s workloads."""
 
-from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 from served import Server, is_clean, new_clips, serve
@@ -66,13 +64,16 @@ def overload(model: str, folder: Path) -> bool:
 
 def capacity(model: str, folder: Path) -> bool:
     """Poisson arrivals at rising rates, until the server no longer holds. The README's plot shows these."""
-    held = []
+    passed = True
     with serve(model, folder, "capacity") as server:
         for name, rates in HEAVY_RATES.items():
             for rate in LIGHT_RATES:
                 at_rate(server, name, rate, LIGHT_SECONDS)
-            held.append(list(takewhile(partial(holds, server, name), rates)))
-    return all(held)
+            for rate in rates:
+                if not holds(server, name, rate):
+                    passed &= rate != rates[0]
+                    break
+    return passed
 
 
 def cloning(model: str, folder: Path) -> bool:
