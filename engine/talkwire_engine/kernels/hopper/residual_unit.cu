@@ -20,8 +20,13 @@ constexpr int TAP_SLABS = GROUPS / SLAB_GROUPS, SLABS = (TAPS + 1) * TAP_SLABS;
 constexpr int SWEEP_ROWS = THREADS / GROUPS;
 
 struct Shared {
-  uint4 slabs[STAGES][SLAB_GROUPS][CHANNELS];
-  uint4 rows[GROUPS][HELD_ROWS];
+  union {
+    struct {
+      uint4 slabs[STAGES][SLAB_GROUPS][CHANNELS];
+      uint4 rows[GROUPS][HELD_ROWS];
+    };
+    float4 branch[GROUPS][2 * ROWS + 1];  // the result of `second`, which is not rounded until x has been added
+  };
   float inner[4][CHANNELS];  // the bias of `first`, the Snake between, and the bias of `second`
   unsigned long long arrivals[STAGES];
 };
@@ -126,21 +131,28 @@ struct Sums {
     __syncthreads();
   }
 
-  // Writes the sums over the shared rows, with their bias, and through a Snake if there is one.
-  template <bool SNAKE>
-  INLINE void write(Shared& shared, const float* biases, const float* frequencies, const float* scales) const {
+  INLINE float2 biased(const float* biases, int group, int half) const {
+    const float2 bias = own_pair(biases, group);
+    return {at[group][2 * half] + bias.x, at[group][2 * half + 1] + bias.y};
+  }
+
+  // Writes the sums of `first` over the shared rows, through the Snake between.
+  INLINE void write_rows(Shared& shared) const {
 #pragma unroll
-    for (int group = 0; group < GROUPS; group++) {
-      const float2 bias = own_pair(biases, group);
+    for (int i = 0; i < 2 * GROUPS; i++) {
+      const int group = i / 2, half = i % 2;
+      const float2 x = biased(shared.inner[0], group, half);
+      const float2 frequency = own_pair(shared.inner[1], group), scale = own_pair(shared.inner[2], group);
+      ((unsigned*)&shared.rows[group][row() + 8 * half])[pair()] =
+          narrow_pair(snake(x.x, frequency.x, scale.x), snake(x.y, frequency.y, scale.y));
+    }
+  }
+
+  INLINE void write_branch(Shared& shared) const {
 #pragma unroll
-      for (int half = 0; half < 2; half++) {
-        float2 x = {at[group][2 * half] + bias.x, at[group][2 * half + 1] + bias.y};
-        if (SNAKE) {
-          const float2 frequency = own_pair(frequencies, group), scale = own_pair(scales, group);
-          x = {snake(x.x, frequency.x, scale.x), snake(x.y, frequency.y, scale.y)};
-        }
-        ((unsigned*)&shared.rows[group][row() + 8 * half])[pair()] = narrow_pair(x.x, x.y);
-      }
+    for (int i = 0; i < 2 * GROUPS; i++) {
+      const int group = i / 2, half = i % 2;
+      ((float2*)&shared.branch[group][2 * (row() + 8 * half)])[pair()] = biased(shared.inner[3], group, half);
     }
   }
 };
@@ -186,9 +198,9 @@ run_unit(const uint4* x, const uint4* tail, uint4* result, const uint4* weights,
 
   Sums sums;
   sums.convolve(shared, weights, 0, TAPS * TAP_SLABS, dilation);
-  sums.write<true>(shared, shared.inner[0], shared.inner[1], shared.inner[2]);
+  sums.write_rows(shared);
   sums.convolve(shared, weights, TAPS * TAP_SLABS, SLABS, 0);
-  sums.write<false>(shared, shared.inner[3], nullptr, nullptr);
+  sums.write_branch(shared);
 
 #pragma unroll
   for (int sweep = 0; sweep * SWEEP_ROWS < ROWS; sweep++) {
@@ -202,9 +214,9 @@ run_unit(const uint4* x, const uint4* tail, uint4* result, const uint4* weights,
     const int row = sweep * SWEEP_ROWS + own_row;
     if (row >= live_rows) break;
     Eight total(inputs[sweep]);
-    const Eight branch(shared.rows[group][row]);
+    const float4 branch[2] = {shared.branch[group][2 * row], shared.branch[group][2 * row + 1]};
 #pragma unroll
-    for (int i = 0; i < 8; i++) total.at[i] += branch.at[i];
+    for (int i = 0; i < 8; i++) total.at[i] += (&branch[0].x)[i];
     result[first_place + row * GROUPS] = (next_scales ? following(total) : total).packed();
   }
 }
