@@ -38,10 +38,11 @@ def main() -> None:
     import torch
 
     from capacity import capacity, cloning, overload, workloads
-    from in_process import agreement, precision, stages
+    from in_process import agreement, precision, saturated, stages
     from served import conversations, eager, latency, small_card, streams
 
-    usual = (tests, precision, stages, latency, eager, workloads, overload, capacity, conversations, small_card)
+    usual = (tests, precision, stages, saturated, latency, eager)
+    usual += (workloads, overload, capacity, conversations, small_card)
     parts = {part.__name__: part for part in (*usual, cloning, agreement, streams)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a hub id or a folder")

@@ -23,7 +23,7 @@ from talkwire_engine.interface import Chunk, Clone, StepOutput, VoiceSettings
 from talkwire_engine.messages import Audio, Clip, Event, Open
 from talkwire_engine.models.registry import find_model
 
-SECONDS = 6  # of a turn, and of the clip of a model that clones
+SECONDS, CLIP_SECONDS = 6, 8  # of a turn, and of the clip of a model that clones
 TRANSCRIPT = "When the rain finally stops, we can walk down to the river together and watch the small boats go by."
 MAX_DISAGREEMENT = 0.01
 ALLOWED_EXCESS = 1.1  # of the fast path's error over plain bfloat16 torch's
@@ -46,21 +46,24 @@ class Engine:
         self.info, self._clip = self.frontend.info, None
         if self.stages.cloner and (clones or self.info.needs_clip):
             self._clip, rate = "clip", self.info.clip_rate or 24_000
-            noise = np.random.default_rng(0).standard_normal(SECONDS * rate, np.float32)
+            noise = np.random.default_rng(0).standard_normal(CLIP_SECONDS * rate, np.float32)
             self.stages.cloner.encode_clip(self._clip, Clip(0.1 * noise, rate, in_context=True))
 
     def frames(self, seconds: float) -> int:
         return round(seconds / self.info.frame_seconds)
 
-    def open(self, streams: int, frames: int) -> Scheduler:
-        """Stream n has the seed n + 1."""
-        scheduler = Scheduler(self.stages, self.deploy)
+    def requests(self, frames: int) -> Iterator[Open]:
+        """Yield turns without end. Turn n has the seed n + 1."""
         plan = self.frontend.prepare(VoiceSettings(), True, Clone(TRANSCRIPT) if self._clip else None)
-        prompt = plan.prompt
-        for number in range(streams):
-            tokens = self.frontend.encoder(plan).push(SENTENCES[number % len(SENTENCES)], True)
-            fixed_length = {"max_frames": frames, "guarded": False, "ignore_eos": True, "clip": self._clip}
-            scheduler.apply(Open(number, prompt, number + 1, tokens, True, frames, **fixed_length))  # type: ignore[arg-type]
+        texts = [self.frontend.encoder(plan).push(sentence, True) for sentence in SENTENCES]
+        fixed_length = {"max_frames": frames, "guarded": False, "ignore_eos": True, "clip": self._clip}
+        for number, tokens in enumerate(itertools.cycle(texts)):
+            yield Open(number, plan.prompt, number + 1, tokens, True, frames, **fixed_length)  # type: ignore[arg-type]
+
+    def open(self, streams: int, frames: int) -> Scheduler:
+        scheduler = Scheduler(self.stages, self.deploy)
+        for request in itertools.islice(self.requests(frames), streams):
+            scheduler.apply(request)
         return scheduler
 
     def speak(self, streams: int, frames: int) -> np.ndarray:
@@ -204,6 +207,36 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
         if streams <= code2wav.max_batch and streams * frames <= code2wav.max_frames:
             chunks = [Chunk(segment, 0, frames) for segment in segments[:streams]]
             yield f"code2wav, {streams} of {frames} frames", itertools.repeat(lambda own=chunks: code2wav.decode(own)())
+
+
+def saturated(model: str, folder: Path) -> bool:
+    """The most turns a second that the engine makes with no server, and where a round's time goes, in profile.txt."""
+    engine = Engine(model)
+    with (folder / "profile.txt").open("a") as profile:
+        rates = [turns_a_second(engine, engine.stages.talker.max_batch // part, profile) for part in (2, 1)]
+    return rates == sorted(rates)
+
+
+def turns_a_second(engine: Engine, batch: int, profile: TextIO) -> float:
+    """Begin turns as evenly as they end, so that each step has about `batch` turns, of all ages."""
+    frames, scheduler = engine.frames(SECONDS), Scheduler(engine.stages, engine.deploy)
+    runner = make_runner(scheduler, engine.stages, time.monotonic, scheduler.take_events)
+    requests, rounds = engine.requests(frames), itertools.count()
+
+    def run(count: int) -> None:
+        for number in itertools.islice(rounds, count):
+            for request in itertools.islice(requests, (number + 1) * batch // frames - number * batch // frames):
+                scheduler.apply(request)
+            runner.run_round()
+
+    run(frames)
+    seconds = _seconds(lambda: run(frames))
+    line = f"{batch} turns in a step: {1000 * seconds / frames:.1f} ms a round, {batch / seconds:.0f} turns a second"
+    print(f"  {line}")
+    print(f"\n{line}. Ten rounds:", *_kernel_times(lambda: run(10)), sep="\n", file=profile)
+    while scheduler.segments:
+        runner.run_round()
+    return batch / seconds
 
 
 def _seconds(work: Work) -> float:
