@@ -92,15 +92,27 @@ class Trials:
         return "28 MiB was spoken, and 1 GiB closed its socket"
 
     async def try_values(self) -> str:
-        fields = dict.fromkeys(map(str, range(limits.MAX_MESSAGE_VALUES - 10)), 0)
+        fields: dict[str, Any] = dict.fromkeys(map(str, range(limits.MAX_JSON_FIELDS - 10)), 0)
+        fields["0"] = [{}] * ((limits.MAX_MESSAGE_VALUES - limits.MAX_JSON_FIELDS) // 2)
         assert (await self._post(SPEECH, {"input": "Hi"} | fields))[0] == 200
         assert "unknown field" in (await self._answer(json.dumps({"type": "start", "id": "a"} | fields)))["message"]
+        assert (await self._post(SPEECH, dict.fromkeys(map(str, range(199_990)), 0)))[0] == 413
         assert (await self._http.post(SPEECH, content="[" + "{}," * (9 * MIB) + "{}]")).status_code == 413
-        return "199,990 fields were read, and 9 million got 413"
+        return "199,990 values in 39,990 fields were read; 199,990 fields, or 9 million values, got 413"
 
     async def try_a_long_name(self) -> str:
         assert (await self._post(SPEECH, {"input": "Hi", "voice": "x" * (26 * MIB)}))[0] == 400
         return "a voice of 26 MiB got 400"
+
+    async def try_a_clip(self) -> str:
+        start = {"input": "Hi", "ref_audio": "data:audio/wav;base64," + "A" * (limits.MAX_CLIP_BYTES // 3 * 4)}
+        assert (await self._post(SPEECH, start))[0] == 400
+        assert "does not clone" in (await self._answer(json.dumps({"type": "start", "id": "a"} | start)))["message"]
+        return "a clip of 20 MiB was read, and refused since this voice does not clone"
+
+    async def try_escapes(self) -> str:
+        assert (await self._post(SPEECH, {"input": "Hi", "other": "é\n" * (NEARLY_A_MESSAGE // 4)}))[0] == 200
+        return "27 MiB of escapes and accents were read"
 
     async def try_headers(self) -> str:
         cookie = "Cookie: " + "x" * (limits.MAX_HEADER_BYTES - 1000)
@@ -132,9 +144,10 @@ class Trials:
 
     async def try_a_batch(self) -> str:
         status, size = await self._post(BATCH, {"items": [{"input": silence(7)}] * 32})
-        assert (status, (await self._post(BATCH, {"items": [{"input": "Hi"}] * 50_000}))[0]) == (200, 400)
+        refusals = [(await self._post(BATCH, {"items": [{"input": "Hi"}] * count}))[0] for count in (33, 50_000)]
+        assert (status, refusals) == (200, [400, 413])
         assert size > 32 * 7 * 60 * 64_000
-        return f"32 items of 7 minutes came as {size // MIB} MiB, and 50,000 items got 400"
+        return f"32 items of 7 minutes came as {size // MIB} MiB, and 33 or 50,000 were refused"
 
     async def try_unread_files(self) -> str:
         body, statuses = {"input": silence(60), "response_format": "f32"}, []
@@ -272,7 +285,7 @@ async def run_trial(server: Started, name: str) -> bool:
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     os.environ["PROBE_LOOP"] = "1"
-    print(f"{'':34}{'counted':>8}{'grew by':>8}{'pass':>8}\n{'':34}{'MiB':>8}{'MiB':>8}{'CPU ms':>8}{'s':>5}")
+    print(f"{'':34}{'counted':>8}{'grew by':>8}{'pass':>8}\n{'':34}{'MiB':>8}{'MiB':>8}{'ms':>8}{'s':>5}")
     results = []
     for name in sys.argv[1:] or [name.removeprefix("try_") for name in vars(Trials) if name.startswith("try_")]:
         with probed(

@@ -38,11 +38,12 @@ def write_reading(*_: object) -> None:
 
 
 async def watch(server: DrainingServer) -> None:
-    """Time the event loop's passes in CPU time, which other programs on the machine do not lengthen."""
+    """Time the event loop's passes, with their waits for the GIL but without those for other programs."""
     while True:
-        began = time.thread_time()
+        began, cpu_began = time.monotonic(), time.process_time()
         await asyncio.sleep(0.001)
-        peaks["longest_pass_ms"] = max(peaks["longest_pass_ms"], 1000 * (time.thread_time() - began))
+        seconds = min(time.monotonic() - began, time.process_time() - cpu_began)
+        peaks["longest_pass_ms"] = max(peaks["longest_pass_ms"], 1000 * seconds)
         peaks["counted_mib"] = max(peaks["counted_mib"], server.service.totals.held_bytes.total / 2**20)
 
 

@@ -18,6 +18,7 @@ from talkwire.config import Config, ModelEntry, ModelFlags
 from talkwire.logs import logger, logging_to_stderr
 from talkwire.server.app import build_app
 from talkwire.server.auth import Access, is_loopback
+from talkwire.server.collector import collect_only_when_needed
 from talkwire.service.models import Models
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
@@ -29,7 +30,6 @@ from talkwire.voices.library import Library
 from talkwire.voices.sources import Sources
 from talkwire_engine.config.merge import deep_merge, read_deploy, read_stage_overrides
 from talkwire_engine.config.schema import Tree
-from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Report
 from talkwire_engine.models.common.checkpoint import TorchCheckpoint
@@ -144,7 +144,7 @@ async def launch(config: Config, specs: Sequence[ModelSpec], report: Report, acc
         start_service(options, await sharing_gpus(config, specs, report), report, len(access.keys)) as service,
     ):
         check_model_flags(specs, service.models)
-        tune_gc()
+        collect_only_when_needed(service.totals)
         yield service
 
 

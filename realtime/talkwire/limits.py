@@ -3,6 +3,7 @@
 MAX_CLIP_BYTES = 20 << 20
 MAX_MESSAGE_BYTES = 28 << 20  # such a clip in base64
 MAX_MESSAGE_VALUES = 200_000  # a value of one byte can take 70 once it is parsed
+MAX_JSON_FIELDS = 40_000  # each takes several times as long to parse as another value
 MAX_MSGPACK_VALUES = 40_000  # they are slower to count, and the largest message that can be valid has half as many
 MAX_HEADER_BYTES = 1 << 20
 HEADER_SECONDS = 60.0  # for a connection to bring a request's headers

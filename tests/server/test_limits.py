@@ -24,6 +24,7 @@ from talkwire.dialects.vllm_omni import stream
 from talkwire.limits import (
     MAX_CLIP_BYTES,
     MAX_HEADER_BYTES,
+    MAX_JSON_FIELDS,
     MAX_MESSAGE_BYTES,
     MAX_MESSAGE_VALUES,
     MAX_TURN_CHARACTERS,
@@ -175,7 +176,10 @@ async def test_msgpack_that_would_grow_when_parsed(capped, bomb):
 
 
 async def test_a_messages_values_just_under_the_limit(capped):
-    fields = dict.fromkeys(map(str, range(MAX_MESSAGE_VALUES - 10)), 0)
+    too_many = dict.fromkeys(map(str, range(MAX_JSON_FIELDS + 1)), 0)
+    assert (await capped.post("/v1/audio/speech", json=too_many)).status_code == 413
+    fields = dict.fromkeys(map(str, range(MAX_JSON_FIELDS - 10)), 0)
+    fields["0"] = [0] * (MAX_MESSAGE_VALUES - MAX_JSON_FIELDS)
     assert (await capped.post("/v1/audio/speech", json={"input": "Hi"} | fields)).status_code == 200
     frame = json.dumps({"type": "start", "id": "a"} | fields)
     assert "unknown field" in (await first_answer(capped.url, "/v1/stream", frame))["message"]
@@ -188,7 +192,7 @@ async def test_a_messages_values_just_under_the_limit(capped):
     [
         ("instructions", "x" * 500, "x" * BIG),
         ("pronunciations", {"k" * 64: "v" * 200}, {"k" * (BIG // 2): "v" * (BIG // 2)}),
-        ("pronunciations", {f"w{n}": "x" for n in range(1000)}, {f"w{n}": "x" for n in range(150_000)}),
+        ("pronunciations", {f"w{n}": "x" for n in range(1000)}, {f"w{n}": "x" for n in range(39_000)}),
         ("max_new_tokens", 4096, 10**18),
         ("initial_codec_chunk_frames", 4096, 10**18),
         ("sample_rate", 48_000, 10**18),
@@ -266,7 +270,7 @@ async def test_a_sockets_contexts(capped):
 
 
 async def test_a_batchs_items(capped):
-    for count, status in [(32, 200), (50_000, 400)]:
+    for count, status in [(32, 200), (33, 400), (50_000, 413)]:
         assert (
             await capped.post("/v1/audio/speech/batch", json={"items": [{"input": "a"}] * count})
         ).status_code == status

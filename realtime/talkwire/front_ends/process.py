@@ -14,6 +14,7 @@ from talkwire.event_loop import run_loop
 from talkwire.launch import ChatServer, check_model_flags, service_options
 from talkwire.logs import logging_to_stderr
 from talkwire.server.auth import Access
+from talkwire.server.collector import collect_only_when_needed
 from talkwire.server.uvicorn_server import accepting, build_server
 from talkwire.service.counters import HEARTBEATS
 from talkwire.service.engine.link import EngineLink
@@ -23,7 +24,6 @@ from talkwire.service.specs import ModelSpec, deploys_on
 from talkwire.service.tables import Tables
 from talkwire.text.reader import preload
 from talkwire_engine.core.executor import follow_parent
-from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.errors import SetupError
 from talkwire_engine.messages import Ready
 
@@ -109,7 +109,7 @@ async def _joined_service(setup: Setup, shared: Shared) -> AsyncIterator[Service
         check_model_flags(specs, service.models)
         if not shared.readies:  # else this one replaces another, and the engines know their speed
             await service.measure_engines()
-        tune_gc()
+        collect_only_when_needed(service.totals)
         keepers = [asyncio.create_task(service.keep_evicting()), asyncio.create_task(_beat(shared))]
         for engine, first, address in zip(service.engines, connecting, shared.engine_addresses, strict=True):
             keepers.append(asyncio.create_task(_stay_attached(engine, first, address, shared.tables.server.own == 0)))

@@ -56,6 +56,10 @@ class Http(HttpToolsProtocol):
         self._bytes_since_body = 0
         super().on_body(body)
 
+    def handle_websocket_upgrade(self) -> None:
+        super().handle_websocket_upgrade()
+        del self.parser  # it is in a cycle with this protocol, which will never hear that the connection is lost
+
     def _count(self, size: int) -> bool:
         """Say how much of this connection's headers is held, and return whether there is room for that."""
         Http._unfinished_bytes += size - self._counted_bytes

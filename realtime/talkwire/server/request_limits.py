@@ -5,6 +5,7 @@ import itertools
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from talkwire.dialects.common.decoding import LARGE_BYTES, let_others_run
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_MESSAGE_BYTES
 from talkwire.service.caller import Caller, Totals
 from talkwire_engine.errors import TurnError
@@ -60,8 +61,10 @@ def _frames(receive: Receive, send: Send) -> Receive:
         if next(numbers) % MESSAGES_AT_A_STRETCH == 0:
             await asyncio.sleep(0)  # a waiting message is handed over at once, so a flood would have the loop to itself
         message = await receive()
-        text = message.get("text") or ""
-        if len(message.get("bytes") or (text if text.isascii() else text.encode())) > MAX_MESSAGE_BYTES:
+        if len(data := message.get("bytes") or message.get("text") or "") < LARGE_BYTES:
+            return message
+        await let_others_run()
+        if len(data if isinstance(data, bytes) or data.isascii() else data.encode()) > MAX_MESSAGE_BYTES:
             await send({"type": "websocket.close", "code": 1009, "reason": _TOO_LARGE})
             return {"type": "websocket.disconnect", "code": 1009}
         return message

@@ -1,25 +1,35 @@
 """From a client's bytes to a map, at a cost that is known beforehand."""
 
+import asyncio
 from contextlib import suppress
 from typing import Any
 
 import msgpack
 import pydantic_core
 
-from talkwire.limits import MAX_MESSAGE_VALUES, MAX_MSGPACK_VALUES
+from talkwire.limits import MAX_JSON_FIELDS, MAX_MESSAGE_VALUES, MAX_MSGPACK_VALUES
 from talkwire_engine.errors import TurnError
 
 SMALL_BYTES = 4096
+LARGE_BYTES = 4 << 20  # past this, the steps in reading a message are too long to take at one stretch
+PAUSE_SECONDS = 0.005
 MAX_PEEKED_FIELDS = 100
 COUNTED_STRETCH = 1 << 16
 NOT_A_MAP = "a message must be a map with string keys"
 _MAPS, _ARRAYS = {*range(0x80, 0x90), 0xDE, 0xDF}, {*range(0x90, 0xA0), 0xDC, 0xDD}  # msgpack's first bytes
 
 
-def decode_json(text: str | bytearray) -> dict[str, Any]:
+async def let_others_run() -> None:
+    """Pause between those steps. One pass of the event loop is too little, since a chunk of audio takes several."""
+    await asyncio.sleep(PAUSE_SECONDS)
+
+
+def decode_json(text: str | bytes) -> dict[str, Any]:
     is_small = len(text) <= MAX_MESSAGE_VALUES
     if not is_small and count_values(text) > MAX_MESSAGE_VALUES:
         raise _too_many_values(MAX_MESSAGE_VALUES)
+    if not is_small and _count(text, ":") > MAX_JSON_FIELDS:
+        raise TurnError(f"a message may hold at most {MAX_JSON_FIELDS:,} fields", "too_large")
     try:
         message = pydantic_core.from_json(text, cache_strings=is_small)  # the cache doubles the cost of many new keys
     except (ValueError, TypeError) as error:
@@ -29,10 +39,14 @@ def decode_json(text: str | bytearray) -> dict[str, Any]:
     return message
 
 
-def count_values(text: Any) -> int:
-    """Return about how many values JSON holds, as text or bytes. It stops once they are too many."""
+def count_values(text: str | bytes) -> int:
+    """Return about how many values JSON holds. It stops once they are too many."""
+    return _count(text, ",[{")  # each value but the first follows one of these
+
+
+def _count(text: Any, marks: str) -> int:
     count = 0
-    for mark in ",[{" if isinstance(text, str) else b",[{":  # each value but the first follows one of these
+    for mark in marks if isinstance(text, str) else marks.encode():
         end = 0
         # Finding is far quicker than counting, and a clip in base64 has none of them.
         while count <= MAX_MESSAGE_VALUES and (start := text.find(mark, end)) >= 0:

@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from talkwire.dialects.common.decoding import count_values, decode_json
+from talkwire.dialects.common.decoding import LARGE_BYTES, count_values, decode_json, let_others_run
 from talkwire.limits import MAX_MESSAGE_VALUES, UNCOUNTED_BYTES
 from talkwire.service.caller import Caller
 from talkwire.service.live_turn import LiveTurn
@@ -68,23 +68,31 @@ def refusal(error: TurnError) -> Response:
 
 async def read_json(request: Request, optional: bool = False) -> dict[str, Any]:
     """Read and parse the body. Its size was counted as it came, and what it grows by when parsed is counted here."""
-    body = bytearray()
-    async for chunk in request.stream():  # not `request.body`, which keeps a copy
-        body += chunk
+    body = (await _read_body(request)).removeprefix(codecs.BOM_UTF8)
     if len(body) > UNCOUNTED_BYTES:
         # A string with one wide character takes four bytes for each.
         may_be_wide = not body.isascii() or (b"\\" in body and b"\\u" in body)  # one byte is quicker to look for
         widening = 3 * len(body) if may_be_wide else 0
         caller_of(request).hold(widening + VALUE_BYTES * min(count_values(body), MAX_MESSAGE_VALUES))
-        await asyncio.sleep(0)
-    if body.startswith(codecs.BOM_UTF8):
-        del body[: len(codecs.BOM_UTF8)]
+        await (let_others_run() if len(body) > LARGE_BYTES else asyncio.sleep(0))
     try:
-        if not body.isascii():
+        if len(body) <= LARGE_BYTES and not body.isascii():  # the parser refuses it too, in less plain words
             body.decode()
     except UnicodeError as error:
         raise TurnError(f"the body is not UTF-8: {error}") from None
     return {} if optional and not body else decode_json(body)
+
+
+async def _read_body(request: Request) -> bytes:
+    """One buffer would be copied as it grew, and `request.body` would keep the body until the request ends."""
+    pieces = [b""]
+    async for chunk in request.stream():
+        if len(pieces[-1]) < UNCOUNTED_BYTES:  # or a body that trickles in would take many times its size
+            pieces[-1] += chunk
+        else:
+            pieces.append(chunk)
+    is_large = len(pieces) > 1 and sum(map(len, pieces)) > LARGE_BYTES
+    return await asyncio.to_thread(b"".join, pieces) if is_large else b"".join(pieces)  # a long join frees the GIL
 
 
 def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
