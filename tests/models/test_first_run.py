@@ -1,6 +1,7 @@
 """A first start: what is downloaded, and what a wrong set-up is told before that."""
 
 import hashlib
+import shutil
 import subprocess
 import sys
 import threading
@@ -86,6 +87,19 @@ def test_only_the_shards_in_use_are_downloaded_and_a_restricted_licence_is_named
         path.name for path in folder.iterdir() if path.name.endswith(WEIGHTS)
     }
     assert ("non-commercial use only" in result.stderr) == (family == "fish_speech")
+
+
+def test_a_fine_tune_in_one_piece_is_downloaded_too(tmp_path, monkeypatch):
+    ignored = shutil.ignore_patterns("model*.safetensors*")
+    folder = shutil.copytree(families.folder_of("fish_speech"), tmp_path / "hub", ignore=ignored)
+    (folder / "model.safetensors").write_text("weights")
+    with hub_with(folder, tmp_path / "cache", monkeypatch) as asked:
+        find = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
+        subprocess.run([sys.executable, "-c", find], check=True)
+        assert "model.safetensors" in asked
+        asked.clear()
+        subprocess.run([sys.executable, "-c", find], check=True)
+        assert asked == []
 
 
 def test_a_voice_still_needs_no_hub_after_another_has_come_from_a_later_revision(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ def read_index(path: Path) -> dict[str, str]:
 
 def weights_file(folder: Path) -> str:
     """Name the file to open: the index, unless this is a fine-tune that was saved in one piece."""
-    return UNSHARDED if (folder / UNSHARDED).exists() and not (folder / SHARD_INDEX).exists() else SHARD_INDEX
+    return SHARD_INDEX if (folder / SHARD_INDEX).exists() else UNSHARDED
 
 
 def shards_with(folder: Path, prefixes: tuple[str, ...] = ("",)) -> list[str]:

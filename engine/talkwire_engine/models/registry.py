@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Checkpoint
+from talkwire_engine.layers.shard_index import SHARD_INDEX, UNSHARDED
 from talkwire_engine.models import cosyvoice3, fish_speech, piper, qwen3_omni, qwen3_tts, voxcpm2
 from talkwire_engine.models.common import hub
 from talkwire_engine.models.common.checkpoint import TorchCheckpoint
@@ -76,7 +77,13 @@ def find_model(name: str) -> Checkpoint:
         served = ", ".join(TORCH_MODELS)
         raise SetupError(f"{name} is a {OTHER_NAMES.get(kind, kind)} model; talkwire serves {served} and Piper voices")
     family = TORCH_MODELS[kind]
-    return family(folder) if is_local else family(hub.download(name, family.config_files), repo=name)
+    if is_local:
+        return family(folder)
+    folder = hub.download(name, family.config_files)
+    if family.may_be_sharded and not (folder / UNSHARDED).exists():
+        with suppress(hub.NoSuchFileError):  # a fine-tune may be in one piece
+            hub.download(name, [SHARD_INDEX], revision=folder.name)
+    return family(folder, repo=name)
 
 
 def _kind_of(fetch: Callable[[str], Path]) -> str:

@@ -28,6 +28,7 @@ class TorchCheckpoint(ABC):
     deploy_file: str = ""
     deploy_schema: type[Deploy] = TorchDeploy
     config_files: ClassVar[list[str]]  # the small files that describe the model and its tokenizer
+    may_be_sharded: ClassVar[bool] = False  # so an index of its weight files is fetched too, if it has one
     licence_notice: ClassVar[str] = ""  # if its use is restricted; said before a download, and at every start
 
     @abstractmethod

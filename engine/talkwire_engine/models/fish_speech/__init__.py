@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from talkwire_engine.config.schema import Deploy
 from talkwire_engine.interface import Frontend, Stages
-from talkwire_engine.layers.shard_index import SHARD_INDEX, shards_with
+from talkwire_engine.layers.shard_index import shards_with
 from talkwire_engine.models.common.checkpoint import TorchCheckpoint
 from talkwire_engine.models.fish_speech.config import CODEC_FILE, FishDeploy, ModelConfig
 from talkwire_engine.validation import read_json
@@ -22,7 +22,8 @@ class FishSpeech(TorchCheckpoint):
 
     deploy_file: str = "fish_speech.yaml"
     deploy_schema: type[Deploy] = FishDeploy
-    config_files = ["config.json", "tokenizer.json", SHARD_INDEX]
+    config_files = ["config.json", "tokenizer.json"]
+    may_be_sharded = True
     licence_notice = "its weights are for non-commercial use only, under the Fish Audio Research License"
 
     def __post_init__(self) -> None:

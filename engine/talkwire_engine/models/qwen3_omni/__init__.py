@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from talkwire_engine.config.schema import Deploy
 from talkwire_engine.interface import Frontend, Stages
-from talkwire_engine.layers.shard_index import SHARD_INDEX, shards_with
+from talkwire_engine.layers.shard_index import shards_with
 from talkwire_engine.models.common.checkpoint import TorchCheckpoint
 from talkwire_engine.models.qwen3_omni.config import TEXT_EMBEDDING, ModelConfig, OmniDeploy
 from talkwire_engine.validation import read_json
@@ -20,7 +20,8 @@ class Qwen3Omni(TorchCheckpoint):
 
     deploy_file: str = "qwen3_omni.yaml"
     deploy_schema: type[Deploy] = OmniDeploy
-    config_files = ["config.json", "vocab.json", "merges.txt", SHARD_INDEX]
+    config_files = ["config.json", "vocab.json", "merges.txt"]
+    may_be_sharded = True
 
     def __post_init__(self) -> None:
         self.config = read_json(self.folder / "config.json", ModelConfig)
