@@ -5,7 +5,7 @@ from functools import cache
 from babel import Locale
 
 # Where models and Piper voices use another name than that data has.
-_OTHER_NAMES = {"bn": "bengali", "cmn": "chinese", "fa": "farsi", "nb": "norwegian"}
+_OTHER_NAMES = {"bn": "bengali", "cmn": "chinese", "fa": "farsi", "ku": "kurmanji kurdish", "nb": "norwegian"}
 
 
 def english_names(code: str) -> list[str]:

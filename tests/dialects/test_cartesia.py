@@ -300,3 +300,4 @@ def test_language_codes():
         "de-de",
     ]  # the last as a Piper voice with no name for its language has it
     assert [offered_language(code, offered) for code in asked] == ["english", "chinese", "french", "de-de", None]
+    assert {offered_language(asked, ["kurmanji kurdish"]) for asked in ("ku", "ku-TR")} == {"kurmanji kurdish"}
