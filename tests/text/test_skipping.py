@@ -1,8 +1,11 @@
 """Text that a voice cannot pronounce is skipped and reported, and a phoneme block is spoken where it can be."""
 
 import pytest
+import regex
+from babel import Locale
 from hypothesis import given
 from hypothesis import strategies as st
+from piper.phonemize_espeak import EspeakPhonemizer
 from readings import pop_all, said
 
 from talkwire.text.dictionary import Dictionary
@@ -42,6 +45,14 @@ def skipped(text, **more):
         ("cmn", "你好，Москва", "你好，", ["Москва"]),
         ("vi", "Nguyễn ở Việt Nam", "Nguyễn ở Việt Nam", []),
         ("ro", "Țara și București", "Țara și București", []),
+        ("en-us", "Waſſer, 🄷🄸, 5 Ω, 3 ㎏, x̅ ⠋ 🂡 ৳ ੴ", "Wasser, HI, 5 Ω, 3 kg, x", ["⠋", "🂡", "৳", "ੴ"]),
+        ("ru", "Қазақстан, Київ и Ѳома", "Казакстан, Київ и", ["Ѳома"]),
+        ("uk", "Крым і Ґанна", "Крим і Ґанна", []),
+        ("ar", "ﻣﺮﺣﺒﺎ ﺃﻧﺖ پاکستان", "مرحبا أنت پاكستان", []),
+        ("en-us", "Yıldız", "Yildiz", []),
+        ("tr", "Yıldız", "Yıldız", []),
+        ("mr", "ॲप", "ऍप", []),
+        ("cmn", "吉𠮷吉", "吉 吉", ["𠮷"]),
         ("ne", "१२३", "१२३", []),
         ("a-new-language", "北京", "北京", []),
     ],
@@ -51,6 +62,26 @@ def test_what_a_voice_would_spell_out_is_respelt_or_skipped(voice, text, spoken,
     assert said(text, None, pronounceable=pronounceable) == spoken
     assert skipped(text, pronounceable=pronounceable) == skipped(text, clean=False, pronounceable=pronounceable)
     assert skipped(text, pronounceable=pronounceable) == left_out
+
+
+def test_espeak_reads_no_character_that_is_left_by_its_number():
+    espeak = EspeakPhonemizer()
+    for code in [*range(0x80, 0x3400), *range(0xA000, 0xAC00), *range(0xD7B0, 0xD800), *range(0xF900, 0x1FC00)]:
+        if (
+            chr(code).isprintable()
+            and (kept := ENGLISH(chr(code))[0].strip())
+            and not regex.match(r"[\p{M}\p{Emoji}]", kept)
+        ):
+            sounds = "".join(map("".join, espeak.phonemize("en-us", kept))).replace("ˈ", "").replace("ˌ", "")
+            assert not regex.search("lɛɾɚ|lɛtə|luːtə|sɪmbəl|sẽmb", sounds), hex(code)
+
+
+@pytest.mark.parametrize(
+    "language", "ar bg bn el fa gu hi hy ka kk kn ko ml mr ne ru si sr ta te tr uk ur vi zh".split()
+)
+def test_no_word_of_a_voices_own_language_is_skipped(language):
+    names = Locale(language)
+    assert Letters(language).pronounceable(" ".join([*names.territories.values(), *names.languages.values()]))[1] == []
 
 
 def test_the_dictionary_comes_first_and_the_report_is_bounded():
