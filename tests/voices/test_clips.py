@@ -1,8 +1,10 @@
 """Getting and decoding reference clips. Only the test's own loopback server is ever asked for one."""
 
+import base64
 import gc
 import struct
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -233,5 +235,25 @@ def test_a_clip_that_a_player_would_play_is_read(data, seconds):
     assert len(decoded(data, verbatim=True)) / 24_000 == pytest.approx(seconds, abs=0.15)
 
 
-async def test_a_percent_encoded_data_uri():
-    assert await Sources().read(data_uri(CLIP).replace("+", "%2B").replace("=", "%3D")) == CLIP
+@pytest.mark.parametrize("size", [24_575, 24_576, 24_577, 500_000])
+@pytest.mark.parametrize(
+    "encode",
+    [
+        base64.b64encode,
+        base64.urlsafe_b64encode,
+        base64.encodebytes,
+        lambda data: quote(base64.encodebytes(data), "").encode(),
+    ],
+)
+async def test_a_data_uri_is_decoded_in_stretches_however_it_is_spelt(encode, size, monkeypatch):
+    data, sizes, decode = np.random.default_rng(0).bytes(size), [], base64.b64decode
+    monkeypatch.setattr(
+        base64, "b64decode", lambda text, *more, **named: sizes.append(len(text)) or decode(text, *more, **named)
+    )
+    assert await Sources().read("data:audio/webm;codecs=opus;base64," + encode(data).decode()) == data
+    assert max(sizes) < 40_000
+
+
+async def test_base64_that_was_joined_after_its_padding_is_not_cut_short():
+    with pytest.raises(TurnError, match="does not hold base64"):
+        await Sources().read(data_uri(CLIP[:1000]) + base64.b64encode(CLIP[1000:]).decode())

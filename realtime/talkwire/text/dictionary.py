@@ -44,7 +44,7 @@ class Dictionary:
     """An entry in lower case matches in any case. One with a capital matches only as it is written."""
 
     def __init__(self, entries: Mapping[str, str], under: "Dictionary | None" = None) -> None:
-        self._entries = {_key(written): " ".join(spoken.split()) for written, spoken in entries.items()}
+        self._entries = {_key(written): spoken for written, spoken in entries.items()}
         self._entries.pop("", None)
         self._in_any_case = {_folded(key): spoken for key, spoken in self._entries.items() if key == key.lower()}
         self._sorted = sorted(set(map(_folded, self._entries)))
@@ -96,7 +96,7 @@ class Dictionary:
             end = start + len(key)
             spoken = self._entries.get(plain[start:end]) or self._in_any_case.get(key)
             if spoken and _EDGE.match(plain, end):
-                return under if under and under[0] > end else (end, spoken)
+                return under if under and under[0] > end else (end, " ".join(spoken.split()))
         return under
 
 

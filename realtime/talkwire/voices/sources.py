@@ -2,13 +2,15 @@
 
 import asyncio
 import base64
+import io
 import ipaddress
+import re
 import socket
 import ssl
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import url2pathname
 
 import httpx
@@ -20,6 +22,9 @@ FETCH_SECONDS = 15
 MAX_REDIRECTS = 5
 # IPv6 ranges whose last 32 bits are an IPv4 address that the packet really goes to.
 _CARRY_IPV4 = [ipaddress.ip_network(network) for network in ("::/96", "::ffff:0:0/96", "64:ff9b::/96")]
+_BASE64_HEADER = re.compile("data:[^,]{0,1000};base64,", re.IGNORECASE)
+_STRETCH = re.compile(".{1,32768}[^%]{0,2}", re.DOTALL)  # it never ends inside an escape such as %2B
+_NOT_BASE64 = "is a data: URI that does not hold base64"
 
 
 @dataclass(frozen=True)
@@ -117,13 +122,20 @@ def _tls() -> ssl.SSLContext:
 
 
 def _from_data_uri(uri: str) -> bytes:
-    header, _, encoded = uri.partition(",")
+    """Decode a stretch at a time. In one call it would keep the GIL, and so the event loop, for up to 100 ms."""
+    if not (header := _BASE64_HEADER.match(uri)):
+        raise _bad(_NOT_BASE64)
+    clip, rest = io.BytesIO(), b""
     try:
-        if header.lower().endswith(";base64"):
-            return base64.b64decode(unquote(encoded) + "==", altchars="-_")
+        for stretch in _STRETCH.finditer(uri, header.end()):
+            encoded = rest + b"".join(unquote_to_bytes(stretch[0]).split())
+            whole = len(encoded.rstrip(b"=")) // 4 * 4
+            clip.write(base64.b64decode(encoded[:whole], b"-_", validate=True))
+            rest = encoded[whole : whole + 4]
+        clip.write(base64.b64decode(rest + b"==", b"-_"))
     except ValueError:
-        pass
-    raise _bad("is a data: URI that does not hold base64")
+        raise _bad(_NOT_BASE64) from None
+    return clip.getvalue()
 
 
 def _within_limit(data: bytes | bytearray) -> bytes:

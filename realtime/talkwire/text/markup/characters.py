@@ -19,17 +19,21 @@ _STYLED_LETTERS = re.compile("[\U0001d400-\U0001d7ff]+")
 # Full-width punctuation stays, since Chinese and Japanese are written with it.
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5B) if chr(code) not in "！（），：；？"}
 _USUAL = _FULL_WIDTH | str.maketrans("￥￡￦‐‑﹣", "¥£₩---")
-_STRAIGHT = str.maketrans("‘’ʼ“”", "'''\"\"")
+_UNUSUAL = re.compile(f"[{''.join(map(chr, _USUAL))}]")  # to search is ten times as quick as to translate
 
 
 def tidy(text: str) -> str:
     """Compose accents and fold full-width forms. NFKC would do both, but it also turns 2⁶ into 26."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text.translate(_USUAL))
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text.translate(_USUAL) if _UNUSUAL.search(text) else text)
 
 
 def straight(text: str) -> str:
     """Return the text with straight quotes for curly ones."""
-    return text if text.isascii() else text.translate(_STRAIGHT)
+    if text.isascii():
+        return text
+    return text.replace("‘", "'").replace("’", "'").replace("ʼ", "'").replace("“", '"').replace("”", '"')
 
 
 def visible(text: str) -> str:
