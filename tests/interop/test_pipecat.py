@@ -154,6 +154,12 @@ UNSPOKEN = [
     "<think>\nSee, so.\n\nBe brief.\n</think>\n\nSee so",
     "Run:\n```sh\nls -l /a /b /c\n```\nso",
 ]
+# Pipecat cuts off one paragraph for each full stop that it sees, so these need several.
+TAGS_ALONE = [
+    "<think>\n\n</think>\n\nOh. Go. So",
+    "Hi.\n\n<hr>\n \n\n<hr>\n\nOh. Go. So",
+    '<emotion value="calm"/>\n\n<speed ratio="1"/>\n\nOh. Go. So',
+]
 
 
 @pytest.mark.parametrize("service", TIMED_SERVICES)
@@ -161,12 +167,11 @@ async def test_the_record_keeps_its_place_past_text_that_is_not_spoken(server, s
     async def check(opening):
         async with calling(TIMED_SERVICES[service](server.url)) as call:
             await call.write(f"{opening} on we go, and then a very long way further. That is the end.")
-            record, _ = await call.interrupt(96_000)
+            record, _ = await call.interrupt(192_000 if opening in TAGS_ALONE else 96_000)
         assert "".join(record.split()).startswith("".join(opening.split())) and "end" not in record, (service, record)
         assert "]( " not in record
 
-    only_the_plugin = ["<think>\n\n</think>\n\nSee so"] if service == "talkwire" else []
-    await asyncio.gather(*map(check, UNSPOKEN + only_the_plugin))
+    await asyncio.gather(*map(check, UNSPOKEN + (TAGS_ALONE if service == "talkwire" else [])))
 
 
 @pytest.mark.parametrize("service", TIMED_SERVICES)

@@ -28,7 +28,7 @@ from talkwire.text.gapless_words import GaplessWords
 from talkwire.text.timing import TimedWord
 
 RETRY_SECONDS = (0.1, 0.5, 2.0)  # only while none of the turn has been heard
-_ONLY_TAGS = regex.compile(r"(?:\s|</?\w{0,40}>?){0,200}")
+_ONLY_TAGS = regex.compile(r"(?:\s*+<[^>]+>)+\s*")
 _HAS_NO_SPACES = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]")
 
 
@@ -91,7 +91,7 @@ class TalkwireTTSService(TTSService):
         super().__init__(settings=all_settings, push_text_frames=False, push_start_frame=True, **defaults | options)
         self._link = Link(url, api_key)
         self._turns: dict[str, tuple[_Reply, asyncio.Task[None]]] = {}
-        self._opening: str | None = None  # the LLM's response, while it is nothing but tags
+        self._paragraph = ""  # the LLM's last, so far
 
     def can_generate_metrics(self) -> bool:
         return True
@@ -109,14 +109,23 @@ class TalkwireTTSService(TTSService):
 
     async def process_frame(self, frame: Frame, direction: FrameDirection) -> None:
         if isinstance(frame, LLMFullResponseStartFrame):
-            self._opening = ""
-        elif isinstance(frame, LLMTextFrame) and self._opening is not None:
-            # Blank lines would make two sentences of an empty <think>, and Pipecat can match no word past those.
-            known, text = len(self._opening), self._opening + frame.text
-            tags = _ONLY_TAGS.match(text)[0]  # type: ignore[index]
-            opening, rest = regex.sub(r"\n\s+", "\n", tags), text[len(tags) :]
-            frame.text, self._opening = (opening + rest)[known:], None if rest else opening
+            self._paragraph = ""
+        elif isinstance(frame, LLMTextFrame):
+            frame.text = "".join(map(self._joining_tags, regex.split("(\n)", frame.text)))
         await super().process_frame(frame, direction)
+
+    def _joining_tags(self, piece: str) -> str:
+        """Drop the blank line after a paragraph of tags alone, such as an empty <think>.
+
+        Pipecat would take it for a sentence, and it can match no word past two sentences that have none.
+        """
+        if piece != "\n" or not self._paragraph.rstrip(" \t\r").endswith("\n"):
+            self._paragraph += piece
+        elif _ONLY_TAGS.fullmatch(self._paragraph):
+            return ""
+        else:
+            self._paragraph = ""
+        return piece
 
     async def stop(self, frame: EndFrame) -> None:
         for reply, _ in self._turns.values():
