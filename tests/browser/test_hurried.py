@@ -161,3 +161,20 @@ async def test_what_will_be_said_follows_the_text_and_the_settings(browser):
         await expect(panel).to_have_text("This cannot be read.")
         await press(page, "What will be said")
         await expect(panel).to_be_hidden()
+
+
+async def test_skipped_text_is_named_and_stop_is_offered_only_when_there_is_something_to_stop(browser):
+    async with serving(fake()) as server, new_page(browser) as page:
+        await visit(page, server.url)
+        stop = page.get_by_role("button", name="Stop", exact=True)
+        await expect(stop).to_be_disabled()
+        for text in ("Hi <<w|ɪ|n>>.", "<<n|u>>"):
+            await begin_speaking(page, text)
+            await expect(notice(page)).to_contain_text(f"cannot pronounce it: {text.removeprefix('Hi ')}")
+            await expect(stop).to_be_disabled()
+        await press(page, "What will be said")
+        await expect(page.get_by_role("region", name="What will be said")).to_contain_text("pronounce it: <<n|u>>")
+        await page.get_by_label("As you type").check()
+        await page.get_by_label("Text to speak").fill("Unfinish")
+        await stop.click()
+        await expect(stop).to_be_disabled()

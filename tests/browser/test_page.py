@@ -79,7 +79,7 @@ async def test_words_light_in_order_and_the_turn_replays(page):
 
         sent.clear()
         await press(page, "Replay")
-        await page.wait_for_function("() => lit.length && !document.querySelector('.speaking')")
+        await page.wait_for_function("() => lit.length && document.querySelector('.stop').disabled")
         assert not sent and await page.locator("dd").all_text_contents() == figures
 
 

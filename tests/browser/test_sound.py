@@ -47,7 +47,7 @@ async def test_speak_stop_and_speak_again(browser, piper_url):
         await begin_speaking(page, "Bananas are yellow and apples are red. " * 60, "Like an LLM")
         await expect(page.locator("mark")).to_be_visible()
         await press(page, "Stop")
-        await expect(page.locator("body.speaking")).to_have_count(0)
+        await expect(page.locator(".stop:enabled")).to_have_count(0)
         before = await tapped(page)
         assert before.any() and not before[-2400:].any()
         assert (await page.locator("#buffer").text_content(), await page.locator("mark").count()) == ("0.0 s", 0)

@@ -3,6 +3,8 @@
 import { TalkwireError } from "../talkwire.js";
 import { byId } from "./dom.js";
 
+const NAMED_WORDS = 10;
+
 const form = byId("notice", HTMLFormElement);
 export const keyField = byId("key", HTMLInputElement);
 const button = byId("notice-action");
@@ -37,6 +39,12 @@ export function dismissKeyPrompt() {
 /** An error's message as a sentence. A field's name at its start keeps its case. @param {{ message: string }} error */
 export function sentence({ message }) {
   return message.replace(/^[a-z](?!\w*[_:])/, (first) => first.toUpperCase()).replace(/(?<![.?…])$/, ".");
+}
+
+/** @param {string[]} words */
+export function skippedNote(words) {
+  const more = words.length > NAMED_WORDS ? ", and more" : "";
+  return `Left out, since this voice cannot pronounce it: ${words.slice(0, NAMED_WORDS).join(", ").slice(0, 200)}${more}.`;
 }
 
 /** Do what the user asked for. If it fails, say why, and offer it again where that can help. @param {() => unknown} action */

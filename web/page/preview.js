@@ -3,7 +3,7 @@
 import { TalkwireError } from "../talkwire.js";
 import { byId, element } from "./dom.js";
 import { box } from "./editor.js";
-import { sentence } from "./notice.js";
+import { sentence, skippedNote } from "./notice.js";
 import { request } from "./requests.js";
 import { onReady } from "./server.js";
 import { checkedSettings } from "./settings.js";
@@ -20,14 +20,19 @@ async function reading() {
   if (!box.value.trim()) return { segments: [], note: "There is no text yet." };
   try {
     const body = JSON.stringify({ ...checkedSettings(), input: box.value });
-    const { segments, language } = await request("/v1/audio/speech/preview", { method: "POST", body });
-    if (!segments.length) return { segments, note: "This text has no words to speak." };
-    if (!language) return { segments, note: "The language is not known, so numbers stay as they are written." };
-    return { segments, note: `Read as ${language[0].toUpperCase()}${language.slice(1)}, a line for each segment.` };
+    const { segments, language, skipped } = await request("/v1/audio/speech/preview", { method: "POST", body });
+    return { segments, note: describe(segments, language) + (skipped ? ` ${skippedNote(skipped)}` : "") };
   } catch (error) {
     if (!(error instanceof TalkwireError)) throw error;
     return { segments: [], note: sentence(error) };
   }
+}
+
+/** @param {string[]} segments @param {string | null} language */
+function describe(segments, language) {
+  if (!segments.length) return "This text has no words to speak.";
+  if (!language) return "The language is not known, so numbers stay as they are written.";
+  return `Read as ${language[0].toUpperCase()}${language.slice(1)}, a line for each segment.`;
 }
 
 async function refresh() {

@@ -57,7 +57,8 @@ function speak() {
     const text = chosen(modes) === "paced" ? atAnLlmsPace(box.value) : box.value;
     const view = { show: lighter() };
     const playback = await perform((client, audio) => client.speak(text, { ...checkedSettings(), ...audio }), view);
-    if (playback && !playback.stopped && !playback.turn.seconds) notify("That text had no words to speak.");
+    const isEmpty = playback && !playback.stopped && !playback.turn.seconds && !playback.turn.skipped.length;
+    if (isEmpty) notify("That text had no words to speak.");
   });
 }
 

@@ -3,7 +3,7 @@
 import { Player, TalkwireError, Turn } from "../talkwire.js";
 import { byId, element } from "./dom.js";
 import { refreshLibrary } from "./library.js";
-import { attempt, notify } from "./notice.js";
+import { attempt, notify, skippedNote } from "./notice.js";
 import { gaveUp } from "./requests.js";
 import { client, disconnect, onReady } from "./server.js";
 import { Timeline } from "./timeline.js";
@@ -39,10 +39,19 @@ let takes = [];
 /** @type {Playback | undefined} */
 let playing;
 let stops = 0;
+/** What Stop would now end. @type {Set<unknown>} */
+const stoppable = new Set();
 
 export function stop() {
   stops++;
   player.stop();
+}
+
+/** Stop is enabled only while there is something to stop. @param {unknown} activity @param {boolean} isGoingOn */
+export function offerStop(activity, isGoingOn) {
+  if (isGoingOn) stoppable.add(activity);
+  else stoppable.delete(activity);
+  for (const button of document.querySelectorAll(".stop")) button.toggleAttribute("disabled", !stoppable.size);
 }
 
 /**
@@ -54,7 +63,8 @@ export async function perform(begin, view = {}) {
   stop();
   player.context.resume(); // before any wait, while the click still counts
   const stopsBefore = stops;
-  const connection = await client();
+  offerStop(begin, true);
+  const connection = await client().finally(() => offerStop(begin, false));
   if (stops !== stopsBefore) return;
   const turn = begin(connection, { sample_rate: player.sampleRate });
   const measured = player.play(turn);
@@ -66,6 +76,7 @@ export async function perform(begin, view = {}) {
   if (measured.stopped) return measured;
   if (turn.seconds) byId("summary").textContent = `Finished. The first audio took ${byId("ttfp").textContent}.`;
   if (turn.reason === "length") notify("The reply reached a limit on its length, and was cut short.");
+  else if (turn.skipped.length) notify(skippedNote(turn.skipped));
   return measured;
 }
 
@@ -131,14 +142,14 @@ async function follow(playback, { measured, view }) {
   playing = playback;
   timeline.marksUnderruns = !view.series;
   byId("summary").textContent = "";
-  document.body.classList.add("speaking");
+  offerStop(playback, true);
   update();
   try {
     await playback.finished;
   } finally {
+    offerStop(playback, false);
     update();
     view.show?.(turn);
-    if (playing === playback) document.body.classList.remove("speaking");
   }
 }
 

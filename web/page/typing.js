@@ -5,7 +5,7 @@ import { box, lighter } from "./editor.js";
 import { attempt } from "./notice.js";
 import { client } from "./server.js";
 import { checkedSettings } from "./settings.js";
-import { keepOnly, onStop, perform, stop } from "./stage.js";
+import { keepOnly, offerStop, onStop, perform, stop } from "./stage.js";
 import { TypedText } from "./typed-text.js";
 import { surelyHeard } from "./words.js";
 
@@ -33,6 +33,7 @@ export function restartTyping() {
   }
   run = undefined;
   text = new TypedText(box.value);
+  showWaitingWords();
   clearTimers();
 }
 
@@ -69,6 +70,7 @@ function advance() {
     if (hasPaused) run.playback.turn.end();
     run.takesText = !hasPaused;
   }
+  showWaitingWords();
 }
 
 async function speakWaitingWords() {
@@ -103,6 +105,12 @@ function takeBack({ playback }) {
   text.endTurn(heard.textEnd);
   if (playback) keepOnly(heard.seconds);
   run = undefined;
+  showWaitingWords();
+}
+
+/** Stop also drops words that have not been sent. */
+function showWaitingWords() {
+  offerStop("typing", text.hasSpeech(true));
 }
 
 function showHint() {
