@@ -17,6 +17,7 @@ import torch
 from talkwire.bench.load import SENTENCES
 from talkwire_engine import kernels
 from talkwire_engine.config.merge import read_deploy
+from talkwire_engine.core.gc_tuning import tune_gc
 from talkwire_engine.core.runner import make_runner
 from talkwire_engine.core.scheduler import Scheduler
 from talkwire_engine.interface import Chunk, Clone, StepOutput, VoiceSettings
@@ -230,6 +231,7 @@ def turns_a_second(engine: Engine, batch: int, profile: TextIO) -> float:
             runner.run_round()
 
     run(frames)
+    tune_gc()
     seconds = _seconds(lambda: run(frames))
     line = f"{batch} turns in a step: {1000 * seconds / frames:.1f} ms a round, {batch / seconds:.0f} turns a second"
     print(f"  {line}")

@@ -6,7 +6,7 @@ Its `Stages` run in the engine: the talker turns tokens into frames, and code2wa
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
@@ -159,6 +159,13 @@ class Frontend(Protocol):
         """Return a new encoder for one segment of that turn."""
 
 
+class Prefix(NamedTuple):
+    """The start of a context that does not depend on the segment's text, such as a voice's clip."""
+
+    key: Hashable  # equal only where the rows are
+    positions: int  # fewer than its first frame needs
+
+
 @dataclass(slots=True, eq=False)
 class Segment:
     """One generation. The scheduler writes it; the stages only read it, and keep their own state by `slot`."""
@@ -171,6 +178,7 @@ class Segment:
     allowed_frames: int
     underrun_at: float  # when its listener runs out of audio; 0 before the turn's first
     frame_seconds: float = 0.0  # of audio in each of its frames
+    prefix: Prefix | None = None
     pages: list[int] = field(default_factory=list)
     filled: int = 0  # context positions in the KV cache
     frames: list[Any] = field(default_factory=list)  # codes or latents, opaque to shared code
@@ -236,6 +244,10 @@ class Talker(Stage, ABC):
     max_batch: int  # segments in one step
     max_prompt_positions: int  # in one step, over all segments
     pages: int  # in its KV cache
+
+    def prefix(self, segment: Segment) -> Prefix | None:
+        """Return the part of a new segment's context whose KV may be shared. Its first step may then begin after it."""
+        return None
 
     @abstractmethod
     def context(self, segment: Segment) -> int | None:

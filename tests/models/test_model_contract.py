@@ -19,6 +19,7 @@ from talkwire.check import trials
 from talkwire.cli import app
 from talkwire.cli.serve import DEFAULT_MODEL
 from talkwire_engine.errors import TurnError
+from talkwire_engine.interface import Talker
 from talkwire_engine.models.registry import find_model
 
 pytestmark = pytest.mark.slow
@@ -66,7 +67,8 @@ def assert_same(audio, expected):
 def assert_all_is_free(rig):
     assert not rig.scheduler.segments
     assert len(set(rig.scheduler.free_slots)) == rig.stages.max_turns
-    assert len(set(rig.scheduler.pages.free)) == rig.stages.talker.pages
+    pages = rig.scheduler.pages
+    assert (len(set(pages.free)), pages.spare) == (len(pages.free), rig.stages.talker.pages)
 
 
 def test_the_card_is_true(family, alone):
@@ -91,6 +93,22 @@ def test_batched_equals_alone(family, alone):
     assert max(len(plan.steps) for plan in rig.plans) == min(len(TEXTS), rig.stages.talker.max_batch)
     for listener, expected in zip(listeners, alone, strict=True):
         assert_same(listener.audio, expected.audio)
+    assert_all_is_free(rig)
+
+
+def test_turns_in_one_voice_each_equal_their_solo_run_when_they_share_its_prefix(family):
+    if family.loaded[1].talker.prefix.__func__ is Talker.prefix or not family.loaded[0].info.clones:
+        pytest.skip("it has no prefixes")
+    voice = family.voice(0) | {"ref_text": "A day on the hill, and we walk."}
+    rig, listeners = family.rig(), []
+    for text in TEXTS:
+        listeners.append(rig.open(text, **voice))
+        rig.run(0.03)
+    rig.run()
+    listeners.append(rig.speak(TEXTS[0], **voice))
+    assert len({listener.segments[0].state.pages[0] for listener in listeners}) == 1
+    for text, listener in zip([*TEXTS, TEXTS[0]], listeners, strict=True):
+        assert_same(listener.audio, family.rig().speak(text, **voice).audio)
     assert_all_is_free(rig)
 
 

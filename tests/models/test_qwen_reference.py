@@ -38,6 +38,14 @@ def test_alone(recorded):
         check(case, Rig(*model).speak(case.text, **case.settings))
 
 
+def test_again_from_a_kept_prefix(recorded):
+    _, model, cases = recorded
+    rig = Rig(*model)
+    for case in [case for case in cases if "ref_text" in case.settings] * 2:
+        check(case, rig.speak(case.text, **case.settings))
+    assert (len(rig.scheduler.pages.free) < rig.stages.talker.pages) == model[0].info.clones
+
+
 def test_batched_with_others(recorded):
     _, model, cases = recorded
     rig = Rig(*model)

@@ -1,5 +1,6 @@
 """Drives turns, the scheduler and a model's stages on one thread, on a clock that the test controls."""
 
+import hashlib
 import itertools
 import math
 from dataclasses import dataclass, field
@@ -107,7 +108,8 @@ class Rig:
         if reference:
             values, rate = clip_samples(reference.source, self.frontend.info, settings.verbatim)
             clip = Clip(values, rate, bool(reference.clone.transcript))
-            turn.use_clip(f"clip {number}", self.stages.cloner.encode_clip(f"clip {number}", clip), self.now)
+            key = hashlib.sha256(values.tobytes() + bytes([clip.in_context])).hexdigest()
+            turn.use_clip(key, self.stages.cloner.encode_clip(key, clip), self.now)
         if text is not None:
             turn.add_text(text, self.now, last=True)
         self.listeners[number] = Listener(turn)

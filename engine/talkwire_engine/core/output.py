@@ -54,8 +54,8 @@ class Onset:
 def faded_out(samples: Samples, sample_rate: int) -> Samples:
     """Fade the end of speech that is cut off, which would otherwise click."""
     length = min(round(FADE_SECONDS * sample_rate), len(samples))
-    gain = np.minimum(np.arange(len(samples))[::-1] / max(length, 1), 1)
-    return np.asarray(samples * gain, np.int16)
+    kept, fading = np.split(samples, [len(samples) - length])
+    return np.concatenate([kept, np.asarray(fading * (np.arange(length)[::-1] / max(length, 1)), np.int16)])
 
 
 class Sent(NamedTuple):

@@ -135,14 +135,17 @@ class Scheduler:
                 break
             if (context := self._next_context(segment)) is None:
                 continue
-            positions = context - segment.filled
-            if positions > 1:  # a prompt; single rows are never crowded out by one
-                positions = min(positions, prompt_room)
-                prompt_room -= positions
-                if not positions:
-                    continue
+            is_prompt = context - segment.filled > 1  # single rows are never crowded out by one
+            if is_prompt and not prompt_room:
+                continue
             if context > len(segment.pages) * PAGE_POSITIONS:
                 self._grow(segment, context)
+            if segment.prefix and not segment.frames and segment.is_live:
+                context = self.pages.share(segment, segment.prefix) or context
+            positions = context - segment.filled
+            if is_prompt:
+                positions = min(positions, prompt_room)
+                prompt_room -= positions
             steps.append(Step(segment, positions))
         return [step for step in steps if step.segment.is_live]
 
@@ -214,7 +217,7 @@ class Scheduler:
     def fail(self, segments: Iterable[Segment], error: TurnError) -> None:
         for segment in segments:
             if segment.is_live:
-                self._release(segment)
+                self._release(segment, has_failed=True)
                 self._events[segment.connection].append(Failed(segment.request.turn, error))
 
     def worked(self, seconds: float) -> None:
@@ -259,6 +262,7 @@ class Scheduler:
         try:
             self._talker.begin(segment)
             self._code2wav.begin(segment)
+            segment.prefix = self._talker.prefix(segment)
         except Exception as error:
             self.fail([segment], model_failure(error))
 
@@ -295,14 +299,14 @@ class Scheduler:
             self._release(segment)
             events.append(Finished(turn, segment.ending, segment.frames[: segment.request.wanted_frames]))
 
-    def _release(self, segment: Segment) -> None:
+    def _release(self, segment: Segment, has_failed: bool = False) -> None:
         segment.is_live = False
         del self.segments[segment.connection, segment.request.turn]
         del self._outputs[segment.slot]
         self._suspects.segments.pop(segment, None)
         del (self._heard if segment.request.has_listener else self._whole)[segment.slot]
         self.free_slots.append(segment.slot)
-        self.pages.take_back(segment)
+        self.pages.take_back(segment, has_failed)
         for stage in (self._talker, self._code2wav):
             try:
                 stage.release(segment)
@@ -349,7 +353,7 @@ class Scheduler:
         is_new = not segment.underrun_at and not segment.pages
         if is_new and self.pages.would_use_reserve(needed) and len(self.segments) > 1:
             self.fail([segment], OUT_OF_PAGES)
-        while segment.is_live and len(self.pages.free) < needed:
+        while segment.is_live and self.pages.spare < needed:
             holders = [other for other in self.segments.values() if other.pages or other is segment]
             self.fail([max(holders, key=_eviction_order)], OUT_OF_PAGES)
         if segment.is_live:

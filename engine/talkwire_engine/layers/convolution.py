@@ -8,7 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from talkwire_engine.kernels.operands import Conv, Frames, ResidualUnit, Snake, WholeUnit
+from talkwire_engine.kernels import Kernels
+from talkwire_engine.kernels.operands import Conv, Frames, ResidualUnit, Snake
 from talkwire_engine.layers.builder import Builder
 
 
@@ -36,8 +37,8 @@ class CausalConv:
         self._kernels, self._stride, self._outputs = build.kernels, stride, len(weight) // stride
         bias, tail = build.exact("bias", self._outputs), _tail(build, slots, (taps - 1) * dilation, channels)
         matrix = weight.flatten(1).to(build.dtype).contiguous()
-        self._conv = Conv(matrix, bias.repeat(stride), dilation, tail, tf32=build.tf32)
-        self._snake: Snake | None = None
+        self.conv = Conv(matrix, bias.repeat(stride), dilation, tail, tf32=build.tf32)
+        self.snake: Snake | None = None
 
     @classmethod
     def load(cls, build: Builder, slots: int, channels: int, outputs: int, taps: int, dilation: int = 1) -> Self:
@@ -50,24 +51,24 @@ class CausalConv:
         return cls(build, slots, weight.flip(2).permute(3, 1, 2, 0).flatten(0, 1), stride=stride)
 
     def then(self, snake: Snake) -> Self:
-        self._snake = Snake(*(part.repeat(self._stride) for part in snake))
+        self.snake = Snake(*(part.repeat(self._stride) for part in snake))
         return self
 
     def from_row(self, first_row: int) -> Self:
         """Read zeros in place of a stream's rows before this one."""
-        self._conv = self._conv._replace(first_row=first_row)
+        self.conv = self.conv._replace(first_row=first_row)
         return self
 
     def in_float32(self) -> Self:
-        self._conv = self._conv._replace(float32_output=True)
+        self.conv = self.conv._replace(float32_output=True)
         return self
 
     def __call__(self, x: Tensor, frames: Frames, skip: Tensor | None = None) -> Tensor:
-        return self._run(x, frames, skip, self._snake, keep_sum=False)[1]
+        return self._run(x, frames, skip, self.snake, keep_sum=False)[1]
 
     def with_sum(self, x: Tensor, frames: Frames, skip: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """`conv(x) + skip`, both before the Snake and after it."""
-        return self._run(x, frames, skip, self._snake, keep_sum=True)
+        return self._run(x, frames, skip, self.snake, keep_sum=True)
 
     def without_snake(self, x: Tensor, frames: Frames) -> Tensor:
         return self._run(x, frames, None, None, keep_sum=False)[1]
@@ -75,9 +76,9 @@ class CausalConv:
     def _run(
         self, x: Tensor, frames: Frames, skip: Tensor | None, snake: Snake | None, keep_sum: bool
     ) -> tuple[Tensor, Tensor]:
-        total, activated = self._kernels.convolve(x, frames, self._conv, skip, snake, keep_sum)
-        if self._conv.tail is not None:
-            self._kernels.update_conv_state(x, frames, self._conv.tail)
+        total, activated = self._kernels.convolve(x, frames, self.conv, skip, snake, keep_sum)
+        if self.conv.tail is not None:
+            self._kernels.update_conv_state(x, frames, self.conv.tail)
         return total.view(-1, self._outputs), activated.view(-1, self._outputs)
 
 
@@ -87,9 +88,9 @@ class DepthwiseConv:
     def __init__(self, build: Builder, slots: int, weight: Tensor, bias: Tensor, dilation: int = 1) -> None:
         """`weight` is [taps, channels]."""
         tail = _tail(build, slots, (len(weight) - 1) * dilation, len(bias))
-        self._conv = Conv(weight.contiguous(), bias, dilation, tail, float32_output=True)
+        self.conv = Conv(weight.contiguous(), bias, dilation, tail, float32_output=True)
         self._kernels = build.kernels
-        self._snake: Snake | None = None
+        self.snake: Snake | None = None
 
     @classmethod
     def load(cls, build: Builder, slots: int, channels: int, taps: int, dilation: int = 1) -> Self:
@@ -102,25 +103,29 @@ class DepthwiseConv:
         return cls(build, 0, torch.ones_like(snake.scale)[None], torch.zeros_like(snake.scale)).then(snake)
 
     def then(self, snake: Snake) -> Self:
-        self._snake = snake
+        self.snake = snake
         return self
 
     def __call__(self, x: Tensor, frames: Frames) -> Tensor:
-        result = self._kernels.depthwise(x, frames, self._conv, self._snake)
-        if self._conv.tail is not None:
-            self._kernels.update_conv_state(x, frames, self._conv.tail)
+        result = self._kernels.depthwise(x, frames, self.conv, self.snake)
+        if self.conv.tail is not None:
+            self._kernels.update_conv_state(x, frames, self.conv.tail)
         return result
+
+
+Unit = tuple[Snake, CausalConv | DepthwiseConv, Snake, CausalConv]
 
 
 class ResidualUnits:
     """A row of `x + second(snake(first(snake(x))))`. The caller computes the very first Snake, `entry`."""
 
-    def __init__(self, units: list[tuple[Snake, CausalConv | DepthwiseConv, Snake, CausalConv]]) -> None:
+    def __init__(self, kernels: Kernels, units: list[Unit]) -> None:
         self.entry, self.last_conv = units[0][0], units[-1][3]
         self._units = [(first.then(between), second) for _, first, between, second in units]
         for (_, second), following in zip(self._units, units[1:], strict=False):
             second.then(following[0])
-        self._wholes = [whole for unit in units if (whole := _whole_unit(*unit))]
+        operands = (ResidualUnit(entry, first.conv, between, second.conv) for entry, first, between, second in units)
+        self._wholes = [whole for unit in operands if (whole := kernels.whole_unit(unit))]
 
     def after(self, conv: CausalConv, x: Tensor, frames: Frames) -> Tensor:
         """Run `conv`, which ends in `entry`, and then the units: each as one kernel, where the GPU has that."""
@@ -129,16 +134,10 @@ class ResidualUnits:
         x = conv.without_snake(x, frames)
         for whole in self._wholes[:-1]:
             x = whole(x, frames, None)
-        return self._wholes[-1](x, frames, self.last_conv._snake)
+        return self._wholes[-1](x, frames, self.last_conv.snake)
 
     def __call__(self, skip: Tensor, x: Tensor, frames: Frames) -> Tensor:
         """`x` is `skip` after `entry`. The result has been through whatever was set to follow `last_conv`."""
         for first, second in self._units[:-1]:
             skip, x = second.with_sum(first(x, frames), frames, skip)
         return self.last_conv(self._units[-1][0](x, frames), frames, skip)
-
-
-def _whole_unit(
-    entry: Snake, first: CausalConv | DepthwiseConv, between: Snake, second: CausalConv
-) -> WholeUnit | None:
-    return first._kernels.whole_unit(ResidualUnit(entry, first._conv, between, second._conv))

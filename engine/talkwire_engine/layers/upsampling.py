@@ -128,6 +128,7 @@ def load_units(
 ) -> ResidualUnits:
     entry, wide, between, narrow = naming.unit_parts
     return ResidualUnits(
+        build.kernels,
         [
             (
                 naming.load_snake(build / index / entry, channels),
@@ -136,5 +137,5 @@ def load_units(
                 CausalConv.load(build / index / narrow, slots, channels, channels, taps=1),
             )
             for index, dilation in enumerate(DILATIONS, first_index)
-        ]
+        ],
     )

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from talkwire_engine.interface import Chunk, Code2Wav, Samples, Segment
-from talkwire_engine.runtime.graphs import BULK, DeviceStream, GraphRunner, capture_sizes
+from talkwire_engine.runtime.graphs import BULK, DeviceStream, GraphRunner, capture_sizes, table_of
 
 EXTRA_SLOTS = 2  # after the turns': one takes what padding frames write, and the last is for clips
 UNREAD = -1  # in place of each code of a frame that only the device has yet
@@ -94,7 +94,7 @@ class CausalCode2Wav(Code2Wav):
         def work() -> Tensor:
             if resumed:
                 torch._foreach_copy_(resumed, saved)
-            return runner(np.hstack([places, frames]).T)
+            return runner(np.vstack([table_of(places), table_of(frames)]))
 
         wait = runner.stream.submit(work)
         return lambda: np.split(wait(), list(accumulate(chunk.frames for chunk in chunks))[:-1])

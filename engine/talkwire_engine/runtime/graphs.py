@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,11 @@ def capture_sizes(largest: int) -> list[int]:
     sizes = {size for power in range(8) for size in (2**power, 3 * 2**power)}
     sizes |= {*range(256, 1024, 64), *range(1024, 2048, 128), *range(2048, largest, 512)}
     return [*sorted(size for size in sizes if size < largest), largest]
+
+
+def table_of(rows: Sequence[Sequence[int]]) -> Table:
+    """Turn rows of one length into a table, in half the time that `np.array` takes."""
+    return np.fromiter(chain.from_iterable(rows), np.int64).reshape(len(rows), -1).T
 
 
 def as_integers(floats: NDArray[Any]) -> Table:

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from talkwire_engine.config.schema import TorchTalker
-from talkwire_engine.interface import PAGE_POSITIONS, Step, Talker
-from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, capture_sizes
+from talkwire_engine.interface import PAGE_POSITIONS, Segment, Step, Talker
+from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, Table, capture_sizes, table_of
 from talkwire_engine.runtime.loader import Sizes
 
 PROMPT_ROWS_PER_TURN = 32  # a card with room for few turns has no use for large prompt batches, and no memory
 
 Column = TypeVar("Column")  # an int where one row is written, and a tensor where a batch is read
+PageEntry = tuple[int, int, int]  # a slot, a place in its row of the page table, and the page
 
 
 class Placement(NamedTuple, Generic[Column]):
@@ -61,6 +64,7 @@ class PagedTalker(Talker):
         self.max_batch = min(stage.max_batch_size, sizes.turns)
         self.max_prompt_positions = min(stage.max_num_batched_tokens, max(PROMPT_ROWS_PER_TURN * sizes.turns, 512))
         self.pages = sizes.pages
+        self._sampling = np.zeros((sampling_columns, sizes.turns), np.int64)  # by slot, for `_sampling_table`
         self._spare_slot = spare = sizes.turns  # with one more page, it takes what padding rows write
         max_rows = self.max_batch + self.max_prompt_positions
         net.allocate(spare + 1, self.pages + 1, stage.max_model_len, max_rows)
@@ -72,6 +76,12 @@ class PagedTalker(Talker):
     def warm_ups(self) -> list[Callable[[], None]]:
         return self._forward.warm_ups() + self._sample.warm_ups()
 
+    def _sampling_table(self, segments: Sequence[Segment], may_end: Sequence[bool]) -> Table:
+        """For settings whose columns begin with the slot, the frame's number and whether it may be the end."""
+        table = self._sampling[:, [segment.slot for segment in segments]]
+        table[1], table[2] = [len(segment.frames) for segment in segments], may_end
+        return table
+
     def _placements(self, step: Step, context: int) -> list[Placement[int]]:
         """Place a step's rows. Only the last row of its `context` keeps its output."""
         return list(map(Placement, *self._placement_columns(step, context)))
@@ -82,3 +92,14 @@ class PagedTalker(Talker):
         pages = [segment.pages[position // PAGE_POSITIONS] for position in positions]
         output_slots = [segment.slot if position == context - 1 else self._spare_slot for position in positions]
         return Placement([segment.slot] * step.positions, positions, pages, output_slots)
+
+
+def filled_pages(segment: Segment) -> list[PageEntry]:
+    """Return the pages before a prompt's next row. No row of its own may have placed them, if they are a prefix's."""
+    return [(segment.slot, *entry) for entry in enumerate(segment.pages[: segment.filled // PAGE_POSITIONS])]
+
+
+def enter_pages(page_table: Tensor, entries: Sequence[PageEntry]) -> None:
+    if entries:
+        slots, places, pages = torch.from_numpy(table_of(entries)).to(page_table.device, non_blocking=True)
+        page_table[slots, places] = pages

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from torch import Tensor
 
-from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Segment, Step, StepOutput
+from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Prefix, Segment, Step, StepOutput
 from talkwire_engine.models.fish_speech.cloner import EncodedClips
 from talkwire_engine.models.fish_speech.config import Prompt, TalkerStage
 from talkwire_engine.models.fish_speech.talker_net import NO_ID, SamplingColumns, TalkerNet
-from talkwire_engine.runtime.graphs import DeviceStream, Table, float_bits
+from talkwire_engine.runtime.graphs import DeviceStream, Table, float_bits, table_of
 from talkwire_engine.runtime.loader import Sizes
-from talkwire_engine.runtime.paged_talker import PagedTalker
+from talkwire_engine.runtime.paged_talker import PagedTalker, enter_pages, filled_pages
 
 # A segment that misses its end token is cut at three times a slow reading of its text, which takes 0.32 s a token and
 # 0.64 s more.
@@ -29,7 +29,6 @@ class FishTalker(PagedTalker):
     ) -> None:
         super().__init__(net, stream, stage, sizes, [0] * (1 + net.codes), len(SamplingColumns._fields))
         self._net, self._clips = net, clips
-        self._sampling = np.zeros((len(SamplingColumns._fields), sizes.turns), np.int64)  # by slot
         self._prompts: dict[int, Table] = {}  # by slot, once its text is closed: [rows, a token and a frame's codes]
 
     def begin(self, segment: Segment) -> None:
@@ -54,6 +53,10 @@ class FishTalker(PagedTalker):
     def release(self, segment: Segment) -> None:
         self._prompts.pop(segment.slot, None)
 
+    def prefix(self, segment: Segment) -> Prefix | None:
+        clip, system = segment.request.clip, segment.request.prompt.system
+        return Prefix((clip, *system), len(system) + len(self._clips[clip])) if clip else None
+
     def context(self, segment: Segment) -> int | None:
         if not segment.closed:
             return None
@@ -69,7 +72,7 @@ class FishTalker(PagedTalker):
         return budget
 
     def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
-        frame_rows, prompt_parts, sampled = [], [], []
+        frame_rows, prompt_parts, pages, sampled = [], [], [], []
         for step in steps:
             segment, slot = step.segment, step.segment.slot
             prompt, filled = self._prompts[slot], segment.filled
@@ -79,15 +82,14 @@ class FishTalker(PagedTalker):
             else:
                 inputs = prompt[filled : filled + step.positions].T
                 prompt_parts.append(np.vstack([self._placement_columns(step, len(prompt)), inputs]))
+                pages += filled_pages(segment)
             if filled + step.positions >= len(prompt):
                 sampled.append(segment)
-        rows = np.hstack([np.array(frame_rows).T, *prompt_parts] if frame_rows else prompt_parts)
-        table = self._sampling[:, [segment.slot for segment in sampled]]
-        columns = SamplingColumns(*table)
-        columns.frame[:] = [len(segment.frames) for segment in sampled]
-        columns.may_end[:] = list(map(_may_end, sampled))
+        rows = np.hstack([table_of(frame_rows), *prompt_parts] if frame_rows else prompt_parts)
+        table = self._sampling_table(sampled, list(map(_may_end, sampled)))
 
         def work() -> Tensor:
+            enter_pages(self._net.page_table, pages)
             forwarded = self._forward(rows)
             return self._sample(table) if sampled else forwarded
 

@@ -61,8 +61,8 @@ class TalkerNet:
 
     def allocate(self, slots: int, pages: int, max_positions: int, max_rows: int) -> None:
         build = self._build
-        self._page_table = new_page_table(slots, max_positions, build.device)
-        self.stack.allocate(self._page_table, pages, max_positions)
+        self.page_table = new_page_table(slots, max_positions, build.device)
+        self.stack.allocate(self.page_table, pages, max_positions)
         self._fast.allocate_rings(slots, self.codes, self.codes)
         self._hidden = build.state(slots, self._width).zero_()
         self._history = torch.zeros(slots, max_positions, dtype=torch.int32, device=build.device)  # of first codes
@@ -73,7 +73,7 @@ class TalkerNet:
         """After its placement, a row has a token and then a frame's codes. One of the two is its input."""
         (slots, positions, pages, output_slots), inputs = split_placement(table)
         tokens, codes = inputs[0], inputs[1:]
-        self._page_table[slots, positions // PAGE_POSITIONS] = pages
+        self.page_table[slots, positions // PAGE_POSITIONS] = pages
         frames = self._first_codes[codes[0]] + self._codebooks[codes + self._offsets].sum(0)
         x = torch.where(tokens[:, None] == NO_ID, frames / math.sqrt(self.codes + 1), self._tokens[tokens])
         self._hidden[output_slots] = self.stack(x, Rows(slots, positions))

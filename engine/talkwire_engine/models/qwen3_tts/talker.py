@@ -2,18 +2,18 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
-from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Segment, Step, StepOutput
+from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, PAGE_POSITIONS, Prefix, Segment, Step, StepOutput
 from talkwire_engine.models.qwen3_tts.cloner import EncodedClips
 from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, Prompt, Sampling, TalkerFile, TalkerStage
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, Embedded, SamplingColumns, TalkerNet
-from talkwire_engine.runtime.graphs import DeviceStream, Table, float_bits
+from talkwire_engine.runtime.graphs import DeviceStream, float_bits, table_of
 from talkwire_engine.runtime.loader import Sizes
-from talkwire_engine.runtime.paged_talker import PagedTalker
+from talkwire_engine.runtime.paged_talker import PagedTalker, PageEntry, enter_pages, filled_pages
 
 # The talker sometimes misses its end token and babbles on. It is cut at three times a slow reading of its text,
 # which takes 0.32 s a token and 0.64 s more.
@@ -50,12 +50,13 @@ class QwenTalker(PagedTalker):
     ) -> None:
         super().__init__(net, stream, stage, sizes, Embedded(0, NO_ID), len(SamplingColumns._fields))
         self._net, self._config, self._clips = net, config, clips
-        self._sampling = np.zeros((len(SamplingColumns._fields), sizes.turns), np.int64)  # by slot
+        self._end_code = config.talker_config.codec_eos_token_id
         self._layouts: dict[int, Layout] = {}  # by slot, from a segment's first step on
 
     def begin(self, segment: Segment) -> None:
         prompt: Prompt = segment.request.prompt
         main, subtalker = prompt.sampling, prompt.subtalker_sampling
+        self._layouts.pop(segment.slot, None)
         self._sampling[:, segment.slot] = SamplingColumns(
             slot=segment.slot,
             frame=0,
@@ -70,8 +71,14 @@ class QwenTalker(PagedTalker):
             repetition_penalty=float_bits(main.repetition_penalty),
         )
 
-    def release(self, segment: Segment) -> None:
-        self._layouts.pop(segment.slot, None)
+    def prefix(self, segment: Segment) -> Prefix | None:
+        """A clip's later frames share their rows with the segment's text, so only those up to that can be kept."""
+        prompt: Prompt = segment.request.prompt
+        if not prompt.transcript:
+            return None
+        layout = self._layout(segment)
+        key = segment.request.clip, prompt.streamed, *prompt.head, *prompt.transcript
+        return Prefix(key, min(layout.text, layout.first_frame))
 
     def context(self, segment: Segment) -> int | None:
         layout = self._layout(segment)
@@ -90,6 +97,7 @@ class QwenTalker(PagedTalker):
     def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
         rows: list[Row] = []
         copies: list[ClipCopy] = []
+        pages: list[PageEntry] = []
         sampled: dict[Segment, bool] = {}  # those that get a frame, and whether all their text has been fed
         for step in steps:
             segment = step.segment
@@ -101,44 +109,38 @@ class QwenTalker(PagedTalker):
                 rows.append((slot, last, page, slot, self._text_id(segment, last - layout.text), LAST_FRAME))
             else:
                 self._add_prompt_rows(rows, copies, step, layout)
+                pages += filled_pages(segment)
             if segment.filled + step.positions > last:
                 sampled[segment] = segment.closed and last >= layout.text + len(segment.tokens)
 
         def work() -> Tensor:
             for place, clip_rows in copies:
                 self._net.clip_rows[place : place + len(clip_rows)] = clip_rows
-            forwarded = self._forward(np.array(rows).T)
-            return self._sample(self._sampling_table(sampled)) if sampled else forwarded
+            enter_pages(self._net.page_table, pages)
+            forwarded = self._forward(table_of(rows))
+            if not sampled:
+                return forwarded
+            return self._sample(self._sampling_table(list(sampled), list(starmap(_may_end, sampled.items()))))
 
         wait = self._stream.submit(work)
 
         def collect() -> list[StepOutput]:
-            outputs = {
-                segment: self._output(codes, text_fed)
-                for (segment, text_fed), codes in zip(sampled.items(), wait().tolist(), strict=False)
-            }
+            outputs = dict(zip(sampled, map(self._output, wait().tolist(), sampled.values()), strict=True))
             return [outputs.get(segment, NO_FRAME_YET) for segment, _ in steps]
 
         return collect
 
-    def _sampling_table(self, sampled: dict[Segment, bool]) -> Table:
-        table = self._sampling[:, [segment.slot for segment in sampled]]
-        columns = SamplingColumns(*table)
-        columns.frame[:] = [len(segment.frames) for segment in sampled]
-        columns.may_end[:] = [_may_end(segment, text_fed) for segment, text_fed in sampled.items()]
-        return table
-
     def _output(self, codes: list[int], text_fed: bool) -> StepOutput:
         if codes[0] == NO_ID:
             return NAN_OUTPUT
-        if codes[0] == self._config.talker_config.codec_eos_token_id:
+        if codes[0] == self._end_code:
             return StepOutput([], ended=True)
-        return StepOutput([codes], text_fed=text_fed)
+        return StepOutput([codes], False, text_fed)
 
     def _layout(self, segment: Segment) -> Layout:
         """The whole layout depends on the text's length, so a layout is fixed only by its segment's first step."""
-        if segment.filled:
-            return self._layouts[segment.slot]
+        if layout := self._layouts.get(segment.slot):
+            return layout
         request = segment.request
         prompt: Prompt = request.prompt
         text = len(prompt.head) + len(prompt.transcript)

@@ -78,8 +78,8 @@ class TalkerNet:
 
     def allocate(self, slots: int, pages: int, max_positions: int, max_rows: int) -> None:
         build, shape, groups = self._build, self._shape, self._shape.num_code_groups
-        self._page_table = new_page_table(slots, max_positions, build.device)
-        self.stack.allocate(self._page_table, pages, max_positions)
+        self.page_table = new_page_table(slots, max_positions, build.device)
+        self.stack.allocate(self.page_table, pages, max_positions)
         self._predictor.allocate_rings(slots, groups, groups)
         # A clip's rows are copied to the table's end for the step that reads them, and so have ids like any other.
         self.first_clip_id = len(self._codec_embedding)
@@ -94,7 +94,7 @@ class TalkerNet:
     def forward(self, table: Tensor) -> Tensor:
         (slots, positions, pages, output_slots), inputs = split_placement(table)
         text_ids, codec_ids = Embedded(*inputs)
-        self._page_table[slots, positions // PAGE_POSITIONS] = pages
+        self.page_table[slots, positions // PAGE_POSITIONS] = pages
         text = self._text_embedding[text_ids]
         text = functional.linear(functional.silu(functional.linear(text, *self._text_fc1)), *self._text_fc2)
         codec_ids = codec_ids[:, None]

@@ -90,6 +90,7 @@ def _snake(build: Builder, channels: int) -> Snake:
 
 def _units(build: Builder, first: int, slots: int, channels: int) -> ResidualUnits:
     return ResidualUnits(
+        build.kernels,
         [
             (
                 _snake(build / index / "block.0", channels),
@@ -98,5 +99,5 @@ def _units(build: Builder, first: int, slots: int, channels: int) -> ResidualUni
                 CausalConv.load(build / index / "block.3", slots, channels, channels, taps=1),
             )
             for index, dilation in enumerate(DILATIONS, first)
-        ]
+        ],
     )

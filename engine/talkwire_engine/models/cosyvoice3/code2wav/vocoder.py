@@ -116,6 +116,7 @@ class _Stage:
 class _Block:
     def __init__(self, build: Builder, channels: int, taps: int) -> None:
         self._units = ResidualUnits(
+            build.kernels,
             [
                 (
                     snake(build.exact(f"activations1.{index}.alpha", channels)),
@@ -124,7 +125,7 @@ class _Block:
                     CausalConv.load(build / "convs2" / index, 0, channels, channels, taps),
                 )
                 for index, dilation in enumerate(DILATIONS)
-            ]
+            ],
         )
         self._entry = DepthwiseConv.of_snake(build, self._units.entry)
 
