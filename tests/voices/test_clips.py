@@ -117,6 +117,17 @@ def test_a_wav_gives_all_its_samples_and_no_more(data):
     np.testing.assert_allclose(decoded(data, verbatim=True), true_samples(5), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("counted", "tail"),
+    [(0, b""), (72_000, b""), (len(PCM), b"ANNO" + struct.pack(">I", len(NOISE)) + NOISE)],
+    ids=["none", "a piece", "all"],
+)
+def test_so_does_an_aiff(counted, tail):
+    head, _, rest = encoded("aiff", "pcm_s16be", 24_000, "mono", seconds=5).partition(b"SSND")
+    data = head + b"SSND" + struct.pack(">I", 8 + counted) + rest[4:] + tail
+    np.testing.assert_allclose(decoded(data, verbatim=True), true_samples(5), atol=1e-4)
+
+
 def test_decoding_leaves_no_threads_behind():
     data = clip(20)
     gc.disable()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from talkwire.audio.ffmpeg import Pipe
 from talkwire.voices.channels import Channels
-from talkwire.voices.wav import is_wav, wav_files
+from talkwire.voices.wav import is_wav, wav_files, whole_aiff
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import MAX_CLIP_SECONDS, ModelInfo
 
@@ -83,7 +83,7 @@ def _decode(data: bytes) -> tuple[Floats, int]:
 def _pieces(data: bytes) -> Iterator[tuple[int, Floats]]:
     """Yield each frame's sample rate, and its samples with a row for each channel."""
     seconds = 0.0
-    for file in wav_files(data) if is_wav(data) else [data]:
+    for file in wav_files(data) if is_wav(data) else [whole_aiff(data)]:
         for frame in _frames(file):
             # Counted, since a file that was written as a stream states no length. Codecs pad a little.
             if (seconds := seconds + frame.samples / frame.sample_rate) > MAX_CLIP_SECONDS + 0.2:
