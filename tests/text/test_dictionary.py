@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from talkwire.settings import Settings
 from talkwire.text.dictionary import Dictionary, read_dictionary
-from talkwire.text.reader import Reader
+from talkwire.text.reader import Reader, preload
+from talkwire.text.segmenter import Rules, Segmenter
 from talkwire.text.words import Break
 from talkwire_engine.errors import SetupError
 
@@ -115,6 +116,30 @@ def test_entries_match_from_the_left_and_the_longest_first(phrases, text):
 def test_text_that_nearly_matches_costs_a_bounded_amount_a_word(entries, text):
     dictionary = Dictionary(entries)
     assert calls_of(lambda: said(text, dictionary, False)) < 300 * len(re.findall(r"\s", text))
+
+
+async def test_entries_cannot_make_one_word_into_a_page(server):
+    body = {"pronunciations": {"北": "12 ab " * 33}}
+    for path in ("/v1/audio/speech", "/v1/audio/speech/preview"):
+        refusal = await server.http.post(path, json=body | {"input": "北" * 200})
+        assert (refusal.status_code, refusal.json()["error"]["param"]) == (413, "pronunciations")
+    assert (await server.http.post(path, json=body | {"input": "北" * 2})).is_success
+
+
+@pytest.mark.parametrize(
+    ("entries", "text"),
+    [({"a": "- " * 99}, "a " * 300), ({"a": "1/2 " * 49}, "a " * 20), ({}, ("1/2," * 49 + "1/2 ") * 20)],
+    ids=["nothing to say", "fractions", "fractions in the text"],
+)
+def test_dense_words_are_read_a_few_at_a_time(entries, text):
+    def longest_take(entries, text):
+        segmenter = Segmenter(Rules(False, True, 0, 300), Reader(True, "english", Dictionary(entries)))
+        segmenter.add(text, 0.0)
+        segmenter.add(Break.END, 0.0)
+        return max(calls_of(lambda: segmenter.take(0.0, is_due=False)) for _ in range(15))
+
+    preload(["english"])
+    assert longest_take(entries, text) < 3 * longest_take({}, "- " * 300)
 
 
 def test_long_phrases_cost_no_more_to_load_than_words():

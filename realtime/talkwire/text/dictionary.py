@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -13,10 +13,11 @@ from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, Val
 from talkwire.text.markup.characters import straight, tidy
 from talkwire.text.words import Break, Word, joined
 from talkwire_engine.config.yaml_file import not_valid, read_yaml_text
-from talkwire_engine.errors import SetupError, first_problem, quoted
+from talkwire_engine.errors import SetupError, TurnError, first_problem, quoted
 
 MAX_REQUEST_ENTRIES = 1000
 MAX_WRITTEN_CHARACTERS = 64
+MAX_SPOKEN_CHARACTERS = 500  # of one word; each of its characters could be an entry
 MAX_HELD_WORDS = 128  # blank ones add nothing to a phrase, so its length alone does not bound them
 
 
@@ -85,7 +86,12 @@ class Dictionary:
         for start, end, spoken in self.matches(tidied, len(tidied)):
             result += [tidied[done:start], spoken]
             done = end
-        return "".join(result) + tidied[done:] if result else text
+        if not result:
+            return text
+        if len(said := "".join(result) + tidied[done:]) > MAX_SPOKEN_CHARACTERS:
+            problem = f"pronunciations make {quoted(text)} longer than {MAX_SPOKEN_CHARACTERS:,} characters"
+            raise TurnError(problem, "too_large", "pronunciations")
+        return said
 
     def _longest_at(self, plain: str, folded: str, start: int) -> tuple[int, str] | None:
         under = self._under._longest_at(plain, folded, start) if self._under else None
@@ -132,8 +138,9 @@ def _key(written: str) -> str:
 class Pronouncer:
     """Applies a dictionary to a stream of words. A word is held only while it may open one of the phrases."""
 
-    def __init__(self, dictionary: Dictionary) -> None:
-        self._dictionary = dictionary
+    def __init__(self, dictionary: Dictionary, on_growth: Callable[[int], None]) -> None:
+        """`on_growth` is told how many characters each replacement adds."""
+        self._dictionary, self._on_growth = dictionary, on_growth
         self._held: list[Word] = []
 
     def feed(self, word: Word) -> list[Word]:
@@ -146,7 +153,10 @@ class Pronouncer:
                 break
             count = self._phrase_words(text, first_end) if len(self._held) > 1 else 1
             unit, self._held = joined(self._held[:count]), self._held[count:]
-            done.append(unit if unit.settled else unit._replace(text=self._dictionary.apply(unit.text)))
+            if not unit.settled and (spoken := self._dictionary.apply(unit.text)) is not unit.text:
+                self._on_growth(len(spoken) - len(unit.text))
+                unit = unit._replace(text=spoken)
+            done.append(unit)
         return done
 
     def _text(self, count: int) -> str:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from talkwire.text.dictionary import Dictionary, Pronouncer
 from talkwire.text.identify import Identifier, load_classifier
@@ -41,15 +42,15 @@ class Reader:
         self._skipper = Skipper(pronounceable)
         self._clean, self._hider, self._markup = clean, Hider(), Markup(sounds, self._skipper.report)
         self._takes_phonemes = "phonemes" in sounds
+        self._ready: deque[Word] = deque()
         self._breaks = Breaks()
         self._stages: list[Callable[[Word], list[Word]]] = [self._breaks.feed]
         if dictionary:
-            self._stages.append(Pronouncer(dictionary).feed)
+            self._stages.append(Pronouncer(dictionary, partial(_count_as_reads, self._ready)).feed)
         self._identifier = Identifier(tuple(offered)) if clean and not language and len(offered) > 1 else None
         self._unidentified: deque[Word] = deque(maxlen=REMEMBERED_WORDS)
         self._language: str | None = None
         self._notation: Notation | None = None
-        self._ready: deque[Word] = deque()
         if language:
             self._use(language)
         self._last_written = ""
@@ -132,6 +133,11 @@ class Reader:
         text = token.text.translate(_PHONEME_BRACKETS) if self._takes_phonemes else token.text
         ends_line = Break.CLAUSE if text.endswith("\n") else Break.WORD
         return Word(text, token.after or ends_line, token.text.strip(), places=token.places)
+
+
+def _count_as_reads(ready: deque[Word], characters: int) -> None:
+    """Callers bound their work by counting what they pop, so a long pronunciation must count as its words would."""
+    ready.extend([NOTHING] * (characters // 2))
 
 
 def _pauses(words: list[Word]) -> bool:

@@ -10,6 +10,7 @@ from talkwire.text.notation.context import Context, Undecided
 from talkwire.text.words import THIN_SPACE, Break, Word, joined
 
 MAX_HELD_WORDS = 10
+LONG_WORD_CHARACTERS = 50  # a longer one is not held, since ten of them could have 500 spans to read at once
 REMEMBERED_WORDS = 16
 
 Match = re.Match[str]
@@ -91,7 +92,8 @@ class Notation:
             return [word]
         self._held.append(word)
         ends_clause = word.after == Break.CLAUSE and not word.text.rstrip().endswith((",", "–", "—"))
-        return self._read_held(is_closed=ends_clause or word.after >= Break.SENTENCE or word.settled)
+        is_last = ends_clause or word.after >= Break.SENTENCE or word.settled
+        return self._read_held(is_closed=is_last or len(word.text) > LONG_WORD_CHARACTERS)
 
     def release(self) -> list[Word]:
         """Read all that is held, as if the sentence ended here."""
