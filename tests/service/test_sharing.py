@@ -5,16 +5,18 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+import families
 import ways
 from fakes import fake, heard
-from servers import audio_of, serving, socket_to, until
+from servers import PATIENCE_SECONDS, audio_of, serving, socket_to, until
 from talkwire.server.auth import Access
-from talkwire.service import live_turn, open_turns
+from talkwire.service import live_turn, open_turns, rehearsal
 from talkwire.service.caller import Caller
 from talkwire.service.live_turn import ReplyShape
 from talkwire.service.whole_queue import WholeQueue
 from talkwire.settings import Settings
 from talkwire_engine.errors import TurnError
+from talkwire_engine.models.registry import find_model
 
 LONG = "This goes on and on, sentence after sentence. " * 200
 WHOLE = ReplyShape(whole=True)
@@ -34,6 +36,15 @@ async def cpu_for(listeners, access=None, **flags):
 
 def metric(server, name, **labels):
     return server.service.metrics.registry.get_sample_value(f"talkwire_{name}", labels)
+
+
+@pytest.mark.parametrize("family", ["qwen3_tts", "cosyvoice3"])
+async def test_a_model_that_only_clones_is_measured_before_its_first_client(checkpoints, monkeypatch, family):
+    monkeypatch.setattr(rehearsal, "MAX_SECONDS", PATIENCE_SECONDS)
+    monkeypatch.setattr(rehearsal, "SPEECH_SECONDS", 0.3)
+    folder = checkpoints["base"] if family == "qwen3_tts" else families.folder_of(family)
+    async with serving(find_model(str(folder)), dtype="float32", talker={"max_num_seqs": 2}) as server:
+        assert server.service.model.info.needs_clip and server.service.model.admission.load.real_time_factor
 
 
 async def test_paused_players_block_nobody_and_count_again_when_they_go_on(monkeypatch):
