@@ -13,7 +13,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 import ways
-from fakes import DIE, fake, heard
+from fakes import DIE, FAIL, NAN, NAN_AUDIO, fake, heard
 from processes import descendants, is_running
 from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, audio_of, serve_command, socket_to, spec_of, talkwire, until
 from talkwire.config import Config
@@ -78,6 +78,25 @@ async def test_a_keys_limit_the_metrics_and_the_voices_hold_across_them(shared_s
         for socket in sockets:
             assert "this key already has 3" in await said(socket, "Hi")
     await until(lambda: metric(shared_server, "active_turns") == 0)
+
+
+async def test_a_fault_or_a_lost_socket_on_one_leaves_the_others_turn_whole(shared_server):
+    async with AsyncExitStack() as stack:
+        troubled, other = await one_socket_to_each(shared_server, stack)
+        await other.send("start", "a")
+        await other.send("text", "a", text="Nothing is wrong ")
+        await other.send("flush", "a")
+        for fault in FAIL, NAN, NAN_AUDIO:
+            await troubled.send("start", "a", input=f"Well {fault}")
+            assert (await troubled.until_ended("a"))[-1]["code"] == "engine_error"
+        await troubled.send("start", "a", input=ENDLESS)
+        await troubled.receive()
+        troubled.connection.transport.abort()
+        await until(lambda: metric(shared_server, "active_turns") == 1)
+        await other.send("text", "a", text="here.")
+        await other.send("end", "a")
+        assert heard(audio_of(await other.until_ended("a"), "a")).replace(" ", "") == "Nothingiswronghere."
+    await until(lambda: (metric(shared_server, "active_turns"), metric(shared_server, "engine_segments")) == (0, 0))
 
 
 async def test_a_front_end_that_dies_costs_only_its_own_connections_and_is_replaced(shared_server):

@@ -63,8 +63,8 @@ async def speech(request: Request) -> Response:
     if as_events:
         return Stream(turn, _events(turn, settings.response_format), headers | EVENT_STREAM_HEADERS)
     if streamed:
-        return Stream(turn, checked_audio(turn), headers)
-    body, words = await while_connected(request.receive, turn.whole()) or (b"", [])
+        return Stream(turn, checked_audio(turn), headers, text=settings.input)
+    body, words = await while_connected(request.receive, turn.whole(_word_header)) or (b"", [])
     return Whole(body, headers=headers | ending_headers(turn) | _word_header(words) | _usage_headers(turn))
 
 
@@ -146,8 +146,9 @@ def in_milliseconds(words: list[TimedWord]) -> list[dict[str, Any]]:
 
 
 def _word_header(words: list[TimedWord]) -> dict[str, str]:
-    """A word takes over 30 bytes, so the first few show whether all would fit."""
-    value = json.dumps(in_milliseconds(words[: MAX_WORD_HEADER_BYTES // 30]), separators=(",", ":"))
+    """Raises `TurnError` if the times do not fit. Proxies and clients fail on a longer header."""
+    value = json.dumps(in_milliseconds(words), separators=(",", ":"))
     if len(value) > MAX_WORD_HEADER_BYTES:
-        return {"X-Word-Timestamps-Omitted": f"over {MAX_WORD_HEADER_BYTES} bytes"}
+        advice = 'use stream_format "sse" or /v1/audio/speech/batch'
+        raise TurnError(f"a header holds the times of only about 80 words; {advice}", "too_large", "word_timestamps")
     return {"X-Word-Timestamps": value} if words else {}

@@ -6,11 +6,13 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from talkwire.audio.converter import Converter
 from talkwire.limits import IDLE_TURN_SECONDS
 from talkwire.logs import as_turn_error
 from talkwire.service.caller import Caller
+from talkwire.text.skipping import MAX_REPORTED
 from talkwire.text.timing import TimedWord
 from talkwire.text.words import Break
 from talkwire.turn.events import AudioChunk, PartEnd, PartStart, TurnEvent, Words
@@ -22,6 +24,7 @@ from talkwire_engine.messages import Audio, Event
 
 PACED_CHUNK_SECONDS = 0.5  # so that paced audio comes steadily, and a client never waits long for a message
 ITEMS_AT_A_STRETCH = 8  # silence is never waited for, and sending to a quick reader is not either
+WORDS_AT_A_STRETCH = 50
 RESTING_SECONDS = 3.0  # with no text and no reading; a client that reads as it plays does so more often
 RAN_ON = "the model missed the end of its text and ran on, so its speech was cut"
 
@@ -221,14 +224,32 @@ class LiveTurn:
             if isinstance(event, AudioChunk):
                 yield event.data
 
-    async def whole(self) -> tuple[bytes, list[TimedWord]]:
-        """Return all the audio and its words at once. Cancelling this cancels the turn."""
+    async def whole(self, check: Callable[[list[TimedWord]], object] = len) -> tuple[bytes, list[TimedWord]]:
+        """Return all the audio and its words at once. Cancelling this cancels the turn.
+
+        `check` is shown the words as they grow, and may end the turn by raising `TurnError`.
+        """
+        audio, words = [], []
         try:
-            events = [event async for event in self.events()]
+            async for event in self.events():
+                if isinstance(event, AudioChunk):
+                    audio.append(event.data)
+                elif isinstance(event, Words):
+                    words += event.words
+                    self._apply(partial(check, words))
         finally:
             self.cancel()
-        words = [word for event in events if isinstance(event, Words) for word in event.words]
-        return b"".join(event.data for event in events if isinstance(event, AudioChunk)), words
+        return b"".join(audio), words
+
+    async def skipped_ahead(self, text: str) -> list[str]:
+        """Return what will be skipped of the turn's complete `text`, for headers that go before it has been spoken."""
+        if not (reader := self._turn.second_reader(text)):
+            return []
+        reader.add(text)
+        reader.add(Break.END)
+        while len(reader.skipped) < MAX_REPORTED and all(reader.pop() for _ in range(WORDS_AT_A_STRETCH)):
+            await asyncio.sleep(0)
+        return reader.skipped
 
     def raise_for_runaways(self) -> None:
         """Raise `TurnError` if speech was cut, for a wire format that has no other way to say so."""
@@ -310,7 +331,7 @@ class LiveTurn:
         else:
             self._apply(lambda: self._turn.encoded(tokens, time.monotonic()))
 
-    def _apply(self, change: Callable[[], None]) -> None:
+    def _apply(self, change: Callable[[], object]) -> None:
         try:
             change()
         except Exception as error:  # it would end the socket that called, which may be the engine's

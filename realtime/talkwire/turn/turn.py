@@ -2,20 +2,21 @@
 
 import logging
 import math
-import secrets
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from talkwire.limits import IDLE_TURN_SECONDS, MAX_UNREAD_SECONDS, MAX_WHOLE_SECONDS
 from talkwire.settings import Settings
+from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Segmenter, SegmentText
 from talkwire.text.timing import Timeline
 from talkwire.text.words import has_speech
 from talkwire.turn.events import Flushed, Marker
 from talkwire.turn.inbox import Inbox
+from talkwire.turn.openings import Openings
 from talkwire.turn.options import TurnOptions, make_reader, segment_rules
 from talkwire.turn.outbox import SAMPLE_BYTES, Outbox, TimedAudio
 from talkwire.turn.pacing import SILENT_START_SECONDS, Pacing
@@ -34,18 +35,14 @@ from talkwire_engine.messages import (
     Failed,
     Feed,
     Finished,
-    Open,
-    Utterance,
 )
 
 logger = logging.getLogger("talkwire")
 
 Reason = Literal["complete", "cancelled", "length"]
 
-MAX_TRIMMED_SECONDS = 0.5
 PIECES_AT_A_TIME = 20  # in one tick, since text may have nothing that takes time to say
 ALLOW_STEP_SECONDS = 2.0  # the engine hears of the reader's progress in steps of this
-SEGMENT_SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that nearby seeds share no segment
 
 
 class Usage(NamedTuple):
@@ -73,7 +70,7 @@ class Turn:
         send: Callable[[Command], None],
         now: float,
     ) -> None:
-        self._number, self._send, self._began_at = number, send, now
+        self._number, self._send = number, send
         self._settings, self._plan, self._options = settings, plan, options
         self._frontend, self._info = frontend, frontend.info
         self._rules = segment_rules(settings, plan, options)
@@ -84,11 +81,8 @@ class Turn:
         self._pacing = Pacing(self._info.frame_seconds / settings.speed)
         self._silences = Silences(plan.sentence_gap, settings.speed, options.held_seconds)
         self._parts = Parts(options.parts, self._outbox)
-        self._seed = next(seed for seed in (settings.seed, plan.seed, secrets.randbits(64)) if seed is not None)
+        self._openings = Openings(number, settings, plan, options, now)
         self._segment: OpenSegment | None = None
-        self._clip: str | None = None
-        self._inherited: list[Any] = []  # frames that hold the voice
-        self._utterances: list[Utterance] = []
         self._duration_scale = 1.0  # how long speech has taken, against its estimate
         self._active_at = now
         self._unencoded: SegmentText | None = None
@@ -148,6 +142,13 @@ class Turn:
     def skipped(self) -> list[str]:
         return self._reader.skipped
 
+    def second_reader(self, text: str) -> Reader | None:
+        """Return another reader like the turn's own, if any of this text might be skipped."""
+        pronounceable = self._info.pronounceable
+        if self.outcome or not ("<<" in text or (pronounceable and not text.isascii() and pronounceable(text)[1])):
+            return None
+        return make_reader(self._settings, self._plan, self._info, self._options)
+
     @property
     def has_output(self) -> bool:
         return bool(self.outcome) or self._outbox.is_readable
@@ -174,7 +175,7 @@ class Turn:
         """Whether its client has taken all that there is, and more is on its way."""
         if segment := self._segment:
             return segment.closed and not self._outbox.is_readable
-        return not self.outcome and self._options.waits_for_clip and not self._clip
+        return not self.outcome and self._options.waits_for_clip and not self._openings.clip
 
     def begin(self, now: float) -> None:
         """Leave the queue."""
@@ -183,7 +184,7 @@ class Turn:
 
     def use_clip(self, key: str, frames: int, now: float) -> None:
         """Begin to speak, now that the engine has encoded the voice's clip."""
-        self._clip = key
+        self._openings.clip = key
         self.usage = self.usage._replace(clip_frames=frames)
         self._segmenter.lead_bytes = self._plan.lead_bytes(frames)
         self.tick(now)
@@ -255,7 +256,7 @@ class Turn:
         return self._cut_off.pop() if self._cut_off else self._segmenter.take(now, now >= self._text_deadline(now))
 
     def _takes_text(self) -> bool:
-        if self.outcome or self.is_queued or (self._options.waits_for_clip and not self._clip):
+        if self.outcome or self.is_queued or (self._options.waits_for_clip and not self._openings.clip):
             return False
         if self._parts.is_one and not self.text_ended:
             return False
@@ -323,35 +324,12 @@ class Turn:
             self._close(segment, now)
 
     def _open(self, segment: OpenSegment) -> None:
-        settings = self._settings
         # Where a segment's audio would not be sent before its end anyway, a runaway can be made again.
         is_held = not (self._options.streamed and self._options.async_chunk)
         self._outbox.begin_segment(is_held)
         segment.allowed_frames = sys.maxsize if is_held else self._room_frames()
-        segment.request = Open(
-            self._number,
-            self._plan.prompt,
-            self._seed % 2**64,
-            list(segment.tokens),
-            segment.closed,
-            segment.allowed_frames,
-            self._pacing.underrun_at,
-            max_frames=settings.max_new_tokens and settings.max_new_tokens - self.usage.frames,
-            first_chunk_frames=settings.initial_codec_chunk_frames,
-            guarded=not settings.as_is,
-            ignore_eos=settings.ignore_eos,
-            clip=self._clip,
-            speed=settings.speed,
-            held_seconds=self._options.held_seconds,
-            trim_seconds=0 if settings.as_is else MAX_TRIMMED_SECONDS,
-            inherited=tuple(self._inherited),
-            utterances=tuple(self._utterances),
-            wanted_frames=self._plan.inherited_frames - len(self._inherited),
-            began_at=self._began_at,
-            has_listener=self._options.has_listener,
-        )
+        segment.request = self._openings.command(segment, self._plan, self.usage.frames, self._pacing.underrun_at)
         self._send(segment.request)
-        self._seed += SEGMENT_SEED_STEP
 
     # Audio, on its way from the engine
 
@@ -378,11 +356,7 @@ class Turn:
             self._duration_scale = segment.timeline.measured_scale(seconds)
             if left_over := segment.timeline.due(seconds, seconds, 0, is_last=True):
                 self._outbox.put(b"", left_over)
-        if event.ending == "complete" and event.frames and len(event.frames) == segment.frames:
-            first = len(self._inherited)
-            self._utterances.append(Utterance(segment.tokens, slice(first, first + segment.frames)))
-        # A budget is about three times what the text needs, and the rest of a runaway is babble.
-        self._inherited += event.frames[: segment.frames // 3] if event.ending == "budget" else event.frames
+        self._openings.inherit(segment, event)
         self._close(segment, now)
         if event.ending == "limit" or (as_is and event.ending == "budget"):
             self._stop("length")
@@ -435,6 +409,6 @@ class Turn:
         self._segment = None
         if not isinstance(outcome, TurnError):
             self._parts.end()
-        if self.skipped and not self.outcome:  # for the dialects that cannot tell their client
+        if self.skipped and not self.outcome:  # few of other vendors' clients show it
             logger.warning("text that the voice cannot pronounce was skipped; `pronunciations` can respell a word")
         self.outcome = outcome

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 from typing import Any
 
-from talkwire.dialects.common.http import status_of
+from talkwire.dialects.common.http import skipped_field, status_of
 from talkwire.dialects.common.lazy_turn import LazyTurn
 from talkwire.service.live_turn import LiveTurn
 from talkwire.text.gapless_words import GaplessWords
@@ -56,6 +56,10 @@ class Context:
         self._translator = Translator(context_id)
 
     @property
+    def turn(self) -> LiveTurn | None:
+        return self._lazy.turn
+
+    @property
     def text_ended(self) -> bool:
         return self._lazy.text_ended
 
@@ -90,8 +94,8 @@ def message(context_id: str, kind: str, **fields: object) -> Message:
     return {"type": kind, "context_id": context_id, "done": False, "status_code": 206, **fields}
 
 
-def done_message(context_id: str) -> Message:
-    return message(context_id, "done", done=True, status_code=200)
+def done_message(context_id: str, turn: LiveTurn | None) -> Message:
+    return message(context_id, "done", done=True, status_code=200, **skipped_field(turn))
 
 
 def error_message(context_id: str, error: TurnError, request_id: str) -> Message:

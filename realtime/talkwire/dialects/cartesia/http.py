@@ -22,7 +22,7 @@ from talkwire.dialects.common.http import (
     read_json,
     while_connected,
 )
-from talkwire.service.live_turn import ReplyShape
+from talkwire.service.live_turn import LiveTurn, ReplyShape
 from talkwire.service.service import Service
 from talkwire.settings import parse
 from talkwire_engine.errors import TurnError
@@ -45,7 +45,9 @@ async def speech(http: HttpRequest) -> Response:
     turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(whole=is_wav, silence_if_empty=True))
 
     if not is_wav:
-        return Stream(turn, checked_audio(turn), headers | {"Content-Type": turn.output.media_type})
+        return Stream(
+            turn, checked_audio(turn), headers | {"Content-Type": turn.output.media_type}, text=request.transcript
+        )
     samples, _ = await while_connected(http.receive, turn.whole()) or (b"", [])
     header = wav_header(settings.sample_rate, len(samples), settings.response_format)
     return Whole(header, samples, headers=headers | ending_headers(turn), media_type="audio/wav")
@@ -62,20 +64,20 @@ async def events(http: HttpRequest) -> Response:
     turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(silence_if_empty=True))
     translator = Translator(context_id)
     translator.gapless.add(request.transcript)
-    body = _events(translator.messages(turn), context_id, http.scope["request_id"])
+    body = _events(turn, translator, context_id, http.scope["request_id"])
     return Stream(turn, body, EVENT_STREAM_HEADERS | ignored_fields(request.unused(settings), known=set()))
 
 
-async def _events(messages: AsyncIterator[Message], context_id: str, request_id: str) -> AsyncIterator[bytes]:
+async def _events(turn: LiveTurn, translator: Translator, context_id: str, request_id: str) -> AsyncIterator[bytes]:
     def event(message: Message) -> bytes:
         return b"event: %b\ndata: %b\n\n" % (message["type"].encode(), to_json(message))
 
     began = False
     try:
-        async for message in messages:
+        async for message in translator.messages(turn):
             began = True
             yield event(message)
-        yield event(done_message(context_id))
+        yield event(done_message(context_id, turn))
     except TurnError as error:
         if not began:
             raise

@@ -106,7 +106,7 @@ class _Connection(MultiplexedSocket[Context]):
         else:
             del self.running[context_id]
             self._drop(context_id, ignore_rest=not context.text_ended)
-            await self.send_json(done_message(context_id))
+            await self.send_json(done_message(context_id, context.turn))
 
     def _drop(self, context_id: str, ignore_rest: bool) -> None:
         self.abort(context_id)

@@ -103,13 +103,16 @@ def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
 
 def ending_headers(turn: LiveTurn) -> dict[str, str]:
     """Return the headers that say how a whole reply ended, and what of its text was left out."""
-    skipped = {"X-Skipped-Text": quote(" ".join(turn.skipped)[:MAX_SKIPPED_CHARACTERS])} if turn.skipped else {}
-    return {"X-Finish-Reason": turn.reason} | skipped
+    return {"X-Finish-Reason": turn.reason} | _skipped_header(turn.skipped)
 
 
-def skipped_field(turn: LiveTurn) -> dict[str, list[str]]:
+def _skipped_header(words: list[str]) -> dict[str, str]:
+    return {"X-Skipped-Text": quote(" ".join(words)[:MAX_SKIPPED_CHARACTERS])} if words else {}
+
+
+def skipped_field(turn: LiveTurn | None) -> dict[str, list[str]]:
     """Return the field of a turn's last message that lists what the voice could not pronounce, if there was any."""
-    return {"skipped": turn.skipped} if turn.skipped else {}
+    return {"skipped": turn.skipped} if turn and turn.skipped else {}
 
 
 async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result | None:
@@ -150,9 +153,10 @@ class Stream(Response):
         body: AsyncIterator[bytes],
         headers: dict[str, str],
         refuse: Callable[[TurnError], Response] = refusal,
+        text: str = "",
     ) -> None:
-        """`refuse` answers a failure that comes before the first byte."""
-        self._turn, self._body, self._refuse = turn, body, refuse
+        """`refuse` answers a failure that comes before the first byte. A header names what is skipped of `text`."""
+        self._turn, self._body, self._refuse, self._text = turn, body, refuse, text
         self.init_headers(headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -164,6 +168,8 @@ class Stream(Response):
             self._turn.cancel()
 
     async def _send_all(self, send: Send) -> None:
+        if skipped := await self._turn.skipped_ahead(self._text):
+            self.headers.update(_skipped_header(skipped))
         first = await anext(self._body, b"")  # the status waits for it, so that an early failure gets a proper error
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         await send({"type": "http.response.body", "body": first, "more_body": True})

@@ -44,8 +44,8 @@ async def speech(request: Request) -> Response:
 @with_detail_errors
 async def stream(request: Request) -> Response:
     """Stream a text's speech, as ElevenLabs' API does."""
-    turn, _, headers = await _open(request, whole=False, timed=False)
-    return Stream(turn, checked_audio(turn), headers | {"Content-Type": turn.output.media_type}, detail_response)
+    turn, text, headers = await _open(request, whole=False, timed=False)
+    return Stream(turn, checked_audio(turn), headers | {"Content-Type": turn.output.media_type}, detail_response, text)
 
 
 @with_detail_errors
@@ -68,7 +68,7 @@ async def timed_speech(request: Request) -> Response:
 async def timed_stream(request: Request) -> Response:
     """Stream a text's speech as lines of JSON, each with audio in base64 and its characters' times."""
     turn, text, headers = await _open(request, whole=False, timed=True)
-    return Stream(turn, _lines(turn, text), headers | {"Content-Type": "application/x-ndjson"}, detail_response)
+    return Stream(turn, _lines(turn, text), headers | {"Content-Type": "application/x-ndjson"}, detail_response, text)
 
 
 async def _open(request: Request, whole: bool, timed: bool) -> tuple[LiveTurn, str, dict[str, str]]:

@@ -10,6 +10,7 @@ from starlette.types import Message
 from starlette.websockets import WebSocket
 
 from talkwire.dialects.common.decoding import decode_json
+from talkwire.dialects.common.http import skipped_field
 from talkwire.dialects.common.lazy_turn import LazyTurn
 from talkwire.dialects.common.socket import MultiplexedSocket, RecentIds
 from talkwire.dialects.common.vendors import CONTEXT_SHAPE, VendorFields
@@ -154,14 +155,17 @@ class _MultiStream(_Connection):
             failure = error.detached()
         del self.running[context_id]
         has_timed_out = failure is not None and failure.code == "timeout"
-        await self._end(context_id, failure, ignore_rest=not (context.text_ended or has_timed_out))
+        await self._end(context_id, failure, ignore_rest=not (context.text_ended or has_timed_out), turn=context.turn)
 
-    async def _end(self, context_id: str, error: TurnError | None = None, ignore_rest: bool = False) -> None:
+    async def _end(
+        self, context_id: str, error: TurnError | None = None, ignore_rest: bool = False, turn: LiveTurn | None = None
+    ) -> None:
         if ignore_rest:
             self._failed.add(context_id)
         if error:
             await self._send(context_id, _described(error))
-        await self._send(context_id, {"isFinal": True})  # alone, since Pipecat drops audio that comes with it
+        # It brings no audio, which Pipecat would drop.
+        await self._send(context_id, {"isFinal": True, **skipped_field(turn)})
         await self._close_if_done()
 
     async def _close_if_done(self) -> None:
@@ -197,7 +201,7 @@ class _SingleStream(_Connection):
             await self._fail(error)
         else:
             del self.running[_ONLY]
-            await self.send_json({"audio": None, "isFinal": True})
+            await self.send_json({"audio": None, "isFinal": True, **skipped_field(context.turn)})
             await self.close()  # the SDK reads until the close
 
     async def _fail(self, error: TurnError) -> None:

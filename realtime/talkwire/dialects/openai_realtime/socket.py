@@ -10,6 +10,7 @@ from starlette.types import Message
 from starlette.websockets import WebSocket
 
 from talkwire.dialects.common.decoding import decode_json
+from talkwire.dialects.common.http import skipped_field
 from talkwire.dialects.common.socket import MultiplexedSocket
 from talkwire.dialects.common.vendors import base64_pieces, fitted
 from talkwire.dialects.openai import token_usage
@@ -182,7 +183,7 @@ class _Connection(MultiplexedSocket[_Response]):
             item = {"id": response.item_id, "type": "message", "role": "assistant", "status": "completed"}
             output = [{**item, "content": [{"type": "output_audio", "transcript": response.text}]}]
             done = response.described("completed", output=output, usage=token_usage(turn))
-            await self._send("response.done", response=done)
+            await self._send("response.done", response=done, **skipped_field(turn))
 
     async def _send_failure(self, response: _Response, error: TurnError) -> None:
         details = {"type": "failed", "error": _described(error)}

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from talkwire.dialects.common.decoding import decode_json
-from talkwire.dialects.common.http import caller_of
+from talkwire.dialects.common.http import caller_of, skipped_field
 from talkwire.dialects.openai import in_milliseconds
 from talkwire.limits import IDLE_TURN_SECONDS, UNCOUNTED_BYTES
 from talkwire.service.live_turn import RAN_ON, LiveTurn, ReplyShape
@@ -106,8 +106,8 @@ class _Session:
             if self._utterance:
                 self._utterance.add_text(text)
         elif kind == "input.done":
-            sentences = await self._utterance.finish() if self._utterance else 0
-            await _send(self._socket, "session.done", utterance_index=self._utterance_index, total_sentences=sentences)
+            ending = await self._utterance.finish() if self._utterance else {"total_sentences": 0}
+            await _send(self._socket, "session.done", utterance_index=self._utterance_index, **ending)
             self._utterance = None
             self._utterance_index += 1
         elif kind != "session.close":
@@ -150,12 +150,12 @@ class _Utterance:
         if self._turn:
             self._turn.add_text(text)
 
-    async def finish(self) -> int:
-        """End the text, wait until all has been sent, and return the number of sentences."""
+    async def finish(self) -> dict[str, Any]:
+        """End the text, wait until all has been sent, and return what `session.done` says of it."""
         if self._turn:
             self._turn.add_text("", last=True)
         await self._sending
-        return self._sentences
+        return {"total_sentences": self._sentences, **skipped_field(self._turn)}
 
     def cancel(self) -> None:
         if self._turn:

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
+from talkwire.dialects.common.http import skipped_field
 from talkwire.dialects.common.lazy_turn import LazyTurn
 from talkwire.dialects.common.vendors import VendorFields
 from talkwire.dialects.wyoming.framing import Event, encode_event, read_event
@@ -104,7 +105,8 @@ class Connection:
                 async for data in turn.audio():
                     await self._send(encode_event("audio-chunk", audio_format, data))
                 turn.raise_for_runaways()
-            ending = encode_event("audio-stop") + (encode_event("synthesize-stopped") if is_stream else b"")
+            ending = encode_event("audio-stop", skipped_field(turn))
+            ending += encode_event("synthesize-stopped") if is_stream else b""
         except TurnError as error:
             ending = error_event(error)  # Home Assistant would take a closed socket for a normal end
         except OSError:
