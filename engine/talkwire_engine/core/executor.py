@@ -1,6 +1,7 @@
 """Starts the engine's loop on a thread (`uni`) or in a child process (`mp`). Either way it is a socket away."""
 
 import ctypes
+import gc
 import logging
 import multiprocessing
 import os
@@ -85,4 +86,5 @@ def _child(
 ) -> None:
     if follow_parent(server_id):
         logging.getLogger("talkwire").addHandler(QueuedStderr())
+        gc.set_threshold(200_000)  # until `tune_gc`: collections are a tenth of the time that importing torch takes
         run_engine(link, checkpoint, layers, listener)

@@ -22,7 +22,7 @@ URGENT, BULK, USUAL = -2, -1, 0  # priorities of CUDA streams: the lower number 
 def capture_sizes(largest: int) -> list[int]:
     """Return the batch sizes to capture. Padding to the next wastes at most a third, and less in a busy server."""
     sizes = {size for power in range(8) for size in (2**power, 3 * 2**power)}
-    sizes |= {*range(256, 1024, 64), *range(1024, 2048, 128), *range(2048, largest, 512)}
+    sizes |= {*range(256, 1024, 64), *range(1024, 2048, 128), *range(2048, 4096, 512), *range(4096, largest, 1024)}
     return [*sorted(size for size in sizes if size < largest), largest]
 
 

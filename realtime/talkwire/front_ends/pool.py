@@ -66,19 +66,14 @@ class FrontEndWorker:
         self._process: BaseProcess | None = None
         self._is_serving = self._is_draining = False
 
-    def spawn(self) -> None:
-        """Start the process, and do not wait until it serves."""
+    async def start(self) -> None:
+        await self._wait_for_ever_if_draining()
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         process = context.Process(target=run_front_end, args=(self._number, self._setup, self._shared, far_end))
         with far_end:
             process.start()
         self._process = process
-
-    async def start(self) -> None:
-        await self._wait_for_ever_if_draining()
-        if not self._process:
-            self.spawn()
         await _readable(self._pipe.fileno())
         try:
             problem = self._pipe.recv()
@@ -171,17 +166,13 @@ async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[
         tables = Tables(len(planned), len(setup.specs), count, len(setup.access.keys))
         shared = Shared(os.getpid(), [listener.getsockname() for listener in listeners], tables, chat)
         workers = [FrontEndWorker(number, setup, shared) for number in range(count)]
-        for worker in workers:  # they start while the models load
-            stack.push_async_callback(worker.stop)
-            worker.spawn()
         planned = plan_engines(await sharing_gpus(setup.config, setup.specs, report))
         engines = [
             EngineWorker(plan, report, len(planned) == 1, listener)
             for plan, listener in zip(planned, listeners, strict=True)
         ]
-        await stack.enter_async_context(supervised(*engines))
+        await stack.enter_async_context(supervised(*engines, *workers))  # the engines take longest, so go first
         shared.readies.extend(engine.link.ready.result() for engine in engines)
-        await stack.enter_async_context(supervised(*workers))
         summary = describe(setup.specs, [ready.summary for ready in shared.readies])
         summary += f", with {count} front ends" if len(engines) == 1 else f".\nThey share {count} front ends"
         yield Pool(workers, summary, setup.config.shutdown_timeout)

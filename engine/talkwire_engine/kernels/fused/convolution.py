@@ -10,6 +10,7 @@ from torch import Tensor
 from talkwire_engine.kernels.operands import Conv, Frames, Snake
 
 BUSY_PROGRAMS = 64  # with fewer of the large tiles than this, smaller tiles are faster
+CROWDED_PROGRAMS = 700  # and with fewer than this, it pays to halve them, since more then share a multiprocessor
 
 
 class Tile(NamedTuple):
@@ -29,11 +30,13 @@ def choose_tile(rows: int, channels: int, outputs: int, taps: int, dtype: torch.
     depth = 32 if channels % 64 else 64
     if outputs <= 16:
         return Tile(128, 16, depth, stages=3)
-    if triton.cdiv(rows, 128) * triton.cdiv(outputs, 128) < BUSY_PROGRAMS:
+    programs = triton.cdiv(rows, 128) * triton.cdiv(outputs, 128)
+    if programs < BUSY_PROGRAMS:
         return Tile(64, 32, depth if channels % 128 else 128, stages=4)
     if taps > 1 and depth == 32:
         return Tile(128, 128, 32, stages=4)
-    return Tile(128, 64 if taps == 1 or outputs % 128 else 128, 64, stages=3)
+    is_halved = taps == 1 or outputs % 128 or programs < CROWDED_PROGRAMS
+    return Tile(128, 64 if is_halved else 128, 64, stages=3)
 
 
 def convolve(
