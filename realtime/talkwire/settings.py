@@ -18,6 +18,7 @@ DEFAULT_SAMPLE_RATE = 24_000
 G711_SAMPLE_RATE = 8000  # these formats have no header, and phones take them to have this rate
 MAX_NAMED_FIELDS = 5
 MAX_CHECKED_FIELDS = 200  # of a message, beside those that its schema has
+MAX_LISTED_FAULTS = 10_000  # pydantic gives the first only in a list of them all, which is slow to make
 MAX_NAME_CHARACTERS = 1000  # of a voice, a model or a language
 Transcript = Annotated[str, Field(max_length=2000)]
 Embedding = Annotated[list[Annotated[float, Field(ge=-1e4, le=1e4)]], Field(min_length=1, max_length=8192)]
@@ -151,7 +152,9 @@ def parse(schema: type[Parsed], fields: dict[str, Any], strict: bool | None = No
     try:
         return schema.model_validate(without_excess(fields, schema.model_fields), strict=strict)
     except ValidationError as error:
+        if (count := error.error_count()) > MAX_LISTED_FAULTS:
+            raise TurnError(f"{count:,} of the message's fields are wrong or unknown") from None
         field, problem = first_problem(error)
-        if error.errors()[0]["type"] == "extra_forbidden":
+        if problem.endswith("Extra inputs are not permitted"):
             problem = f"unknown field {quoted(field)}{suggestion(field, schema.model_fields)}"
         raise TurnError(problem, param=field or None) from None

@@ -18,6 +18,7 @@ import ways
 from fakes import fake, heard
 from servers import data_uri, serving, socket_to, until
 from talkwire import settings
+from talkwire.dialects.openai_realtime.request import ResponseCreate
 from talkwire.server import auth, protocols
 from talkwire.server.auth import Access
 from talkwire.server.tokens import make_token
@@ -216,6 +217,26 @@ async def test_a_wrong_key_is_counted_and_logged_without_its_path(caplog):
     assert 'talkwire_refusals_total{code="unauthorized"} 2.0' in page and "secret" not in caplog.text
     lines = [json.loads(record.message) for record in caplog.records if record.name == "talkwire.turns"]
     assert [(line["key"], line["code"]) for line in lines] == [(None, "unauthorized"), (0, "unauthorized")]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {"input": [0] * 99_000},
+        {"input": [{"content": [{}] * 99_000}]},
+        {"output_modalities": [0] * 99_000},
+        {"metadata": dict.fromkeys(map(str, range(39_000)), 0)},
+    ],
+    ids=["items", "parts", "modalities", "metadata"],
+)
+def test_the_faults_of_a_long_list_or_map_inside_a_message_are_not_all_described(monkeypatch, response):
+    counts, first_problem = [0], settings.first_problem
+    monkeypatch.setattr(
+        settings, "first_problem", lambda error: counts.append(error.error_count()) or first_problem(error)
+    )
+    with pytest.raises(TurnError, match=r"at most|39,000"):
+        settings.parse(ResponseCreate, {"response": response})
+    assert max(counts) <= 1
 
 
 def test_unknown_fields_and_long_names_cost_no_more_than_a_few(monkeypatch):

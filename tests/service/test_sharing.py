@@ -92,6 +92,30 @@ async def test_whole_replies_all_succeed_on_a_machine_too_slow_for_one_listener(
         assert not metric(server, "refusals_total", code="overloaded")
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/audio/speech", {"input": "Hi", "model": "tts-1", "response_format": "pcm"}),
+        ("/tts/bytes", {"transcript": "Hi", **ways.CARTESIA}),
+    ],
+    ids=["openai", "cartesia"],
+)
+async def test_a_vendors_request_that_asks_for_no_stream_waits_on_a_full_server(path, body):
+    async def is_streamed(**headers):
+        response = await server.http.post(path, json=body, headers=headers)
+        assert (response.status_code, heard(response.content)) == (200, "Hi")
+        return "content-length" not in response.headers
+
+    async with cpu_for(1) as server:
+        sdk = {"X-Stainless-Lang": "python"}
+        assert await is_streamed() and await is_streamed(**sdk, **{"X-Stainless-Raw-Response": "stream"})
+        assert not await is_streamed(**sdk)
+        server.service.model.admission.count(1, 0)
+        assert not any(await asyncio.gather(*(is_streamed() for _ in range(20))))
+        assert not metric(server, "refusals_total", code="overloaded")
+        assert (await server.speech(input="Hi", model="tts-1", stream_format="audio")).status_code == 429
+
+
 async def test_the_queue_is_bounded_and_each_key_has_a_share_of_it(monkeypatch):
     monkeypatch.setattr(open_turns, "MAX_WAITING_REPLIES", 8)
     async with cpu_for(1, Access(("one", "two")), talker={"max_num_seqs": 2}) as server:

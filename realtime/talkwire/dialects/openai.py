@@ -17,6 +17,7 @@ from talkwire.dialects.common.http import (
     ending_headers,
     ignored_fields,
     read_json,
+    reads_to_the_end,
     skipped_field,
     while_connected,
 )
@@ -56,13 +57,15 @@ async def speech(request: Request) -> Response:
     as_events = settings.stream_format == "sse" if settings.stream_format else settings.stream and prefers_events
     if streamed and settings.word_timestamps and not as_events:
         raise TurnError('raw audio has no room for word_timestamps; use stream_format "sse"', param="stream")
-    shape = ReplyShape(whole=not streamed, silence_if_empty=as_openai)
+    may_wait = streamed and not (settings.stream or fields.get("stream_format"))
+    whole = not streamed or (may_wait and reads_to_the_end(request))
+    shape = ReplyShape(whole=whole, may_wait=may_wait, silence_if_empty=as_openai)
     turn = service.open(caller_of(request), settings, settings.input, shape)
     headers = {"Content-Type": turn.output.media_type, "X-Sample-Rate": str(turn.output.sample_rate)}
     headers |= ignored_fields(fields, SpeechRequest.names() - dropped)
     if as_events:
         return Stream(turn, _events(turn, settings.response_format), headers | EVENT_STREAM_HEADERS)
-    if streamed:
+    if not turn.shape.whole:
         return Stream(turn, checked_audio(turn), headers, text=settings.input)
     body, words = await while_connected(request.receive, turn.whole(_word_header)) or (b"", [])
     return Whole(body, headers=headers | ending_headers(turn) | _word_header(words) | _usage_headers(turn))

@@ -24,7 +24,7 @@ from talkwire_engine.messages import Audio, Event
 
 PACED_CHUNK_SECONDS = 0.5  # so that paced audio comes steadily, and a client never waits long for a message
 ITEMS_AT_A_STRETCH = 8  # silence is never waited for, and sending to a quick reader is not either
-WORDS_AT_A_STRETCH = 50
+CHARACTERS_AT_A_STRETCH, WORDS_AT_A_STRETCH = 2000, 8
 RESTING_SECONDS = 3.0  # with no text and no reading; a client that reads as it plays does so more often
 RAN_ON = "the model missed the end of its text and ran on, so its speech was cut"
 
@@ -34,6 +34,7 @@ class ReplyShape:
     """How a dialect wants a turn delivered."""
 
     whole: bool = False  # as one file at the end, and not as a stream
+    may_wait: bool = False  # no stream was asked for, so a full server queues it as a whole reply, and does not refuse
     parts: Break | None = None  # as a file or stream for each clause or sentence, or with `END` for all the text
     max_ahead_seconds: float = math.inf  # of audio sent ahead of its playing
     silence_if_empty: bool = False  # nothing to say gives a moment of silence, for clients that take none for a failure
@@ -243,8 +244,15 @@ class LiveTurn:
 
     async def skipped_ahead(self, text: str) -> list[str]:
         """Return what will be skipped of the turn's complete `text`, for headers that go before it has been spoken."""
-        if not (reader := self._turn.second_reader(text)):
-            return []
+        for start in range(0, 0 if self._turn.outcome else len(text), CHARACTERS_AT_A_STRETCH):
+            if start:
+                await asyncio.sleep(0)
+            if self._turn.may_skip(text[start : start + CHARACTERS_AT_A_STRETCH + 2]):  # with what it cuts in two
+                return await self._read_for_skipped(text)
+        return []
+
+    async def _read_for_skipped(self, text: str) -> list[str]:
+        reader = self._turn.second_reader()
         reader.add(text)
         reader.add(Break.END)
         while len(reader.skipped) < MAX_REPORTED and all(reader.pop() for _ in range(WORDS_AT_A_STRETCH)):

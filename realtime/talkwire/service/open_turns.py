@@ -79,6 +79,10 @@ class OpenTurns:
         caller.open_turns += 1
         return place
 
+    def has_room(self, admission: Admission, speed: float) -> bool:
+        """Return whether a listener could join now, with nobody evicted."""
+        return self.count.total < admission.max_turns and admission.has_room(speed, time.monotonic())
+
     def attach(self, place: Place, turn: LiveTurn) -> None:
         """Name the turn that has this place, before it is given any text."""
         place.turn = turn

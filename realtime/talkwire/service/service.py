@@ -195,6 +195,8 @@ class Service:
             raise engine_stopped()
         check = partial(choice.resolve, settings)
         demand = settings.speed * choice.model.info.relative_cost / engine.highest_cost
+        if shape.may_wait and not engine.open_turns.has_room(engine.admission, demand):
+            shape = replace(shape, whole=True)
         place = engine.open_turns.admit(caller, engine.admission, shape, demand, text is not None, check)
         if self.options.paced:
             shape = replace(shape, max_ahead_seconds=min(shape.max_ahead_seconds, MAX_UNREAD_SECONDS))

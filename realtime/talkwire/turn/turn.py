@@ -142,11 +142,13 @@ class Turn:
     def skipped(self) -> list[str]:
         return self._reader.skipped
 
-    def second_reader(self, text: str) -> Reader | None:
-        """Return another reader like the turn's own, if any of this text might be skipped."""
+    def may_skip(self, text: str) -> bool:
+        """Say quickly whether any of this text might be skipped."""
         pronounceable = self._info.pronounceable
-        if self.outcome or not ("<<" in text or (pronounceable and not text.isascii() and pronounceable(text)[1])):
-            return None
+        return "<<" in text or bool(pronounceable and not text.isascii() and pronounceable(text)[1])
+
+    def second_reader(self) -> Reader:
+        """Return another reader like the turn's own."""
         return make_reader(self._settings, self._plan, self._info, self._options)
 
     @property

@@ -20,6 +20,7 @@ from talkwire.dialects.common.http import (
     ending_headers,
     ignored_fields,
     read_json,
+    reads_to_the_end,
     while_connected,
 )
 from talkwire.service.live_turn import LiveTurn, ReplyShape
@@ -42,15 +43,14 @@ async def speech(http: HttpRequest) -> Response:
     settings = request.settings(service.models, word_timestamps=False)
     is_wav = request.output_format.container == "wav"  # it states its length, so it comes whole
     headers = ignored_fields(request.unused(settings), known=set())
-    turn = service.open(caller_of(http), settings, request.transcript, ReplyShape(whole=is_wav, silence_if_empty=True))
-
-    if not is_wav:
-        return Stream(
-            turn, checked_audio(turn), headers | {"Content-Type": turn.output.media_type}, text=request.transcript
-        )
-    samples, _ = await while_connected(http.receive, turn.whole()) or (b"", [])
-    header = wav_header(settings.sample_rate, len(samples), settings.response_format)
-    return Whole(header, samples, headers=headers | ending_headers(turn), media_type="audio/wav")
+    shape = ReplyShape(whole=is_wav or reads_to_the_end(http), may_wait=True, silence_if_empty=True)
+    turn = service.open(caller_of(http), settings, request.transcript, shape)
+    headers["Content-Type"] = "audio/wav" if is_wav else turn.output.media_type
+    if not turn.shape.whole:
+        return Stream(turn, checked_audio(turn), headers, text=request.transcript)
+    audio, _ = await while_connected(http.receive, turn.whole()) or (b"", [])
+    header = wav_header(settings.sample_rate, len(audio), settings.response_format) if is_wav else b""
+    return Whole(header, audio, headers=headers | ending_headers(turn))
 
 
 async def events(http: HttpRequest) -> Response:

@@ -95,6 +95,12 @@ async def _read_body(request: Request) -> bytes:
     return await asyncio.to_thread(b"".join, pieces) if is_large else b"".join(pieces)  # a long join frees the GIL
 
 
+def reads_to_the_end(request: Request) -> bool:
+    """Whether it is a plain call of OpenAI's or Cartesia's Python SDK, which returns only once it has all the reply."""
+    headers = request.headers
+    return headers.get("x-stainless-lang") == "python" and headers.get("x-stainless-raw-response") != "stream"
+
+
 def ignored_fields(given: Iterable[str], known: set[str]) -> dict[str, str]:
     """Return the header that names the fields with no effect, if there are any."""
     names = sorted(set(islice(given, MAX_LOOKED_AT_FIELDS)) - known)[:20]

@@ -12,6 +12,8 @@ from talkwire_engine.errors import TurnError
 NO_AUDIO_INPUT = "this server only reads text aloud, and takes no audio; send input_text"
 # `instructions` is a prompt that tells an LLM to read aloud. Only what follows this is a style, as Pipecat writes it.
 STYLE_MARK = "Delivery instructions: "
+MAX_ITEMS = 256  # that one response reads
+MAX_PARTS = 16  # of an item
 _FORMATS = {"audio/pcm": "pcm", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
 
 Id = Annotated[str, Field(max_length=512)]
@@ -45,7 +47,7 @@ class Options(VendorFields):
     model: object = None  # one of ours chooses that model, and the vendor's own choose nothing
     audio: _Audio = _Audio()
     instructions: str | None = None
-    output_modalities: list[str] = ["audio"]
+    output_modalities: list[str] = Field(["audio"], max_length=MAX_PARTS)
 
     def over(self, earlier: Settings, models: Models) -> Settings:
         """Return `earlier`, with the changes that these options ask for. Raises `TurnError` if one is not allowed."""
@@ -75,7 +77,7 @@ class Item(VendorFields):
     id: Id | None = None
     type: Id = "message"
     role: Id = "user"
-    content: list[_Content] = []
+    content: list[_Content] = Field([], max_length=MAX_PARTS)
 
     def text(self) -> str:
         """Return what is to be read aloud. A system message is a prompt, and is not."""
@@ -87,7 +89,7 @@ class Item(VendorFields):
 class ResponseOptions(Options):
     """What `response.create` asks for."""
 
-    input: list[Item] | None = None  # with none, the items that were added since the last response
+    input: list[Item] | None = Field(None, max_length=MAX_ITEMS)  # with none, those added since the last response
     metadata: Metadata | None = None
 
 

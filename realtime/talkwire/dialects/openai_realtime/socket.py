@@ -15,6 +15,7 @@ from talkwire.dialects.common.socket import MultiplexedSocket
 from talkwire.dialects.common.vendors import base64_pieces, fitted
 from talkwire.dialects.openai import token_usage
 from talkwire.dialects.openai_realtime.request import (
+    MAX_ITEMS,
     NO_AUDIO_INPUT,
     ClientEvent,
     Item,
@@ -32,7 +33,6 @@ from talkwire.settings import Settings, parse
 from talkwire_engine.errors import TurnError, quoted
 
 SHAPE = ReplyShape(silence_if_empty=True)  # clients take a response with no audio for a failure
-MAX_WAITING_ITEMS = 256
 
 
 def _new_id(prefix: str) -> str:
@@ -119,8 +119,8 @@ class _Connection(MultiplexedSocket[_Response]):
         item_id, text = item.id or _new_id("item"), item.text()
         if item_id in self._items:
             raise TurnError(f"there is already an item {quoted(item_id)}", param="item.id")
-        if len(self._items) >= MAX_WAITING_ITEMS:
-            raise TurnError(f"at most {MAX_WAITING_ITEMS} items may wait for a response", "too_large")
+        if len(self._items) >= MAX_ITEMS:
+            raise TurnError(f"at most {MAX_ITEMS} items may wait for a response", "too_large")
         self._check_room_for(text)
         self._items[item_id] = text
         content = [{"type": "input_text" if item.role != "assistant" else "output_text", "text": text}]
