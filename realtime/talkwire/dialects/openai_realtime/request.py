@@ -47,7 +47,7 @@ class Options(VendorFields):
     model: object = None  # one of ours chooses that model, and the vendor's own choose nothing
     audio: _Audio = _Audio()
     instructions: str | None = None
-    output_modalities: list[str] = Field(["audio"], max_length=MAX_PARTS)
+    output_modalities: list[str] = Field(default=["audio"], max_length=MAX_PARTS)
 
     def over(self, earlier: Settings, models: Models) -> Settings:
         """Return `earlier`, with the changes that these options ask for. Raises `TurnError` if one is not allowed."""
@@ -89,7 +89,7 @@ class Item(VendorFields):
 class ResponseOptions(Options):
     """What `response.create` asks for."""
 
-    input: list[Item] | None = Field(None, max_length=MAX_ITEMS)  # with none, those added since the last response
+    input: list[Item] | None = Field(default=None, max_length=MAX_ITEMS)  # with none, those since the last response
     metadata: Metadata | None = None
 
 
