@@ -1,5 +1,7 @@
 """The parts of gpu.py that load the real server with each of `talkwire bench`'s workloads."""
 
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from served import Server, is_clean, new_clips, serve
@@ -10,8 +12,8 @@ from talkwire.bench.workloads import WORKLOADS
 
 THOUSAND_STREAMS = 167  # turns of 6 s begun each second
 LIGHT_RATES, LIGHT_SECONDS = (20, 100), 4
-HEAVY_RATES = {"phone": (250, 300, 333, 367), "plain": (267, 300, 333, 367)}  # the first of each must hold
-STORED_VOICE_RATE = 240  # nine tenths of what a built-in voice must hold
+HEAVY_RATES = {"phone": (250, 333, 367, 400), "plain": (267, 333, 367, 400)}  # the first of each must hold
+STORED_VOICE_RATES = (240, 300, 333, 367)  # nine tenths of those
 TURNS_ALONE = 11
 SECONDS = 20
 MAX_P95_MS = 50
@@ -31,6 +33,11 @@ def at_rate(server: Server, name: str, rate: int, seconds: float = SECONDS) -> R
 def holds(server: Server, name: str, rate: int) -> bool:
     result = at_rate(server, name, rate)
     return bool(is_clean(result) and result["p95_ttfp_ms"] <= MAX_P95_MS)
+
+
+def climbs(server: Server, name: str, rates: tuple[int, ...]) -> bool:
+    """Try each rate until one does not hold, and return whether the first did."""
+    return bool(list(takewhile(partial(holds, server, name), rates)))
 
 
 def flood(server: Server, name: str, seconds: float = FLOOD_SECONDS) -> bool:
@@ -69,10 +76,7 @@ def capacity(model: str, folder: Path) -> bool:
         for name, rates in HEAVY_RATES.items():
             for rate in LIGHT_RATES:
                 at_rate(server, name, rate, LIGHT_SECONDS)
-            for rate in rates:
-                if not holds(server, name, rate):
-                    passed &= rate != rates[0]
-                    break
+            passed &= climbs(server, name, rates)
     return passed
 
 
@@ -83,4 +87,4 @@ def cloning(model: str, folder: Path) -> bool:
         server.settings = {"voice": "stored"}
         server.report("the voice's first turn", server.run("plain", ClosedLoop(1, 1)))
         results = alone(server, "plain"), alone(server, "phone"), new_clips(server, folder)
-        return holds(server, "plain", STORED_VOICE_RATE) and is_clean(*results)
+        return climbs(server, "plain", STORED_VOICE_RATES) and is_clean(*results)

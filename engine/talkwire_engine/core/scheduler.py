@@ -8,13 +8,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from talkwire_engine.config.schema import Deploy
-from talkwire_engine.core.deadlines import (
-    DECODE_MARGIN_SECONDS,
-    LAPSED_SECONDS,
-    RELAXED_SECONDS,
-    Deadlines,
-    frame_plays,
-)
+from talkwire_engine.core.chunking import Chunking
+from talkwire_engine.core.deadlines import LAPSED_SECONDS, RELAXED_SECONDS, Deadlines
 from talkwire_engine.core.meter import Meter
 from talkwire_engine.core.output import NO_SAMPLES, SegmentOutput, has_nan
 from talkwire_engine.core.pages import PagePool
@@ -59,10 +54,7 @@ class Scheduler:
 
     def __init__(self, stages: Stages, deploy: Deploy) -> None:
         self._talker, self._code2wav = stages.talker, stages.code2wav
-        self._async_chunk = deploy.async_chunk
-        self._first_chunk = deploy.connectors.initial_codec_chunk_frames
-        max_chunk = min(deploy.connectors.codec_chunk_frames, self._code2wav.max_frames)
-        self._max_chunk = max(max_chunk, self._code2wav.chunk_multiple)
+        self._chunking = Chunking(stages, deploy)
         self._events = defaultdict[int, list[Event]](list)  # by connection
         self._meter = Meter(self._talker.max_batch, stages.on_gpu or stages.overlap)
         self._is_metered = True  # whether this round says how fast listeners are served
@@ -122,8 +114,8 @@ class Scheduler:
     def steps(self, now: float) -> list[Step]:
         """Pick the talker's next batch, and give its segments the pages that they need."""
         talker, steps = self._talker, list[Step]()
-        prompt_room = talker.max_prompt_positions
-        wanting = [each for each in self._heard.values() if not (each.ending or self._is_far_ahead(each))]
+        prompt_room, is_far_ahead = talker.max_prompt_positions, self._chunking.is_far_ahead
+        wanting = [each for each in self._heard.values() if not (each.ending or is_far_ahead(each))]
         # Full batches of whole replies would make the engine look too slow for a listener.
         self._is_metered = talker.max_batch == 1 or not self._whole
         if self._whole:
@@ -320,7 +312,7 @@ class Scheduler:
         whole = [
             each
             for each in list(self._whole.values())
-            if not (each.ending or self._is_far_ahead(each)) and self._can_step_whole(each)
+            if not (each.ending or self._chunking.is_far_ahead(each)) and self._can_step_whole(each)
         ]
         relaxed_from = now + RELAXED_SECONDS
         if not any(each.underrun_at < relaxed_from and self._next_context(each) is not None for each in heard):
@@ -332,11 +324,6 @@ class Scheduler:
         """A whole reply waits for pages, where a listener's turn would be refused."""
         context = self._next_context(segment)
         return context is not None and bool(segment.pages or not context or self.pages.is_half_free)
-
-    def _is_far_ahead(self, segment: Segment) -> bool:
-        """Whether the talker should wait for this segment's reader or for code2wav."""
-        usable = len(segment.frames) - self._code2wav.lookahead_frames
-        return self._async_chunk and usable >= min(segment.allowed_frames, segment.decoded + 2 * self._max_chunk)
 
     def _next_context(self, segment: Segment) -> int | None:
         if not segment.is_live:
@@ -365,7 +352,7 @@ class Scheduler:
         due, later = [], []
         for segment in segments:
             try:
-                frames, due_at = self._next_chunk(segment, now)
+                frames, due_at = self._chunking.next_chunk(segment, now)
             except Exception as error:
                 self.fail([segment], model_failure(error))
                 continue
@@ -382,26 +369,3 @@ class Scheduler:
                 chunks.append(chunk)
                 room -= chunk.frames
         return chunks, min(later, default=None)
-
-    def _next_chunk(self, segment: Segment, now: float) -> tuple[int, float]:
-        """Return the frames in the segment's next chunk, which may be none, and when that chunk is due."""
-        waiting = len(segment.frames) - segment.decoded
-        if not waiting or segment.decoded >= segment.allowed_frames or not (self._async_chunk or segment.ending):
-            return 0, now
-        code2wav, plays = self._code2wav, frame_plays(segment)
-        # Frames gather until there are as many as the listener has left, so chunks grow with its buffer.
-        size = segment.request.first_chunk_frames or self._first_chunk or self._max_chunk
-        if not segment.request.has_listener:
-            size = self._max_chunk
-        elif segment.underrun_at:
-            size = max(size, segment.decoded, int((segment.underrun_at - now) / plays))
-        shortest, multiple = code2wav.shortest_chunk(segment), code2wav.chunk_multiple
-        size = shortest + max(min(size, self._max_chunk) - shortest, 0) // multiple * multiple
-        ready = waiting if segment.ending else waiting - code2wav.lookahead_frames
-        if segment.ending or ready >= size:
-            return min(ready, size), now
-        is_first = not segment.underrun_at
-        if is_first and not self._is_far_ahead(segment) and self._talker.context(segment) is not None:
-            return 0, now  # the first chunk is still filling
-        frames = ready - (ready - shortest) % multiple if ready >= shortest else 0
-        return frames, segment.underrun_at - frames * plays - DECODE_MARGIN_SECONDS
