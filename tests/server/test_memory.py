@@ -17,7 +17,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 import ways
 from fakes import fake, heard
 from servers import data_uri, serving, socket_to, until
-from talkwire import settings
+from talkwire import event_loop, settings
 from talkwire.dialects.openai_realtime.request import ResponseCreate
 from talkwire.server import auth, protocols
 from talkwire.server.auth import Access
@@ -84,6 +84,21 @@ async def test_a_batchs_audio_is_whole_across_the_slices_that_it_is_sent_in(serv
     body = {"items": [{"input": text} for text in texts], "response_format": "pcm"}
     results = (await server.http.post("/v1/audio/speech/batch", json=body)).json()["results"]
     assert [heard(base64.b64decode(each["audio_data"], validate=True)) for each in results] == texts
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [("/v1/audio/speech/preview", {}), ("/v1/audio/speech", {"stream": True})],
+    ids=["preview", "skipped"],
+)
+async def test_reading_a_long_text_through_leaves_the_gil_to_the_engine(server, monkeypatch, path, fields):
+    rests, sleep = [], asyncio.sleep
+    monkeypatch.setattr(event_loop, "WORK_SECONDS", -1)
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: rests.append(seconds) or sleep(0))
+    await server.http.post(
+        path, json={"input": "This is a sentence that is long enough to be a segment. " * 20 + "<<a|b>>"} | fields
+    )
+    assert rests.count(event_loop.REST_SECONDS) >= 10
 
 
 async def test_others_run_while_a_long_silence_is_made(server):

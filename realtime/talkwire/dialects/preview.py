@@ -1,12 +1,13 @@
 """`POST /v1/audio/speech/preview`: the text that the model would get for a speech request, with no audio made."""
 
-import asyncio
+from collections.abc import Iterator
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from talkwire.dialects.common.http import read_json, while_connected
 from talkwire.dialects.openai import parse_speech, unusable_fields
+from talkwire.event_loop import with_rests
 from talkwire.service.service import Service
 from talkwire.text.segmenter import Segmenter
 from talkwire.turn.inbox import Inbox
@@ -29,9 +30,9 @@ async def preview(request: Request) -> Response:
 
 
 async def _segments(segmenter: Segmenter) -> list[str]:
-    segments = []
+    return [text async for text in with_rests(_texts(segmenter)) if text]
+
+
+def _texts(segmenter: Segmenter) -> Iterator[str]:
     while (piece := segmenter.take(0.0, is_due=False)) or segmenter.is_busy:
-        if piece and piece.text.strip():
-            segments.append(piece.text.strip())
-        await asyncio.sleep(0)  # a long text must not hold up the listeners
-    return segments
+        yield piece.text.strip() if piece else ""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from talkwire.audio.converter import Converter
+from talkwire.event_loop import with_rests
 from talkwire.limits import IDLE_TURN_SECONDS
 from talkwire.logs import as_turn_error
 from talkwire.service.caller import Caller
@@ -24,7 +25,7 @@ from talkwire_engine.messages import Audio, Event
 
 PACED_CHUNK_SECONDS = 0.5  # so that paced audio comes steadily, and a client never waits long for a message
 ITEMS_AT_A_STRETCH = 8  # silence is never waited for, and sending to a quick reader is not either
-CHARACTERS_AT_A_STRETCH, WORDS_AT_A_STRETCH = 2000, 8
+PIECE_CHARACTERS = 2000  # looked through at a time; pieces overlap, since a cut may fall inside a mark
 RESTING_SECONDS = 3.0  # with no text and no reading; a client that reads as it plays does so more often
 RAN_ON = "the model missed the end of its text and ran on, so its speech was cut"
 
@@ -244,19 +245,17 @@ class LiveTurn:
 
     async def skipped_ahead(self, text: str) -> list[str]:
         """Return what will be skipped of the turn's complete `text`, for headers that go before it has been spoken."""
-        for start in range(0, 0 if self._turn.outcome else len(text), CHARACTERS_AT_A_STRETCH):
-            if start:
-                await asyncio.sleep(0)
-            if self._turn.may_skip(text[start : start + CHARACTERS_AT_A_STRETCH + 2]):  # with what it cuts in two
-                return await self._read_for_skipped(text)
-        return []
-
-    async def _read_for_skipped(self, text: str) -> list[str]:
+        if self._turn.outcome or (text.isascii() and "<<" not in text):
+            return []
+        pieces = (text[start : start + PIECE_CHARACTERS + 2] for start in range(0, len(text), PIECE_CHARACTERS))
+        if not [piece async for piece in with_rests(pieces) if self._turn.may_skip(piece)]:
+            return []
         reader = self._turn.second_reader()
         reader.add(text)
         reader.add(Break.END)
-        while len(reader.skipped) < MAX_REPORTED and all(reader.pop() for _ in range(WORDS_AT_A_STRETCH)):
-            await asyncio.sleep(0)
+        async for _ in with_rests(iter(reader.pop, None)):
+            if len(reader.skipped) == MAX_REPORTED:
+                break
         return reader.skipped
 
     def raise_for_runaways(self) -> None:

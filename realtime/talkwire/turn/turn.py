@@ -145,7 +145,7 @@ class Turn:
     def may_skip(self, text: str) -> bool:
         """Say quickly whether any of this text might be skipped."""
         pronounceable = self._info.pronounceable
-        return "<<" in text or bool(pronounceable and not text.isascii() and pronounceable(text)[1])
+        return "<<" in text or bool(pronounceable and pronounceable(text)[1])
 
     def second_reader(self) -> Reader:
         """Return another reader like the turn's own."""
