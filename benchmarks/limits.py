@@ -114,6 +114,13 @@ class Trials:
         assert (await self._post(SPEECH, {"input": "Hi", "other": "é\n" * (NEARLY_A_MESSAGE // 4)}))[0] == 200
         return "27 MiB of escapes and accents were read"
 
+    async def try_a_smaller_message(self) -> str:
+        fields = {"input": "Hi", "other": "é\n" * (MIB // 2)}
+        assert (await self._post(SPEECH, fields))[0] == 200
+        frame = json.dumps({"type": "start", "id": "a"} | fields, ensure_ascii=False)
+        assert "unknown field" in (await self._answer(frame))["message"]
+        return "2 MiB of escapes and accents were read"
+
     async def try_headers(self) -> str:
         cookie = "Cookie: " + "x" * (limits.MAX_HEADER_BYTES - 1000)
         reader, _ = await self._begin("GET /health", f"{cookie}\r\n\r\n")
