@@ -17,7 +17,7 @@ stages:
     enforce_eager: false
     triton_kernels: true
     max_num_seqs: 1024 # or as many as fit in memory
-    max_batch_size: 640 # turns in one step; more would make a new turn wait longer
+    max_batch_size: 512 # turns in one step; more would make a new turn wait longer
     max_num_batched_tokens: 6144 # prompt rows in one step: those of a burst of 200 sentences
     max_model_len: 4096
     max_cached_voices: 128 # encoded clips, beside those in use; up to 6 MB each
@@ -42,4 +42,4 @@ stages:
     enforce_eager: false
     triton_kernels: true
     gpu_memory_utilization: null # added to stage 0's, since the two share their memory
-    decode_batch_frames: 768 # frames in one pass, over all streams
+    decode_batch_frames: 640 # frames in one pass, over all streams

@@ -93,9 +93,10 @@ def count_blocks(rig, monkeypatch):
 
 def reuse_first_voice(rig, monkeypatch):
     voices = rig.stages.cloner._clips
+    first = voices[rig.listeners[0].turn._openings.clip]
 
     def encode_clip(key, clip):
-        voices[key] = voices["clip 0"]
+        voices[key] = first
         return len(voices[key].tokens)
 
     monkeypatch.setattr(rig.stages.cloner, "encode_clip", encode_clip)

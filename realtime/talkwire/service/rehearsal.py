@@ -24,7 +24,7 @@ from talkwire_engine.messages import (
 )
 
 TEXT = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10."  # every language can read digits
-SPEECH_SECONDS = 5.0
+SPEECH_SECONDS, ON_GRAPHS_SECONDS = 5.0, 1.0  # steps on CUDA graphs all take the same time, so a few will do
 MAX_SECONDS = 1.0  # a machine that needs longer has shown its speed by then
 NUMBER = -1  # which no client's turn or clip has
 CLIP_KEY, CLIP_TEXT, CLIP_SECONDS = "rehearsal", "1, 2, 3.", 3
@@ -54,7 +54,7 @@ async def rehearse(frontend: Frontend, link: EngineLink, admission: Admission) -
         link.send(EncodeClip(NUMBER, clip, _hum(info)))
         await asyncio.wait([encoded, link.lost], return_when=asyncio.FIRST_COMPLETED)
     prompt = plan.prompt_for(TEXT) if plan.prompt_for else plan.prompt
-    frames = round(SPEECH_SECONDS / info.frame_seconds)
+    frames = round((ON_GRAPHS_SECONDS if link.ready.result().uses_graphs else SPEECH_SECONDS) / info.frame_seconds)
     link.send(Open(NUMBER, prompt, 0, tokens, True, sys.maxsize, max_frames=frames, clip=clip))
     with suppress(TimeoutError):
         async with asyncio.timeout(MAX_SECONDS):

@@ -12,7 +12,9 @@ LATENCY_SLACK_SECONDS = 0.005
 # A margin against jitter: a share of the audio that the tokens after the first cover, up to a limit.
 JITTER_SHARE = 0.2
 MAX_JITTER_SECONDS = 0.25
-MAX_ROUND_SECONDS = 0.025  # in a burst, tokens may wait one more of the engine's rounds than the first did
+# On a full server, tokens may wait longer than the first did, for the event loop and one more of the engine's rounds.
+WAIT_FACTOR = 1.5
+MAX_WAIT_SECONDS = 0.04
 
 
 @dataclass
@@ -43,7 +45,7 @@ class Pacing:
             return math.inf if queued_seconds > 0 else stuck_at
         jitter = min(JITTER_SHARE * max(frames_covered - 1, 0) * self.frame_plays, MAX_JITTER_SECONDS)
         if frames_covered > 1:
-            jitter += min(self.latency, MAX_ROUND_SECONDS)
+            jitter += min(WAIT_FACTOR * self.latency, MAX_WAIT_SECONDS)
         lead = LATENCY_FACTOR * self.latency + LATENCY_SLACK_SECONDS + jitter
         deadline = self.underrun_at + queued_seconds - lead
         # With text queued, a listener who is short is waiting for the engine, and closing the segment would not help.
