@@ -121,9 +121,7 @@ async def test_estimated_words_are_the_clients_own_in_order_and_never_after_thei
 async def test_word_times_over_http(server):
     response = await server.speech(input="Héllo there", word_timestamps=True)
     assert [word["word"] for word in json.loads(response.headers["x-word-timestamps"])] == ["Héllo", "there"]
-    refused = await server.speech(input="a " * 20_000, word_timestamps=True)
-    assert (refused.status_code, refused.json()["error"]["param"]) == (413, "word_timestamps")
-    assert server.service.metrics.registry.get_sample_value("talkwire_audio_seconds_total") < 60
+    assert "x-word-timestamps-omitted" in (await server.speech(input="a " * 200, word_timestamps=True)).headers
     assert (await server.speech(input="Hi", word_timestamps=True, stream=True)).status_code == 400
 
 

@@ -67,7 +67,7 @@ async def speech(request: Request) -> Response:
         return Stream(turn, _events(turn, settings.response_format), headers | EVENT_STREAM_HEADERS)
     if not turn.shape.whole:
         return Stream(turn, checked_audio(turn), headers, text=settings.input)
-    body, words = await while_connected(request.receive, turn.whole(_word_header)) or (b"", [])
+    body, words = await while_connected(request.receive, turn.whole()) or (b"", [])
     return Whole(body, headers=headers | ending_headers(turn) | _word_header(words) | _usage_headers(turn))
 
 
@@ -149,9 +149,8 @@ def in_milliseconds(words: list[TimedWord]) -> list[dict[str, Any]]:
 
 
 def _word_header(words: list[TimedWord]) -> dict[str, str]:
-    """Raises `TurnError` if the times do not fit. Proxies and clients fail on a longer header."""
-    value = json.dumps(in_milliseconds(words), separators=(",", ":"))
+    """A word takes over 30 bytes, so the first few show whether all would fit."""
+    value = json.dumps(in_milliseconds(words[: MAX_WORD_HEADER_BYTES // 30]), separators=(",", ":"))
     if len(value) > MAX_WORD_HEADER_BYTES:
-        advice = 'use stream_format "sse" or /v1/audio/speech/batch'
-        raise TurnError(f"a header holds the times of only about 80 words; {advice}", "too_large", "word_timestamps")
+        return {"X-Word-Timestamps-Omitted": f"over {MAX_WORD_HEADER_BYTES} bytes"}
     return {"X-Word-Timestamps": value} if words else {}

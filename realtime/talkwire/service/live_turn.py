@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
-from functools import partial
 
 from talkwire.audio.converter import Converter
 from talkwire.event_loop import with_rests
@@ -226,22 +225,14 @@ class LiveTurn:
             if isinstance(event, AudioChunk):
                 yield event.data
 
-    async def whole(self, check: Callable[[list[TimedWord]], object] = len) -> tuple[bytes, list[TimedWord]]:
-        """Return all the audio and its words at once. Cancelling this cancels the turn.
-
-        `check` is shown the words as they grow, and may end the turn by raising `TurnError`.
-        """
-        audio, words = [], []
+    async def whole(self) -> tuple[bytes, list[TimedWord]]:
+        """Return all the audio and its words at once. Cancelling this cancels the turn."""
         try:
-            async for event in self.events():
-                if isinstance(event, AudioChunk):
-                    audio.append(event.data)
-                elif isinstance(event, Words):
-                    words += event.words
-                    self._apply(partial(check, words))
+            events = [event async for event in self.events()]
         finally:
             self.cancel()
-        return b"".join(audio), words
+        words = [word for event in events if isinstance(event, Words) for word in event.words]
+        return b"".join(event.data for event in events if isinstance(event, AudioChunk)), words
 
     async def skipped_ahead(self, text: str) -> list[str]:
         """Return what will be skipped of the turn's complete `text`, for headers that go before it has been spoken."""
@@ -338,7 +329,7 @@ class LiveTurn:
         else:
             self._apply(lambda: self._turn.encoded(tokens, time.monotonic()))
 
-    def _apply(self, change: Callable[[], object]) -> None:
+    def _apply(self, change: Callable[[], None]) -> None:
         try:
             change()
         except Exception as error:  # it would end the socket that called, which may be the engine's
