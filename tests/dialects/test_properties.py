@@ -184,6 +184,8 @@ def drive():
     faults = []
     handler = logging.Handler(logging.ERROR)
     handler.emit = lambda record: record.name == "talkwire.engine" or faults.append(handler.format(record))
+    # That is how a raw stream ends when the fake runs on, if its client has not left by then.
+    handler.addFilter(lambda record: "without completing response" not in record.getMessage())
 
     async def checked(work):
         async with asyncio.timeout(PATIENCE_SECONDS):

@@ -21,7 +21,7 @@ from talkwire_engine.config.merge import deep_merge, read_deploy
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Stages, VoiceSettings
 from talkwire_engine.kernels.hopper import stack
-from talkwire_engine.layers.shard_index import SHARD_INDEX, read_index
+from talkwire_engine.layers.shard_index import SHARD_INDEX, read_index, weights_file
 from talkwire_engine.layers.weights import StoredWeights
 from talkwire_engine.models.registry import find_model
 from talkwire_engine.runtime.loader import ModelLoader
@@ -143,7 +143,7 @@ def listed_tensors(family):
     for line in (NOTES[family] / "tensors.derived.tsv").read_text().splitlines()[1:]:
         file, name, shape = line.split("\t")
         for each in [name.replace("{0..127}", str(index)) for index in range(128)] if "{" in name else [name]:
-            yield file if file == "codec.pth" else SHARD_INDEX, each, json.loads(shape)
+            yield file if file == "codec.pth" else weights_file(NOTES[family]), each, json.loads(shape)
 
 
 @needs_outside_data

@@ -8,7 +8,7 @@ import signal
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from socket import create_connection
 
@@ -49,7 +49,9 @@ def fake_command(front_ends):
 
 
 def health(server):
-    return httpx.get(f"{server.url}/health").status_code
+    """Return None if the probe came to an idle front end at the moment that it stopped."""
+    with suppress(httpx.RemoteProtocolError, httpx.ReadError):
+        return httpx.get(f"{server.url}/health").status_code
 
 
 async def until_gone(pids):
