@@ -1,7 +1,5 @@
 """The parts of gpu.py that load the real server with each of `talkwire bench`'s workloads."""
 
-from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 from served import Server, is_clean, new_clips, serve
@@ -37,7 +35,10 @@ def holds(server: Server, name: str, rate: int) -> bool:
 
 def climbs(server: Server, name: str, rates: tuple[int, ...]) -> bool:
     """Try each rate until one does not hold, and return whether the first did."""
-    return bool(list(takewhile(partial(holds, server, name), rates)))
+    for rate in rates:
+        if not holds(server, name, rate):
+            return rate != rates[0]
+    return True
 
 
 def flood(server: Server, name: str, seconds: float = FLOOD_SECONDS) -> bool:

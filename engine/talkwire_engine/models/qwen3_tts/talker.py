@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from itertools import starmap
 from typing import NamedTuple
 
 from torch import Tensor
@@ -120,7 +119,8 @@ class QwenTalker(PagedTalker):
             forwarded = self._forward(table_of(rows))
             if not sampled:
                 return forwarded
-            return self._sample(self._sampling_table(list(sampled), list(starmap(_may_end, sampled.items()))))
+            may_end = [_may_end(segment, text_fed) for segment, text_fed in sampled.items()]
+            return self._sample(self._sampling_table(list(sampled), may_end))
 
         wait = self._stream.submit(work)
 
@@ -135,7 +135,7 @@ class QwenTalker(PagedTalker):
             return NAN_OUTPUT
         if codes[0] == self._end_code:
             return StepOutput([], ended=True)
-        return StepOutput([codes], False, text_fed)
+        return StepOutput([codes], text_fed=text_fed)
 
     def _layout(self, segment: Segment) -> Layout:
         """The whole layout depends on the text's length, so a layout is fixed only by its segment's first step."""
