@@ -4,12 +4,17 @@ import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from talkwire_engine.core.log_queue import QueuedStderr
 from talkwire_engine.errors import TurnError
 
 logger = logging.getLogger("talkwire")
 turn_logger = logging.getLogger("talkwire.turns")
+
+# An ASGI app aborts a response by leaving it unfinished, which uvicorn logs as a bug. The turn's line has the cause.
+aborted_on_purpose = ContextVar("aborted_on_purpose", default=False)
+logging.getLogger("uvicorn.error").addFilter(lambda record: bool(record.exc_info) or not aborted_on_purpose.get())
 
 
 def as_turn_error(error: Exception) -> TurnError:

@@ -4,7 +4,7 @@ import wave
 import httpx
 import pytest
 
-from fakes import FAIL, heard
+from fakes import BABBLE, FAIL, heard
 from talkwire.limits import MAX_MESSAGE_BYTES
 
 TEXT = "Good morning. Come in."
@@ -82,9 +82,11 @@ async def test_bodies(server, content, status):
     assert (await server.http.post("/v1/audio/speech", content=content)).status_code == status
 
 
-async def test_a_stream_that_fails_is_aborted(server):
+@pytest.mark.parametrize("fault", [FAIL, BABBLE])
+async def test_a_stream_that_fails_is_aborted_and_not_logged_as_a_bug_of_the_server(server, caplog, fault):
     with pytest.raises(httpx.RemoteProtocolError):
-        await server.speech(input=f"Well, well {FAIL}", **STREAMED)
+        await server.speech(input=f"Well, well {fault}", **STREAMED)
+    assert not [record.message for record in caplog.records if record.name == "uvicorn.error"]
 
 
 async def test_a_client_that_leaves_cancels_its_turn(server):

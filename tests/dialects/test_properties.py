@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from websockets.exceptions import ConnectionClosed, ConnectionClosedOK
 
 import ways
-from fakes import BABBLE, FAIL, HUSH, NAN, NAN_AUDIO, fake, fake_rig, heard
+from fakes import BABBLE, FAIL, HUSH, NAN, fake, fake_rig, heard
 from mock_chat import mock_chat
 from servers import PATIENCE_SECONDS, serving, until
 from talkwire.chat.model import connect_chat
@@ -185,14 +185,12 @@ def drive():
     handler = logging.Handler(logging.ERROR)
     handler.emit = lambda record: record.name == "talkwire.engine" or faults.append(handler.format(record))
 
-    async def checked(work, may_abort):
+    async def checked(work):
         async with asyncio.timeout(PATIENCE_SECONDS):
             await work(server)
             await until(
                 lambda: not server.service.turns and not server.service.model.admission.load.segments, every=0.001
             )
-        if may_abort:  # as a raw stream does when its turn fails, if its client has not left by then
-            faults[:] = [fault for fault in faults if "without completing response" not in fault]
         assert not faults, faults.pop()
 
     with mock_chat() as upstream, asyncio.Runner() as runner:
@@ -201,7 +199,7 @@ def drive():
         server = runner.run(stack.enter_async_context(serving(fake(), options={"chat": chat})))
         runner.run(stack.enter_async_context(with_wyoming(server)))
         logging.root.addHandler(handler)
-        yield lambda work, may_abort=False: runner.run(checked(work, may_abort))
+        yield lambda work: runner.run(checked(work))
         logging.root.removeHandler(handler)
         runner.run(stack.aclose())
 
@@ -307,8 +305,7 @@ def test_other_vendors_http_parsers(drive, body):
                     [error] = json.loads(await response.aread()).values()
                     assert response.status_code == 400 or "the model" in error["message"]
 
-    failing = (BABBLE, FAIL, NAN, NAN_AUDIO)
-    drive(post_everywhere, may_abort=any(json.dumps(mark).strip('"') in str(body) for mark in failing))
+    drive(post_everywhere)
 
 
 @settings(max_examples=150)

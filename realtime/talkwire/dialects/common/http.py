@@ -4,7 +4,6 @@ import asyncio
 import base64
 import codecs
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -16,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from talkwire.dialects.common.decoding import LARGE_BYTES, count_values, decode_json, let_others_run
 from talkwire.limits import MAX_MESSAGE_VALUES, UNCOUNTED_BYTES
+from talkwire.logs import aborted_on_purpose
 from talkwire.service.caller import Caller
 from talkwire.service.live_turn import LiveTurn
 from talkwire_engine.errors import TurnError
@@ -179,11 +179,12 @@ class Stream(Response):
         first = await anext(self._body, b"")  # the status waits for it, so that an early failure gets a proper error
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         await send({"type": "http.response.body", "body": first, "more_body": True})
-        # Left unfinished, the response is aborted, so a failure never looks like a short success.
-        with suppress(TurnError):
+        try:
             async for data in self._body:
                 await send({"type": "http.response.body", "body": data, "more_body": True})
             await send({"type": "http.response.body"})
+        except TurnError:  # left unfinished, the response is aborted, so a failure never looks like a short success
+            aborted_on_purpose.set(True)
 
 
 class Base64(NamedTuple):
