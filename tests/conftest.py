@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
@@ -23,7 +24,14 @@ from talkwire_engine.models.qwen3_tts import Qwen3TTS
 
 os.environ["TALKWIRE_MIN_TURNS"] = str(MIN_TURNS)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("explore", derandomize=False, deadline=None, database=None, print_blob=True)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Hypothesis also draws the constants of whichever modules a worker has imported, and no setting stops that.
+    if config.getoption("hypothesis_profile") != "explore":
+        providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture(scope="session")
