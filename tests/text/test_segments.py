@@ -2,7 +2,7 @@ import math
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from talkwire.text.reader import Reader
@@ -71,12 +71,15 @@ fragments = st.sampled_from([*' \n\r\t.,?!。，"…', "a", "Dr", "word", "4", "
 
 
 @given(st.lists(fragments, max_size=80), st.sampled_from([SENTENCES, GROWING]))
+@example([". ", ". ", "。", "x" * 70, " ", "x" * 70, "。"], GROWING)
+@example(["x" * 210], SENTENCES)
 def test_the_cuts_in_the_input_do_not_matter_and_no_word_is_lost(pieces, rules):
     text = "".join(pieces)
     whole = segments([text], rules)
     assert segments(pieces, rules) == segments(list(text), rules) == whole
     assert list(filter(str.isalnum, "".join(whole))) == list(filter(str.isalnum, text))
-    assert all(len(segment.encode()) <= rules.max_bytes for segment in whole)
+    # The segmenter never cuts inside a word, so one that is too long is a segment of its own.
+    assert all(len(segment.encode()) <= rules.max_bytes or len(segment.split()) == 1 for segment in whole)
 
 
 @pytest.mark.parametrize(

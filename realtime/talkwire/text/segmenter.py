@@ -207,8 +207,6 @@ class Segmenter:
         if not self._has_speech or not (can_grow or rules.cuts_freely):
             return None
         count, stop = self._best_stop(len(self._held)) if rules.cuts_freely else (len(self._held), Break.WORD)
-        if not any(has_speech(word.text) for word in self._held[:count]):
-            count, stop = len(self._held), Break.WORD
         size = sum(map(_size, self._held[:count]))
         if size < rules.min_bytes and now < self.short_segment_at:
             return None
@@ -239,7 +237,10 @@ class Segmenter:
     def _best_stop(self, within: int) -> tuple[int, Break]:
         """The last of the best places to stop, as a count of held words. 0 is where the given text stops."""
         stops = [self._given or Break.WORD, *(word.after for word in self._held[:within])]
-        best = max(stops)
+        first = 0
+        if self._given is None:  # marks before a segment's first word are no place to stop
+            first = next((count for count, word in enumerate(self._held[:within], 1) if has_speech(word.text)), 0)
+        best = max(stops[first:])
         return len(stops) - 1 - stops[::-1].index(best), best
 
     def _give(self, count: int, closes: bool) -> SegmentText:
