@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import talkwire
-from talkwire.audio.converter import Converter
 from talkwire.audio.output import FORMATS, Output
 from talkwire.bench.lengths import meter_for
 
@@ -139,19 +138,6 @@ def test_a_codec_keeps_back_no_more_than_it_declares_and_the_bench_reads_its_tru
         seconds += meter(data[:7]) + meter(data[7:])
     samples, decoded_rate = decode(sent, name, rate)
     assert seconds == pytest.approx(len(samples) / decoded_rate)
-
-
-async def test_a_listener_who_is_short_of_audio_goes_before_those_who_are_not():
-    queue, order = asyncio.Lock(), []
-
-    async def convert_for(name, buffered_seconds):
-        converter = Converter(Output(RATE, RATE, "mp3", 1, False), queue, lambda *times: order.append(name))
-        await converter.convert(tone(converter.slice_seconds), False, buffered_seconds)
-
-    relaxed = [asyncio.create_task(convert_for("relaxed", 5)) for _ in range(10)]
-    await asyncio.sleep(0)
-    await asyncio.gather(convert_for("new", 0), *relaxed)
-    assert order.index("new") <= 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

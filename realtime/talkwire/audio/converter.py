@@ -4,39 +4,71 @@ Threads would do no better: they fight the loop for the GIL, and admission could
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Callable
+from contextlib import suppress
 
 from talkwire.audio.output import Output
 
 SLICE_CPU_SECONDS = 0.001  # about the longest that one conversion holds the loop
 RELAXED_SECONDS = 1.0  # a listener with this much audio to play lets the others go first
+PRESSED_SECONDS = 0.7  # and leaves the queue when it is down to this much
+COST_MEMORY_SECONDS = 0.2  # of conversion work, over which this machine's speed is averaged
+
+
+class Conversions:
+    """The conversions of one event loop: their queues, and what they need of it, whichever engines speak."""
+
+    def __init__(self) -> None:
+        self.cost = 0.0  # the sum of the listeners' `Output.cost`
+        self._slowness = 1.0  # the CPU time that conversions take here, over what `Output.cost` says
+        # Whole replies queue apart, so that however many there are, they neither hold up nor shut out listeners.
+        self._listeners, self._whole = asyncio.Lock(), asyncio.Lock()
+        self._queued_at: dict[object, float] = {}  # of the listeners who are waiting, the earliest first
+
+    @property
+    def share(self) -> float:
+        return self.cost * self._slowness
+
+    def longest_wait(self, now: float) -> float:
+        """Return how long the first listener in the queue has waited. The loop has not been idle in all that time."""
+        return now - next(iter(self._queued_at.values()), now)
+
+    async def give_way(self, buffered_seconds: float) -> None:
+        """Let those with less to play go first. Each queue lets out one slice at a time, between other work."""
+        if buffered_seconds == math.inf:
+            async with self._whole:
+                await asyncio.sleep(0)
+        elif buffered_seconds >= RELAXED_SECONDS:
+            self._queued_at[ticket := object()] = time.monotonic()
+            try:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(buffered_seconds - PRESSED_SECONDS), self._listeners:
+                        await asyncio.sleep(0)
+            finally:
+                del self._queued_at[ticket]
+
+    def converted(self, expected_seconds: float, seconds: float) -> None:
+        """Learn from a conversion that took `seconds` of CPU."""
+        weight = min(expected_seconds / COST_MEMORY_SECONDS, 1)
+        self._slowness += weight * (seconds / expected_seconds - self._slowness)
 
 
 class Converter:
     """An `Output`, fed a slice at a time."""
 
-    def __init__(self, output: Output, queue: asyncio.Lock, on_converted: Callable[[float, float], object]) -> None:
-        """All turns share `queue`. `on_converted` is told the CPU time that a slice should take, and what it took."""
-        self.output = output
-        self._queue, self._on_converted = queue, on_converted
+    def __init__(self, output: Output, conversions: Conversions) -> None:
+        self.output, self._conversions = output, conversions
         self.slice_seconds = SLICE_CPU_SECONDS / output.cost if output.cost else None
 
     async def convert(self, pcm: bytes, last: bool, buffered_seconds: float) -> bytes:
-        """Convert a slice. Relaxed listeners queue, and the loop does one of their slices in each of its passes."""
+        """Convert a slice. `buffered_seconds` is what the listener has left to play, and infinite for a whole reply."""
         output = self.output
         if not output.cost:
             return output.convert(pcm, last)
-        if buffered_seconds < RELAXED_SECONDS:
-            return self._convert_and_time(pcm, last)
-        async with self._queue:
-            await asyncio.sleep(0)
-            return self._convert_and_time(pcm, last)
-
-    def _convert_and_time(self, pcm: bytes, last: bool) -> bytes:
-        output = self.output
+        await self._conversions.give_way(buffered_seconds)
         seconds_before, began = output.seconds, time.perf_counter()
         data = output.convert(pcm, last)
         if expected := output.cost * (output.seconds - seconds_before):
-            self._on_converted(expected, time.perf_counter() - began)
+            self._conversions.converted(expected, time.perf_counter() - began)
         return data

@@ -1,5 +1,6 @@
 """Decides whether one more listener can be served without making any stall."""
 
+from talkwire.audio.converter import Conversions
 from talkwire.service.counters import ADMITTED_TURNS, LISTENERS, Counters
 from talkwire_engine.messages import Load
 
@@ -13,24 +14,7 @@ STRAIN = 1.1
 MAX_LAG_SECONDS = 0.015  # in reading the engine's messages: past this, the event loop is what is full
 LAG_MEMORY_SECONDS = 0.1
 UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has too little text to begin
-COST_MEMORY_SECONDS = 0.2  # of conversion work, over which this machine's speed is averaged
-
-
-class Conversions:
-    """What a front end's listeners need of its event loop, whichever engines speak to them."""
-
-    def __init__(self) -> None:
-        self.cost = 0.0  # the sum of their `Output.cost`
-        self._slowness = 1.0  # the CPU time that conversions take here, over what `Output.cost` says
-
-    @property
-    def share(self) -> float:
-        return self.cost * self._slowness
-
-    def converted(self, expected_seconds: float, seconds: float) -> None:
-        """Learn from a conversion that took `seconds` of CPU."""
-        weight = min(expected_seconds / COST_MEMORY_SECONDS, 1)
-        self._slowness += weight * (seconds / expected_seconds - self._slowness)
+MAX_CONVERSION_WAIT_SECONDS = 0.1  # work that is put off adds nothing to that lag, so its queue is watched too
 
 
 class Admission:
@@ -101,7 +85,8 @@ class Admission:
 
     def _front_end_is_full(self, now: float) -> bool:
         is_lagging = self._lag > MAX_LAG_SECONDS and now - self.load.sent_at < LAG_MEMORY_SECONDS + self._lag
-        return is_lagging or self.conversions.share > CROWD_SHARE
+        is_behind = self.conversions.longest_wait(now) > MAX_CONVERSION_WAIT_SECONDS
+        return is_lagging or is_behind or self.conversions.share > CROWD_SHARE
 
     def _is_crowded(self, listeners: float, most_share: float = CROWD_SHARE) -> bool:
         """Only the turns that are being made at this moment count here."""

@@ -8,12 +8,11 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from talkwire.audio.converter import Converter
+from talkwire.audio.converter import Conversions, Converter
 from talkwire.audio.output import FORMATS, Output
 from talkwire.chat.model import ChatModel
 from talkwire.limits import MAX_UNREAD_SECONDS
 from talkwire.logs import as_turn_error, logger
-from talkwire.service.admission import Conversions
 from talkwire.service.caller import Caller, Totals
 from talkwire.service.engine.link import EngineLink
 from talkwire.service.engine.worker import EngineWorker
@@ -76,7 +75,7 @@ class Service:
         """There is a frontend for each of `specs`, and a link for each engine that `plan_engines` gives them."""
         self.options = options
         self.totals = Totals(tables.server)
-        self._conversion_queue, self._conversions = asyncio.Lock(), Conversions()
+        self._conversions = Conversions()
         self._numbers = itertools.count(tables.server.own, tables.server.front_ends)
         self.turns: dict[int, LiveTurn] = {}  # of all the engines
         self._jobs: set[Job] = set()
@@ -245,7 +244,7 @@ class Service:
                 self.playing_until = max(self.playing_until, ended.playback.underrun_at)
 
         clip = engine.clips.use(reference) if reference else None
-        converter = Converter(output, self._conversion_queue, self._conversions.converted)
+        converter = Converter(output, self._conversions)
         live = self.turns[number] = engine.turns[number] = LiveTurn(turn, converter, caller, shape, clip, end)
         return live
 
