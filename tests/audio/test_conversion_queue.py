@@ -68,6 +68,13 @@ async def test_new_listeners_are_refused_only_while_others_wait_long(admission):
     assert admission.has_room(1, time.monotonic())
 
 
+async def test_one_pause_of_the_loop_refuses_nobody(admission):
+    queued = [convert(admission, 5) for _ in range(4)]
+    await asyncio.sleep(0)
+    assert admission.has_room(1, time.monotonic() + 0.15)
+    await asyncio.gather(*queued)
+
+
 async def test_whole_replies_neither_shut_out_nor_hold_up_a_listener(admission):
     whole = [convert(admission, WHOLE) for _ in range(200)]
     await whole[10]

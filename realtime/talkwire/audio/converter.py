@@ -7,12 +7,14 @@ import asyncio
 import math
 import time
 from contextlib import suppress
+from itertools import islice
 
 from talkwire.audio.output import Output
 
 SLICE_CPU_SECONDS = 0.001  # about the longest that one conversion holds the loop
 RELAXED_SECONDS = 1.0  # a listener with this much audio to play lets the others go first
 PRESSED_SECONDS = 0.7  # and leaves the queue when it is down to this much
+BEHIND_LISTENERS, BEHIND_SECONDS = 8, 0.1  # so many have waited so long; one pause of the loop catches fewer
 COST_MEMORY_SECONDS = 0.2  # of conversion work, over which this machine's speed is averaged
 
 
@@ -30,9 +32,9 @@ class Conversions:
     def share(self) -> float:
         return self.cost * self._slowness
 
-    def longest_wait(self, now: float) -> float:
-        """Return how long the first listener in the queue has waited. The loop has not been idle in all that time."""
-        return now - next(iter(self._queued_at.values()), now)
+    def is_behind(self, now: float) -> bool:
+        """Return whether listeners' work piles up. It is put off between passes, so the loop's lag does not show it."""
+        return now - next(islice(self._queued_at.values(), BEHIND_LISTENERS - 1, None), now) > BEHIND_SECONDS
 
     async def give_way(self, buffered_seconds: float) -> None:
         """Let those with less to play go first. Each queue lets out one slice at a time, between other work."""

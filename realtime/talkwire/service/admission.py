@@ -14,7 +14,6 @@ STRAIN = 1.1
 MAX_LAG_SECONDS = 0.015  # in reading the engine's messages: past this, the event loop is what is full
 LAG_MEMORY_SECONDS = 0.1
 UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has too little text to begin
-MAX_CONVERSION_WAIT_SECONDS = 0.1  # work that is put off adds nothing to that lag, so its queue is watched too
 
 
 class Admission:
@@ -85,8 +84,7 @@ class Admission:
 
     def _front_end_is_full(self, now: float) -> bool:
         is_lagging = self._lag > MAX_LAG_SECONDS and now - self.load.sent_at < LAG_MEMORY_SECONDS + self._lag
-        is_behind = self.conversions.longest_wait(now) > MAX_CONVERSION_WAIT_SECONDS
-        return is_lagging or is_behind or self.conversions.share > CROWD_SHARE
+        return is_lagging or self.conversions.is_behind(now) or self.conversions.share > CROWD_SHARE
 
     def _is_crowded(self, listeners: float, most_share: float = CROWD_SHARE) -> bool:
         """Only the turns that are being made at this moment count here."""
