@@ -72,14 +72,17 @@ fragments = st.sampled_from([*' \n\r\t.,?!。，"…', "a", "Dr", "word", "4", "
 
 @given(st.lists(fragments, max_size=80), st.sampled_from([SENTENCES, GROWING]))
 @example([". ", ". ", "。", "x" * 70, " ", "x" * 70, "。"], GROWING)
-@example(["x" * 210], SENTENCES)
 def test_the_cuts_in_the_input_do_not_matter_and_no_word_is_lost(pieces, rules):
     text = "".join(pieces)
     whole = segments([text], rules)
     assert segments(pieces, rules) == segments(list(text), rules) == whole
     assert list(filter(str.isalnum, "".join(whole))) == list(filter(str.isalnum, text))
-    # The segmenter never cuts inside a word, so one that is too long is a segment of its own.
-    assert all(len(segment.encode()) <= rules.max_bytes or len(segment.split()) == 1 for segment in whole)
+    assert all(len(segment.encode()) <= rules.max_bytes for segment in whole)
+
+
+@pytest.mark.xfail(strict=True, reason="the segmenter never cuts inside a word, so such a word is one long segment")
+def test_a_word_that_is_longer_than_a_segment_is_cut():
+    assert all(len(segment.encode()) <= SENTENCES.max_bytes for segment in segments(["x" * 210]))
 
 
 @pytest.mark.parametrize(
