@@ -34,7 +34,8 @@ class Conversions:
 
     def is_behind(self, now: float) -> bool:
         """Return whether listeners' work piles up. It is put off between passes, so the loop's lag does not show it."""
-        return now - next(islice(self._queued_at.values(), BEHIND_LISTENERS - 1, None), now) > BEHIND_SECONDS
+        earliest = list(islice(self._queued_at.values(), BEHIND_LISTENERS))
+        return len(earliest) == BEHIND_LISTENERS and now - earliest[-1] > BEHIND_SECONDS
 
     async def give_way(self, buffered_seconds: float) -> None:
         """Let those with less to play go first. Each queue lets out one slice at a time, between other work."""

@@ -237,11 +237,16 @@ class Segmenter:
     def _best_stop(self, within: int) -> tuple[int, Break]:
         """The last of the best places to stop, as a count of held words. 0 is where the given text stops."""
         stops = [self._given or Break.WORD, *(word.after for word in self._held[:within])]
-        first = 0
-        if self._given is None:  # marks before a segment's first word are no place to stop
-            first = next((count for count, word in enumerate(self._held[:within], 1) if has_speech(word.text)), 0)
-        best = max(stops[first:])
+        best = max(stops[self._first_stop(within) :])
         return len(stops) - 1 - stops[::-1].index(best), best
+
+    def _first_stop(self, within: int) -> int:
+        """Return the fewest held words to stop after. The marks before a segment's first word are no place to stop."""
+        if self._given is None:
+            for count, word in enumerate(self._held[:within], 1):
+                if has_speech(word.text):
+                    return count
+        return 0
 
     def _give(self, count: int, closes: bool) -> SegmentText:
         words, self._held = self._held[:count], self._held[count:]
