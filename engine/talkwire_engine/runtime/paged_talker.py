@@ -1,6 +1,6 @@
 """The base of a talker on a paged KV cache. It runs a network's two functions, each of which takes one table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -9,13 +9,12 @@ from torch import Tensor
 
 from talkwire_engine.config.schema import TorchTalker
 from talkwire_engine.interface import PAGE_POSITIONS, Segment, Step, Talker
-from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, Table, capture_sizes, table_of
+from talkwire_engine.runtime.graphs import DeviceStream, GraphRunner, Table, capture_sizes
 from talkwire_engine.runtime.loader import Sizes
 
 PROMPT_ROWS_PER_TURN = 32  # a card with room for few turns has no use for large prompt batches, and no memory
 
 Column = TypeVar("Column")  # an int where one row is written, and a tensor where a batch is read
-PageEntry = tuple[int, int, int]  # a slot, a place in its row of the page table, and the page
 
 
 class Placement(NamedTuple, Generic[Column]):
@@ -94,12 +93,8 @@ class PagedTalker(Talker):
         return Placement([segment.slot] * step.positions, positions, pages, output_slots)
 
 
-def filled_pages(segment: Segment) -> list[PageEntry]:
-    """Return the pages before a prompt's next row. No row of its own may have placed them, if they are a prefix's."""
-    return [(segment.slot, *entry) for entry in enumerate(segment.pages[: segment.filled // PAGE_POSITIONS])]
-
-
-def enter_pages(page_table: Tensor, entries: Sequence[PageEntry]) -> None:
-    if entries:
-        slots, places, pages = torch.from_numpy(table_of(entries)).to(page_table.device, non_blocking=True)
-        page_table[slots, places] = pages
+def enter_filled_pages(page_table: Tensor, prompts: Iterable[Segment]) -> None:
+    """Enter the pages before each prompt's next row. No row of its own has placed them, if they are a prefix's."""
+    for segment in prompts:
+        if pages := segment.pages[: segment.filled // PAGE_POSITIONS]:
+            page_table[segment.slot, : len(pages)].copy_(torch.from_numpy(np.array(pages)), non_blocking=True)

@@ -12,7 +12,7 @@ from talkwire_engine.models.fish_speech.config import Prompt, TalkerStage
 from talkwire_engine.models.fish_speech.talker_net import NO_ID, SamplingColumns, TalkerNet
 from talkwire_engine.runtime.graphs import DeviceStream, Table, float_bits, table_of
 from talkwire_engine.runtime.loader import Sizes
-from talkwire_engine.runtime.paged_talker import PagedTalker, enter_pages, filled_pages
+from talkwire_engine.runtime.paged_talker import PagedTalker, enter_filled_pages
 
 # A segment that misses its end token is cut at three times a slow reading of its text, which takes 0.32 s a token and
 # 0.64 s more.
@@ -72,7 +72,7 @@ class FishTalker(PagedTalker):
         return budget
 
     def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
-        frame_rows, prompt_parts, pages, sampled = [], [], [], []
+        frame_rows, prompt_parts, prompts, sampled = [], [], [], []
         for step in steps:
             segment, slot = step.segment, step.segment.slot
             prompt, filled = self._prompts[slot], segment.filled
@@ -82,14 +82,14 @@ class FishTalker(PagedTalker):
             else:
                 inputs = prompt[filled : filled + step.positions].T
                 prompt_parts.append(np.vstack([self._placement_columns(step, len(prompt)), inputs]))
-                pages += filled_pages(segment)
+                prompts.append(segment)
             if filled + step.positions >= len(prompt):
                 sampled.append(segment)
         rows = np.hstack([table_of(frame_rows), *prompt_parts] if frame_rows else prompt_parts)
         table = self._sampling_table(sampled, list(map(_may_end, sampled)))
 
         def work() -> Tensor:
-            enter_pages(self._net.page_table, pages)
+            enter_filled_pages(self._net.page_table, prompts)
             forwarded = self._forward(rows)
             return self._sample(table) if sampled else forwarded
 

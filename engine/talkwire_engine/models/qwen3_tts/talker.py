@@ -12,7 +12,7 @@ from talkwire_engine.models.qwen3_tts.config import NO_ID, X_VECTOR, Prompt, Sam
 from talkwire_engine.models.qwen3_tts.talker_net import LAST_FRAME, Embedded, SamplingColumns, TalkerNet
 from talkwire_engine.runtime.graphs import DeviceStream, float_bits, table_of
 from talkwire_engine.runtime.loader import Sizes
-from talkwire_engine.runtime.paged_talker import PagedTalker, PageEntry, enter_pages, filled_pages
+from talkwire_engine.runtime.paged_talker import PagedTalker, enter_filled_pages
 
 # The talker sometimes misses its end token and babbles on. It is cut at three times a slow reading of its text,
 # which takes 0.32 s a token and 0.64 s more.
@@ -96,7 +96,7 @@ class QwenTalker(PagedTalker):
     def step(self, steps: Sequence[Step]) -> Callable[[], list[StepOutput]]:
         rows: list[Row] = []
         copies: list[ClipCopy] = []
-        pages: list[PageEntry] = []
+        prompts: list[Segment] = []
         sampled: dict[Segment, bool] = {}  # those that get a frame, and whether all their text has been fed
         for step in steps:
             segment = step.segment
@@ -108,14 +108,14 @@ class QwenTalker(PagedTalker):
                 rows.append((slot, last, page, slot, self._text_id(segment, last - layout.text), LAST_FRAME))
             else:
                 self._add_prompt_rows(rows, copies, step, layout)
-                pages += filled_pages(segment)
+                prompts.append(segment)
             if segment.filled + step.positions > last:
                 sampled[segment] = segment.closed and last >= layout.text + len(segment.tokens)
 
         def work() -> Tensor:
             for place, clip_rows in copies:
                 self._net.clip_rows[place : place + len(clip_rows)] = clip_rows
-            enter_pages(self._net.page_table, pages)
+            enter_filled_pages(self._net.page_table, prompts)
             forwarded = self._forward(table_of(rows))
             if not sampled:
                 return forwarded
