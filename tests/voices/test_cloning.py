@@ -19,7 +19,7 @@ import talkwire
 from cases import ORACLE, needs_outside_data
 from clips import decoded, encoded, web_server
 from harness import Rig, samples
-from servers import data_uri, serve_command, serving, socket_to
+from servers import audio_of, data_uri, serve_command, serving, socket_to
 from servers import talkwire as run_talkwire
 from talkwire.voices.library import Library
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
@@ -113,6 +113,28 @@ async def test_a_clip_is_encoded_once_by_content_and_the_cache_is_bounded(base, 
     await audio(base, voice="ann")
     assert len(studied) == 5
     assert len(studied[0]._clips) <= 3  # the last may still be on its way out
+
+
+async def test_a_listener_keeps_a_stored_voice_that_was_already_encoded_until_its_turn_ends(base, studied):
+    async def crowd_out():
+        for pitch in (300, 400, 500):
+            await audio(base, ref_audio=data_uri(clip(1, pitch)), ref_text="A day.")
+
+    await upload(base.http, "ann", ref_text="A day.")
+    whole = await audio(base, voice="ann")
+    async with socket_to(base.url) as socket:
+        await socket.send("start", "a", voice="ann", seed=1, max_new_tokens=3)
+        await socket.send("start", "later", voice="ann", input="Hi", max_new_tokens=1)
+        await socket.until_ended("later")
+        await crowd_out()
+        await socket.send("text", "a", text=SHORT["input"])
+        await socket.send("end", "a")
+        assert same(samples(audio_of(await socket.until_ended("a"), "a")), whole)
+    assert len(studied) == 1 + 3
+    await crowd_out()
+    before = len(studied)
+    assert same(await audio(base, voice="ann", stream=True), whole)
+    assert len(studied) == before + 1
 
 
 async def test_a_slow_clip_holds_up_nobody_else(base, monkeypatch):

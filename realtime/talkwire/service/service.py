@@ -230,9 +230,15 @@ class Service:
         turn = Turn(number, settings, plan, model.frontend, options, engine.link.send, time.monotonic())
         clip_bytes = len(settings.ref_audio or "")
         caller.hold(clip_bytes)
+        # A whole reply may queue for long, and so takes its clip only when it begins.
+        held = engine.clips.hold_if_encoded(reference) if reference and shape.has_listener else None
+        if held:
+            turn.use_clip(held.key, held.frames, time.monotonic())
 
         def end() -> None:
             caller.release(clip_bytes)
+            if held:
+                held.release()
             engine.open_turns.give_back(place)
             del self.turns[number]
             ended = engine.turns.pop(number)
@@ -243,7 +249,7 @@ class Service:
             if not ended.cancelled:
                 self.playing_until = max(self.playing_until, ended.playback.underrun_at)
 
-        clip = engine.clips.use(reference) if reference else None
+        clip = engine.clips.use(reference) if reference and not held else None
         converter = Converter(output, self._conversions)
         live = self.turns[number] = engine.turns[number] = LiveTurn(turn, converter, caller, shape, clip, end)
         return live

@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +30,18 @@ class _Entry:
     number: int  # of its `EncodeClip`
     frames: asyncio.Task[int]
     users: int = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return self.frames.done() and (self.frames.cancelled() or self.frames.exception() is not None)
+
+
+class HeldClip(NamedTuple):
+    """An encoded clip, which the engine keeps until `release` is called."""
+
+    key: str
+    frames: int
+    release: Callable[[], None]
 
 
 class ClipCache:
@@ -62,13 +76,23 @@ class ClipCache:
                 frames = await asyncio.shield(entry.frames)  # others may be waiting for it too
             yield entry.key, frames
 
+    def hold_if_encoded(self, reference: Reference) -> HeldClip | None:
+        """Hold a stored voice's clip if that needs no waiting, so that its turn can begin in this pass of the loop."""
+        if not isinstance(reference.source, Voice):
+            return None
+        entry = self._entries.get(_key(str(reference.source.clip_sha256), reference))
+        if not entry or not entry.frames.done() or entry.has_failed:
+            return None
+        entry.users += 1
+        self._entries.move_to_end(entry.key)
+        return HeldClip(entry.key, entry.frames.result(), partial(self._release, entry))
+
     async def _entry(self, reference: Reference) -> _Entry:
         source = reference.source
         content = await self._sources.read(source) if isinstance(source, str | bytes) else source
-        in_context, verbatim = bool(reference.clone.transcript), reference.verbatim
-        key = f"{await _digest(content)} in_context={in_context} verbatim={verbatim}"
+        key = _key(await _digest(content), reference)
         if key not in self._entries:
-            encoding = asyncio.create_task(self._encode(key, content, in_context, verbatim))
+            encoding = asyncio.create_task(self._encode(key, content, reference.in_context, reference.verbatim))
             self._entries[key] = _Entry(key, next(self._numbers), encoding)
             self._entries[key].frames.add_done_callback(lambda _: self._evict())
         self._entries.move_to_end(key)
@@ -120,11 +144,14 @@ class ClipCache:
     def _evict(self) -> None:
         excess = len(self._entries) - self._capacity
         for key, entry in list(self._entries.items()):
-            has_failed = entry.frames.done() and (entry.frames.cancelled() or entry.frames.exception())
-            if has_failed or (excess > 0 and entry.frames.done() and not entry.users):
+            if entry.has_failed or (excess > 0 and entry.frames.done() and not entry.users):
                 excess -= 1
                 del self._entries[key]
                 self._send(EvictClip(entry.number))
+
+
+def _key(digest: str, reference: Reference) -> str:
+    return f"{digest} in_context={reference.in_context} verbatim={reference.verbatim}"
 
 
 async def _digest(content: bytes | Voice | list[float]) -> str:

@@ -20,6 +20,11 @@ class Reference:
     clone: Clone
     verbatim: bool = False
 
+    @property
+    def in_context(self) -> bool:
+        """Whether speech goes on from the clip, rather than only taking its sound."""
+        return bool(self.clone.transcript)
+
 
 def find_reference(settings: Settings, info: ModelInfo, library: Library) -> Reference | None:
     """Return the voice that the settings clone, or None for one of the model's own. Raises `TurnError`."""

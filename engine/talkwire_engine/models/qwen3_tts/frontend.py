@@ -1,6 +1,7 @@
 """From a turn's settings to the rows that open each of its generations."""
 
 import math
+from functools import lru_cache
 from pathlib import Path
 
 from talkwire_engine.errors import TurnError
@@ -15,6 +16,7 @@ TARGET_BYTES = 200
 MAX_BYTES = 600
 POSITIONS_PER_BYTE = 2  # slow speech and its text, with room to spare
 CLIP_SILENCE_SECONDS = 0.3  # speech goes on from a clip's last sound, so that should be silence
+KEPT_TRANSCRIPTS = 256  # a stored voice brings the same one to every turn
 TASKS = {"base": "Base", "custom_voice": "CustomVoice", "voice_design": "VoiceDesign"}
 # Upstream's package splits by Mistral's pattern, not Qwen2's: it also cuts where lower case turns to upper.
 _UPPER, _LOWER, _LEAD = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", r"[^\r\n\p{L}\p{N}]?"
@@ -30,6 +32,7 @@ class QwenFrontend:
     def __init__(self, folder: Path, config: ModelConfig, deploy: QwenDeploy) -> None:
         self._config, self._stage = config, deploy.talker
         self._tokenizer = TextTokenizer(folder, PATTERN)
+        self._encode_transcript = lru_cache(KEPT_TRANSCRIPTS)(self._tokenizer.encode)
         self._role = self._tokenizer.encode("assistant\n")
         talker = config.talker_config
         self._designs = config.tts_model_type == "voice_design"
@@ -63,7 +66,7 @@ class QwenFrontend:
         whole = settings.non_streaming_mode
         if whole is None:
             whole = text_is_complete and not clone  # upstream's default for the task
-        transcript = self._tokenizer.encode(clone.transcript) if clone and clone.transcript else []
+        transcript = self._encode_transcript(clone.transcript) if clone and clone.transcript else []
 
         def prompt_for(first_text: str) -> Prompt:
             speaker = voice or (default_voice(language, first_text, info.voices) if info.voices else None)
