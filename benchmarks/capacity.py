@@ -10,9 +10,9 @@ from talkwire.bench.workloads import WORKLOADS
 
 THOUSAND_STREAMS = 167  # turns of 6 s begun each second
 LIGHT_RATES, LIGHT_SECONDS = (20, 100), 4
-HEAVY_RATES = {"phone": (250, 300, 333, 367), "plain": (267, 300, 333, 367)}  # the first of each must hold
+HEAVY_RATES = {"phone": (250, 333, 367, 400), "plain": (267, 333, 367, 400)}  # the first of each must hold
 STORED_VOICE_RATES = (240, 270, 300, 333)  # the first is nine tenths of what a built-in voice must hold
-TURNS_ALONE = 11
+TURNS_ALONE = 25
 SECONDS = 20
 MAX_P95_MS = 50
 FLOOD_RATE, FLOOD_SECONDS = 1000, 5

@@ -194,7 +194,14 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
             yield lambda steps=steps, made=made: made.extend(talker.step(steps)())
             scheduler.stepped(zip(steps, made, strict=True), 0)
 
-    yield "talker, 1 prompt and first frame", (next(step(engine.open(1, 1))) for _ in itertools.count())
+    def first_steps(scheduler: Scheduler) -> Iterator[Work]:
+        """The turns share a scheduler, so that the later ones find their voice's prefix kept."""
+        calls = step(scheduler)
+        for request in engine.requests(1):
+            scheduler.apply(request)
+            yield next(calls)
+
+    yield "talker, 1 prompt and first frame", first_steps(engine.open(0, 1))
     chunk_frames = max(engine.frames(0.64), code2wav.chunk_multiple)
     for streams in sorted({1, 16, min(128, talker.max_batch), talker.max_batch}):
         scheduler = engine.open(streams, 500)
