@@ -8,22 +8,22 @@ from talkwire_engine.models.fish_speech.config import CODEC_FILE, FishDeploy, Mo
 from talkwire_engine.models.fish_speech.talker import FishTalker
 from talkwire_engine.models.fish_speech.talker_net import TalkerNet
 from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.runtime.footprint import MIB, Footprint
 from talkwire_engine.runtime.graphs import DeviceStream
 from talkwire_engine.runtime.loader import ModelLoader
 
 USUAL_POSITIONS = 512  # a voice of 10 s, a few sentences and their speech
-# At full size, for each byte of a number: code2wav's weights and the graphs, and a turn's state and share of a batch.
-FIXED_BYTES, TURN_BYTES = 800 << 20, 6 << 20
-CLONING_BYTES = 1300 << 20  # the encoder, and a piece of a clip on its way through
+CLONING_BYTES = 900 * MIB  # the encoder, and a piece of a clip on its way through
 
 
 def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
     _, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config))
-    return talker_bytes + _fixed_bytes(loader)
+    return talker_bytes + _footprint(loader).least
 
 
-def _fixed_bytes(loader: ModelLoader) -> int:
-    return FIXED_BYTES * loader.code2wav.dtype.itemsize + CLONING_BYTES
+def _footprint(loader: ModelLoader) -> Footprint:
+    scale = loader.code2wav.dtype.itemsize * MIB // 2  # the figures are for bfloat16
+    return Footprint(fixed=1100 * scale + CLONING_BYTES, turn=7 * scale, frame=10 * scale)
 
 
 def load(loader: ModelLoader, config: ModelConfig, deploy: FishDeploy) -> Stages:
@@ -31,9 +31,7 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: FishDeploy) -> Stages
     talker_build = loader.builder(loader.talker, weights_file(loader.folder))
     net = TalkerNet(talker_build, config)
     talker_build.weights.finish()
-    turn_bytes = TURN_BYTES * loader.code2wav.dtype.itemsize
-    sizes = loader.fit(loader.room() - _fixed_bytes(loader), turn_bytes, net.stack.page_bytes, USUAL_POSITIONS)
-    max_frames = min(deploy.code2wav.decode_batch_frames, max(2 * sizes.turns, 128))
+    sizes, max_frames = _footprint(loader).fit(loader, deploy, net.stack.page_bytes, USUAL_POSITIONS)
     max_chunk = min(deploy.connectors.codec_chunk_frames, max_frames)
 
     codec_build, shape = loader.builder(loader.code2wav, CODEC_FILE), config.codec_config

@@ -11,18 +11,22 @@ from talkwire_engine.models.qwen3_omni.config import TEXT_EMBEDDING, ModelConfig
 from talkwire_engine.models.qwen3_tts.talker import QwenTalker
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.runtime.footprint import MIB, Footprint
 from talkwire_engine.runtime.loader import ModelLoader
 
 # The projection of the thinker's hidden states, which only a user's audio, images and video go through.
 UNUSED_TENSORS = ("thinker.", "talker.hidden_projection.")
 USUAL_POSITIONS = 256  # the user's message, a few sentences and their speech
-# At full size, for each byte of a number: code2wav's weights and the graphs, and a turn's state and share of a batch.
-FIXED_BYTES, TURN_BYTES = 900 << 20, 4 << 20
 
 
 def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
     _, talker_bytes = loader.talker.measure(lambda build: _talker_net(build, config))
-    return talker_bytes + FIXED_BYTES * loader.code2wav.dtype.itemsize
+    return talker_bytes + _footprint(loader).least
+
+
+def _footprint(loader: ModelLoader) -> Footprint:
+    scale = loader.code2wav.dtype.itemsize * MIB // 2  # the figures are for bfloat16
+    return Footprint(fixed=1100 * scale, turn=6 * scale, frame=11 * scale)
 
 
 def _talker_net(build: Builder, config: ModelConfig) -> TalkerNet:
@@ -35,10 +39,7 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: OmniDeploy) -> Stages
     net = _talker_net(talker_build, config)
     talker_build.weights.finish((*UNUSED_TENSORS, "code2wav."))
     codec_build = loader.builder(loader.code2wav, weights_file(loader.folder)) / "code2wav"
-    number_bytes = codec_build.dtype.itemsize
-    room = loader.room() - FIXED_BYTES * number_bytes
-    sizes = loader.fit(room, TURN_BYTES * number_bytes, net.stack.page_bytes, USUAL_POSITIONS)
-    max_frames = min(deploy.code2wav.decode_batch_frames, max(2 * sizes.turns, 128))
+    sizes, max_frames = _footprint(loader).fit(loader, deploy, net.stack.page_bytes, USUAL_POSITIONS)
     max_chunk = min(deploy.connectors.codec_chunk_frames, max_frames)
     slots = sizes.turns + EXTRA_SLOTS
     codec = CodecNet(codec_build, config.code2wav_config, slots, max_chunk, deploy.talker.max_model_len)

@@ -29,7 +29,7 @@ class Qwen3TTS(TorchCheckpoint):
     def least_gpu_bytes(self, loader: "ModelLoader", deploy: QwenDeploy) -> int:
         from talkwire_engine.models.qwen3_tts.stages import least_gpu_bytes
 
-        return least_gpu_bytes(loader, self.config)
+        return least_gpu_bytes(loader, self.config, deploy)
 
     def frontend(self, deploy: QwenDeploy) -> Frontend:
         from talkwire_engine.models.qwen3_tts.frontend import QwenFrontend

@@ -9,23 +9,28 @@ from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker import QwenTalker
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.runtime.footprint import MIB, Footprint
 from talkwire_engine.runtime.graphs import DeviceStream
 from talkwire_engine.runtime.loader import ModelLoader
 
 USUAL_POSITIONS = 256  # a few sentences and their speech
-# At full size, for each byte of a number: code2wav's weights and the graphs, and a turn's state and share of a batch.
-FIXED_BYTES, TURN_BYTES = 700 << 20, 4 << 20
-CLONING_BYTES = 1500 << 20  # the encoders, a 30 s clip on its way through them, and some encoded clips
+CLONING_BYTES = 1350 * MIB  # the encoders, and a 30 s clip on its way through them
+ENCODED_CLIP_BYTES = 5 * MIB
 NO_CLIP = Origin()
 
 
-def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
+def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> int:
     _, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config.talker_config))
-    return talker_bytes + _fixed_bytes(loader, config)
+    return talker_bytes + _footprint(loader, config, deploy).least
 
 
-def _fixed_bytes(loader: ModelLoader, config: ModelConfig) -> int:
-    return FIXED_BYTES * loader.code2wav.dtype.itemsize + (CLONING_BYTES if config.encoder else 0)
+def _footprint(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> Footprint:
+    scale = loader.code2wav.dtype.itemsize * MIB // 2  # the figures are for bfloat16
+    fixed, turn = 750 * scale, 7 * scale
+    if config.encoder:  # each turn may have a clip of its own, beside those that are cached
+        fixed += CLONING_BYTES + deploy.talker.max_cached_voices * ENCODED_CLIP_BYTES
+        turn += ENCODED_CLIP_BYTES
+    return Footprint(fixed, turn, frame=11 * scale)
 
 
 def load(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> Stages:
@@ -33,10 +38,7 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> Stages
     talker_build = loader.builder(loader.talker, "model.safetensors")
     net = TalkerNet(talker_build / "talker", config.talker_config)
     codec_build = loader.builder(loader.code2wav, "speech_tokenizer/model.safetensors")
-    number_bytes = codec_build.dtype.itemsize
-    room = loader.room() - _fixed_bytes(loader, config)
-    sizes = loader.fit(room, TURN_BYTES * number_bytes, net.stack.page_bytes, USUAL_POSITIONS)
-    max_frames = min(deploy.code2wav.decode_batch_frames, max(2 * sizes.turns, 128))
+    sizes, max_frames = _footprint(loader, config, deploy).fit(loader, deploy, net.stack.page_bytes, USUAL_POSITIONS)
     max_chunk = min(deploy.connectors.codec_chunk_frames, max_frames)
     codec = CodecNet(codec_build / "decoder", config, sizes.turns + EXTRA_SLOTS, max_chunk, deploy.talker.max_model_len)
     cloner = None

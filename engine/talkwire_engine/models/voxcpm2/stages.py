@@ -7,17 +7,17 @@ from talkwire_engine.models.voxcpm2.talker import VoxTalker
 from talkwire_engine.models.voxcpm2.talker_net import TalkerNet
 from talkwire_engine.models.voxcpm2.vae import UNUSED_TENSORS, VaeDecoder, VaeEncoder
 from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
+from talkwire_engine.runtime.footprint import MIB, Footprint
 from talkwire_engine.runtime.graphs import DeviceStream
 from talkwire_engine.runtime.loader import ModelLoader
 
 USUAL_POSITIONS = 192  # a voice, a few sentences and their speech
-# At full size: the VAE, the graphs and a 30 s clip on its way through; and a turn's state and share of a batch.
-FIXED_BYTES, TURN_BYTES = 2600 << 20, 6 << 20
+FOOTPRINT = Footprint(fixed=2800 * MIB, turn=2 * MIB, frame=23 * MIB)  # the VAE is always in float32
 
 
 def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> int:
     _, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config, deploy.talker))
-    return talker_bytes + FIXED_BYTES
+    return talker_bytes + FOOTPRINT.least
 
 
 def load(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> Stages:
@@ -25,7 +25,7 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> Stages:
     talker_build = loader.builder(loader.talker, "model.safetensors")
     net = TalkerNet(talker_build, config, deploy.talker)
     talker_build.weights.finish()
-    sizes = loader.fit(loader.room() - FIXED_BYTES, TURN_BYTES, net.page_bytes, USUAL_POSITIONS)
+    sizes, max_frames = FOOTPRINT.fit(loader, deploy, net.page_bytes, USUAL_POSITIONS)
     vae_file = "audiovae.safetensors" if (loader.folder / "audiovae.safetensors").exists() else "audiovae.pth"
     vae = loader.builder(loader.code2wav, vae_file).in_float32().weight_normed("weight_g", "weight_v")
     decoder = VaeDecoder(vae / "decoder", config, sizes.turns + EXTRA_SLOTS)
@@ -37,7 +37,6 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> Stages:
         return clips[request.clip].origin if request.clip and request.prompt.continues else Origin()
 
     talker = VoxTalker(net, loader.talker.stream, config, deploy.talker, sizes, clips)
-    max_frames = min(deploy.code2wav.decode_batch_frames, max(sizes.turns, 16))
     code2wav = CausalCode2Wav(decoder, loader.code2wav.stream, sizes.turns, max_frames, origin, loader.talker.stream)
     warm_ups = (
         talker.warm_ups() + code2wav.warm_ups() + loader.clip_warm_ups(cloner, config.audio_vae_config.sample_rate)

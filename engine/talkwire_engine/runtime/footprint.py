@@ -1,0 +1,38 @@
+"""Fits a model that has a causal code2wav to its memory: how many turns, KV pages and frames in a pass."""
+
+import math
+from typing import NamedTuple
+
+from talkwire_engine.config.schema import TorchDeploy
+from talkwire_engine.interface import PAGE_POSITIONS
+from talkwire_engine.runtime.loader import ModelLoader, Sizes
+
+MIB = 1 << 20
+FEWEST_FRAMES = 16
+FRAMES_FOR_FEW_TURNS = 128  # they have no use for longer passes, whose graphs take time to capture
+
+
+class Footprint(NamedTuple):
+    """The bytes that a model takes at full size, beside its talker's weights and KV cache.
+
+    They are for a GPU without Hopper's kernels, where a pass keeps the most. `test_gpu_memory.py` checks them.
+    """
+
+    fixed: int  # code2wav's weights, the clip encoders and what they work in, and the graphs themselves
+    turn: int  # its state, and its share of a step
+    frame: int  # in the largest pass of code2wav, whose urgent and bulk graphs each keep their own memory
+
+    @property
+    def least(self) -> int:
+        return self.fixed + FEWEST_FRAMES * self.frame
+
+    def fit(self, loader: ModelLoader, deploy: TorchDeploy, page_bytes: int, usual_positions: int) -> tuple[Sizes, int]:
+        """Return the talker's sizes and the frames in a pass. Call it once the talker's weights are on the device.
+
+        Where memory is short, a pass has a frame for each turn, which is the least that keeps up with the talker.
+        """
+        room = loader.room() - self.fixed
+        affordable = math.ceil(room / (self.turn + self.frame + usual_positions // PAGE_POSITIONS * page_bytes))
+        useful = max(2 * deploy.talker.max_num_seqs, FRAMES_FOR_FEW_TURNS)
+        frames = min(deploy.code2wav.decode_batch_frames, useful, max(affordable, FEWEST_FRAMES))
+        return loader.fit(room - frames * self.frame, self.turn, page_bytes, usual_positions), frames
