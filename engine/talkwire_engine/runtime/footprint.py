@@ -32,7 +32,10 @@ class Footprint(NamedTuple):
         Where memory is short, a pass has a frame for each turn, which is the least that keeps up with the talker.
         """
         room = loader.room() - self.fixed
-        affordable = math.ceil(room / (self.turn + self.frame + usual_positions // PAGE_POSITIONS * page_bytes))
         useful = max(2 * deploy.talker.max_num_seqs, FRAMES_FOR_FEW_TURNS)
-        frames = min(deploy.code2wav.decode_batch_frames, useful, max(affordable, FEWEST_FRAMES))
-        return loader.fit(room - frames * self.frame, self.turn, page_bytes, usual_positions), frames
+        frames = min(deploy.code2wav.decode_batch_frames, useful)
+        if loader.device.type != "cpu":  # on a CPU, a pass gives its memory back
+            bytes_a_turn = self.turn + self.frame + usual_positions // PAGE_POSITIONS * page_bytes
+            frames = min(frames, max(math.ceil(room / bytes_a_turn), FEWEST_FRAMES))
+            room -= frames * self.frame
+        return loader.fit(room, self.turn, page_bytes, usual_positions), frames
