@@ -14,11 +14,12 @@ from piper import PiperVoice
 import talkwire
 from talkwire.bench.load import SENTENCES
 from talkwire.cli.serve import DEFAULT_MODEL, DEFAULT_VOICES_DIR
-from talkwire.server.auth import Access
-from talkwire.server.uvicorn_server import bind, build_server
+from talkwire.server.uvicorn_server import build_server
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, start_service
 from talkwire.service.specs import ModelSpec
+from talkwire.startup.access import Access
+from talkwire.startup.listener import bind
 from talkwire.text.reader import Reader
 from talkwire.text.segmenter import Rules, Segmenter
 from talkwire.voices.library import Library

@@ -20,7 +20,7 @@ from playwright.async_api import expect
 
 from fakes import fake
 from servers import serving
-from talkwire.server.auth import Access
+from talkwire.startup.access import Access
 
 pytestmark = in_the_browsers_loop
 

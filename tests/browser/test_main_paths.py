@@ -22,7 +22,7 @@ from playwright.async_api import expect
 
 from fakes import heard
 from servers import until
-from talkwire.server.auth import Access
+from talkwire.startup.access import Access
 from tiny_qwen import clip
 
 pytestmark = in_the_browsers_loop

@@ -32,7 +32,7 @@ from clips import web_server
 from fakes import FAIL, INFO, fake, heard
 from mock_chat import ENDLESS, ERROR_EVENT, STATUS
 from servers import serve_command, serving, socket_to, until
-from talkwire.server.auth import Access
+from talkwire.startup.access import Access
 from talkwire_engine.models.qwen3_tts import Qwen3TTS
 from tiny_qwen import clip
 

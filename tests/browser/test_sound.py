@@ -28,7 +28,7 @@ from fakes import fake
 from harness import words_heard
 from servers import serving
 from talkwire.check.hearing import plain_words
-from talkwire.server.auth import Access
+from talkwire.startup.access import Access
 
 pytestmark = in_the_browsers_loop
 

@@ -17,7 +17,7 @@ from websockets.exceptions import InvalidStatus
 import servers
 from fakes import FAIL, fake, heard
 from servers import PATIENCE_SECONDS, serving
-from talkwire.server.auth import Access
+from talkwire.startup.access import Access
 from talkwire.text.languages import offered_language
 
 MODULE = "talkwire.dialects.cartesia"

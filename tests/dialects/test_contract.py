@@ -11,9 +11,9 @@ import ways
 from fakes import BABBLE, FAIL, fake, heard
 from servers import serving, until
 from servers import talkwire as run_talkwire
-from talkwire.server.auth import Access
 from talkwire.server.tokens import make_token
 from talkwire.service.caller import Grant
+from talkwire.startup.access import Access
 from talkwire.text.reader import Reader
 from talkwire_engine.messages import Open
 from talkwire_engine.models.registry import find_model

@@ -13,8 +13,8 @@ import ways
 from fakes import fake, heard
 from servers import serving
 from talkwire.server.app import build_app
-from talkwire.server.auth import Access
 from talkwire.settings import Settings
+from talkwire.startup.access import Access
 
 LONG = "Word after word. " * 60  # its times would not fit in a header
 

@@ -16,7 +16,7 @@ import ways
 from fakes import FAIL, fake, heard
 from servers import serving, until
 from talkwire.dialects.elevenlabs.alignment import exact_characters
-from talkwire.server.auth import Access
+from talkwire.startup.access import Access
 from talkwire.text.timing import TimedWord
 from talkwire.voices.voice_file import Voice
 

@@ -72,7 +72,7 @@ def test_a_hub_id_brings_all_that_is_needed_and_then_starts_without_the_hub(fami
         with serve_command("Some/model", "--max-num-seqs", 1):
             assert any(name.endswith(WEIGHTS) for name in asked)
         asked.clear()
-        again = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
+        again = "from talkwire.startup.models import *; find_models(Config(model='Some/model'), print)"
         subprocess.run([sys.executable, "-c", again], check=True)
         assert asked == []
 
@@ -81,7 +81,7 @@ def test_a_hub_id_brings_all_that_is_needed_and_then_starts_without_the_hub(fami
 def test_only_the_shards_in_use_are_downloaded_and_a_restricted_licence_is_named(family, tmp_path, monkeypatch):
     folder = families.folder_of(family)  # it lacks the five shards that hold only Qwen3-Omni's thinker
     with hub_with(folder, tmp_path, monkeypatch) as asked:
-        find = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
+        find = "from talkwire.startup.models import *; find_models(Config(model='Some/model'), print)"
         result = subprocess.run([sys.executable, "-c", find], check=True, capture_output=True, text=True)
     assert {name for name in asked if name.endswith(WEIGHTS)} == {
         path.name for path in folder.iterdir() if path.name.endswith(WEIGHTS)
@@ -94,7 +94,7 @@ def test_a_fine_tune_in_one_piece_is_downloaded_too(tmp_path, monkeypatch):
     folder = shutil.copytree(families.folder_of("fish_speech"), tmp_path / "hub", ignore=ignored)
     (folder / "model.safetensors").write_text("weights")
     with hub_with(folder, tmp_path / "cache", monkeypatch) as asked:
-        find = "from talkwire.launch import *; find_models(Config(model='Some/model'), print)"
+        find = "from talkwire.startup.models import *; find_models(Config(model='Some/model'), print)"
         subprocess.run([sys.executable, "-c", find], check=True)
         assert "model.safetensors" in asked
         asked.clear()
@@ -111,14 +111,15 @@ def test_a_voice_still_needs_no_hub_after_another_has_come_from_a_later_revision
     both = ["piper:en_US-old-low", "piper:en_US-new-low"]
     for models, revision, needs_hub in [(both[:1], "a", True), (both, "b", True), (both, "b", False)]:
         with hub_with(tmp_path / "hub", tmp_path / "cache", monkeypatch, revision * 40) as asked:
-            find = f"from talkwire.launch import *; find_models(Config(model={models}), print)"
+            find = f"from talkwire.startup.models import *; find_models(Config(model={models}), print)"
             subprocess.run([sys.executable, "-c", find], check=True)
         assert bool(asked) == needs_hub
 
 
 def test_random_weights_download_none(checkpoints, tmp_path, monkeypatch):
     with hub_with(checkpoints["custom"], tmp_path, monkeypatch) as asked:
-        find = "from talkwire.launch import *; find_models(Config(model='Some/model', load_format='dummy'), print)"
+        config = "Config(model='Some/model', load_format='dummy')"
+        find = f"from talkwire.startup.models import *; find_models({config}, print)"
         subprocess.run([sys.executable, "-c", find], check=True)
     assert "vocab.json" in asked and not any(name.endswith(WEIGHTS) for name in asked)
 

@@ -12,7 +12,7 @@ import harness
 import tiny_qwen
 from cases import OUTSIDE, needs_outside_data
 from servers import talkwire
-from talkwire.server.uvicorn_server import bind
+from talkwire.startup.listener import bind
 from talkwire_engine import kernels
 from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.errors import SetupError

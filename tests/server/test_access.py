@@ -13,12 +13,11 @@ from clips import web_server
 from fakes import fake
 from servers import serving, socket_to
 from talkwire.config import Config
-from talkwire.launch import read_access
 from talkwire.limits import MAX_TOKEN_SECONDS
 from talkwire.server.app import build_app
-from talkwire.server.auth import Access
 from talkwire.server.tokens import make_token
 from talkwire.service.caller import Grant
+from talkwire.startup.access import Access, read_access
 from talkwire_engine.errors import SetupError
 from tiny_qwen import clip
 

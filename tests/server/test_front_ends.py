@@ -18,9 +18,9 @@ from processes import descendants, is_running
 from servers import FAKE_TALKWIRE, PATIENCE_SECONDS, audio_of, serve_command, socket_to, spec_of, talkwire, until
 from talkwire.config import Config
 from talkwire.front_ends import pool
-from talkwire.front_ends.process import Setup
-from talkwire.server.auth import Access
-from talkwire.server.uvicorn_server import accepting, bind
+from talkwire.front_ends.setup import Setup
+from talkwire.startup.access import Access
+from talkwire.startup.listener import accepting, bind
 from tiny_qwen import clip
 
 ENDLESS = "On and on. " * 5000

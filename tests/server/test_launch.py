@@ -15,7 +15,7 @@ from talkwire_engine.errors import SetupError
 
 @pytest.fixture(autouse=True)
 def fake_model(monkeypatch):
-    monkeypatch.setattr(launch, "find_model", lambda name: fake())
+    monkeypatch.setattr("talkwire.startup.models.find_model", lambda name: fake())
     monkeypatch.setattr(launch, "collect_only_when_needed", lambda totals: None)
     monkeypatch.delenv("TALKWIRE_API_KEY", raising=False)
 

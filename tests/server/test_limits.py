@@ -32,8 +32,8 @@ from talkwire.limits import (
 )
 from talkwire.server import protocols, request_limits
 from talkwire.server.app import build_app
-from talkwire.server.auth import Access
 from talkwire.service import caller
+from talkwire.startup.access import Access
 from talkwire.turn import turn
 from talkwire.voices.library import MAX_VOICES, Library, Voice
 from talkwire_engine.errors import TurnError
@@ -346,7 +346,7 @@ async def test_an_unread_file_counts_until_its_client_leaves(server, monkeypatch
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs TCP_USER_TIMEOUT")
 async def test_a_connection_that_takes_nothing_is_closed(monkeypatch):
-    monkeypatch.setattr("talkwire.server.uvicorn_server.IDLE_TURN_SECONDS", 0.5)
+    monkeypatch.setattr("talkwire.startup.listener.IDLE_TURN_SECONDS", 0.5)
     body = {"input": 'A <break time="10s"/>' * 60}
     async with serving(fake()) as server, server.http.stream("POST", "/v1/audio/speech", json=body):
         await until(lambda: not server.uvicorn.server_state.connections)

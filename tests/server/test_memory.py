@@ -20,12 +20,12 @@ from servers import data_uri, serving, socket_to, until
 from talkwire import event_loop, settings
 from talkwire.dialects.openai_realtime.request import ResponseCreate
 from talkwire.server import auth, protocols
-from talkwire.server.auth import Access
 from talkwire.server.tokens import make_token
 from talkwire.service import caller
 from talkwire.service.caller import Caller, Grant
 from talkwire.service.counters import HELD_BYTES, Counters, Quota
 from talkwire.service.live_turn import ReplyShape
+from talkwire.startup.access import Access
 from talkwire_engine.errors import TurnError
 from tiny_qwen import clip
 

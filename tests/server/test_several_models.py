@@ -19,8 +19,8 @@ from processes import descendants
 from servers import PATIENCE_SECONDS, audio_of, serve_command, serving, socket_to, spec_of, until
 from talkwire.cli import app
 from talkwire.config import DEFAULT_MODEL, Config
-from talkwire.launch import find_models, sharing_gpus
 from talkwire.service.specs import plan_engines
+from talkwire.startup.models import find_models, sharing_gpus
 from talkwire_engine.errors import SetupError
 from talkwire_engine.models.common import gpu_shares
 from talkwire_engine.models.common.gpu_shares import GIB, Card, Need, divide

@@ -12,12 +12,12 @@ import fakes
 import ways
 from fakes import BABBLE, DIE, FAIL, NAN, NAN_AUDIO, RUIN, STALL, TOIL, fake, fake_rig, heard
 from servers import audio_of, serving, socket_to, until
-from talkwire.server.auth import Access
 from talkwire.server.tokens import make_token
 from talkwire.service import live_turn, open_turns
 from talkwire.service.caller import Caller, Grant
 from talkwire.service.engine import worker
 from talkwire.settings import Settings
+from talkwire.startup.access import Access
 from talkwire.turn import turn
 from talkwire.turn.playback import Playback
 

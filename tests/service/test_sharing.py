@@ -9,12 +9,12 @@ import families
 import ways
 from fakes import fake, heard
 from servers import PATIENCE_SECONDS, audio_of, serving, socket_to, until
-from talkwire.server.auth import Access
 from talkwire.service import live_turn, open_turns, rehearsal
 from talkwire.service.caller import Caller
 from talkwire.service.live_turn import ReplyShape
 from talkwire.service.whole_queue import WholeQueue
 from talkwire.settings import Settings
+from talkwire.startup.access import Access
 from talkwire_engine.errors import TurnError
 from talkwire_engine.models.registry import find_model
 

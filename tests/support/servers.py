@@ -16,11 +16,12 @@ import httpx
 import msgpack
 from websockets.asyncio.client import connect
 
-from talkwire.server.auth import Access
-from talkwire.server.uvicorn_server import bind, build_server
+from talkwire.server.uvicorn_server import build_server
 from talkwire.service.served_model import ModelOptions
 from talkwire.service.service import Options, Service, start_service
 from talkwire.service.specs import ModelSpec
+from talkwire.startup.access import Access
+from talkwire.startup.listener import bind
 from talkwire.voices.library import Library
 from talkwire_engine.config.merge import read_deploy
 

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import ways
 from talkwire.dialects.wyoming import serving_wyoming
-from talkwire.server.uvicorn_server import bind
+from talkwire.startup.listener import bind
 
 
 @asynccontextmanager

@@ -13,7 +13,7 @@ import pytest
 
 from fakes import fake
 from servers import serving, socket_to
-from talkwire.server.auth import Access
+from talkwire.startup.access import Access
 from talkwire.voices import library as library_module
 from talkwire.voices.library import Library
 from talkwire.voices.voice_file import Voice, file_name, write_voice

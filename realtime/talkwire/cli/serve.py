@@ -103,13 +103,13 @@ def serve(
     ssl_keyfile: Annotated[Path | None, _access("Its private key.", exists=True)] = None,
 ) -> None:
     """Serve one speech model, or several."""
-    from talkwire.dialects.wyoming import serving_wyoming
     from talkwire.front_ends.pool import front_end_count, start_pool
-    from talkwire.front_ends.process import Setup
-    from talkwire.launch import find_models, launch, read_access
+    from talkwire.front_ends.setup import Setup
     from talkwire.logs import logging_to_stderr
-    from talkwire.server.uvicorn_server import accepting, bind, build_server
     from talkwire.service.specs import describe
+    from talkwire.startup.access import read_access
+    from talkwire.startup.listener import accepting, bind
+    from talkwire.startup.models import find_models
 
     _check_tls(ssl_certfile, ssl_keyfile)
     _allow_many_sockets()
@@ -122,6 +122,10 @@ def serve(
                     pool = await stack.enter_async_context(start_pool(count, setup, report))
                     summary, serving = pool.summary, pool.serve()
                 else:
+                    from talkwire.dialects.wyoming import serving_wyoming
+                    from talkwire.launch import launch
+                    from talkwire.server.uvicorn_server import build_server
+
                     service = await stack.enter_async_context(launch(config, setup.specs, report, access))
                     if setup.wyoming:
                         await stack.enter_async_context(serving_wyoming(service, setup.wyoming))

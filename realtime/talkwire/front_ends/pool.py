@@ -8,17 +8,19 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from talkwire.front_ends.process import DRAIN, HEARTBEAT_SECONDS, HURRY, Setup, Shared, run_front_end
-from talkwire.launch import chat_server, service_options, sharing_gpus
-from talkwire.server.uvicorn_server import CLOSING_SECONDS
+from talkwire.front_ends.setup import DRAIN, HEARTBEAT_SECONDS, HURRY, Setup, Shared
 from talkwire.service.counters import HEARTBEATS
 from talkwire.service.engine.worker import EngineWorker
 from talkwire.service.specs import ModelSpec, describe, plan_engines
 from talkwire.service.supervisor import supervised
 from talkwire.service.tables import Tables
+from talkwire.startup.chat import chat_server
+from talkwire.startup.listener import CLOSING_SECONDS
+from talkwire.startup.models import sharing_gpus
 from talkwire_engine.errors import SetupError
 from talkwire_engine.interface import Report
 
@@ -70,7 +72,7 @@ class FrontEndWorker:
         await self._wait_for_ever_if_draining()
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
-        process = context.Process(target=run_front_end, args=(self._number, self._setup, self._shared, far_end))
+        process = context.Process(target=_run_front_end, args=(self._number, self._setup, self._shared, far_end))
         with far_end:
             process.start()
         self._process = process
@@ -159,8 +161,6 @@ async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[
     """Start the engines and `count` front ends, and wait until all serve. Raises `SetupError` if one cannot."""
     async with AsyncExitStack() as stack:
         chat = await stack.enter_async_context(chat_server(setup.config, setup.specs, report))
-        async with service_options(setup.config, chat):
-            pass  # so that a bad flag or file is reported before the models load
         planned = plan_engines(setup.specs)
         listeners = [stack.enter_context(engine_listener()) for _ in planned]
         tables = Tables(len(planned), len(setup.specs), count, len(setup.access.keys))
@@ -176,6 +176,13 @@ async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[
         summary = describe(setup.specs, [ready.summary for ready in shared.readies])
         summary += f", with {count} front ends" if len(engines) == 1 else f".\nThey share {count} front ends"
         yield Pool(workers, summary, setup.config.shutdown_timeout)
+
+
+def _run_front_end(number: int, setup: Setup, shared: Shared, parent: Connection) -> None:
+    """Only the child imports the server, which would cost the parent half a second before it starts the engines."""
+    from talkwire.front_ends.process import run_front_end
+
+    run_front_end(number, setup, shared, parent)
 
 
 async def _readable(descriptor: int) -> None:

@@ -2,58 +2,28 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
-from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from pathlib import Path
 
-from talkwire.config import Config
 from talkwire.dialects.wyoming import serving_wyoming
 from talkwire.event_loop import run_loop
-from talkwire.launch import ChatServer, check_model_flags, service_options
+from talkwire.front_ends.setup import HEARTBEAT_SECONDS, HURRY, Setup, Shared
+from talkwire.launch import check_model_flags, service_options
 from talkwire.logs import logging_to_stderr
-from talkwire.server.auth import Access
 from talkwire.server.collector import collect_only_when_needed
-from talkwire.server.uvicorn_server import accepting, build_server
+from talkwire.server.uvicorn_server import build_server
 from talkwire.service.counters import HEARTBEATS
 from talkwire.service.engine.link import EngineLink
 from talkwire.service.served_engine import ServedEngine
 from talkwire.service.service import Service, load_libraries
-from talkwire.service.specs import ModelSpec, deploys_on
-from talkwire.service.tables import Tables
+from talkwire.service.specs import deploys_on
+from talkwire.startup.listener import accepting
 from talkwire.text.reader import preload
 from talkwire_engine.core.executor import follow_parent
 from talkwire_engine.errors import SetupError
-from talkwire_engine.messages import Ready
 
-HEARTBEAT_SECONDS = 1.0
 ENGINE_WAIT_SECONDS = 2.0  # after which a replacement front end serves without an engine that is down
-DRAIN, HURRY = "drain", "hurry"  # what the parent can ask
-
-
-@dataclass(frozen=True)
-class Setup:
-    """All that a front end is started with."""
-
-    config: Config
-    access: Access
-    specs: Sequence[ModelSpec]
-    listener: socket.socket
-    certfile: Path | None = None
-    keyfile: Path | None = None
-    wyoming: socket.socket | None = None
-
-
-@dataclass(frozen=True)
-class Shared:
-    """What the parent has made for all its front ends."""
-
-    parent_id: int
-    engine_addresses: list[bytes]
-    tables: Tables
-    chat: ChatServer | None
-    readies: list[Ready] = field(default_factory=list)  # of the engines, once all have started
 
 
 def run_front_end(number: int, setup: Setup, shared: Shared, parent: Connection) -> None:

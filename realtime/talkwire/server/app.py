@@ -13,12 +13,13 @@ from starlette.types import Lifespan, Receive, Scope, Send
 from talkwire.dialects import cartesia, elevenlabs, native, open_webui, openai, openai_realtime, preview
 from talkwire.dialects.common.http import error_response, refusal, refuse_tokens
 from talkwire.dialects.vllm_omni import batch, stream, voices
-from talkwire.server.auth import Access, AuthMiddleware, new_cartesia_token, new_token
+from talkwire.server.auth import AuthMiddleware, new_cartesia_token, new_token
 from talkwire.server.demo import ROUTES as DEMO_ROUTES
 from talkwire.server.openapi import openapi
 from talkwire.server.request_id import RequestIdMiddleware
 from talkwire.server.request_limits import RequestLimitsMiddleware
 from talkwire.service.service import Service
+from talkwire.startup.access import Access
 from talkwire_engine.errors import TurnError
 
 

@@ -1,11 +1,9 @@
 """Who may use the server: holders of a key or a token, and no web page but its own."""
 
 import asyncio
-import ipaddress
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from pydantic import Field
@@ -22,27 +20,11 @@ from talkwire.limits import EXPIRED_SOCKET_SECONDS, MAX_TOKEN_SECONDS, UNCOUNTED
 from talkwire.server.tokens import make_token, read_token
 from talkwire.service.caller import Caller, Grant
 from talkwire.settings import parse
+from talkwire.startup.access import Access, is_loopback
 from talkwire_engine.errors import TurnError
 from talkwire_engine.validation import Strict
 
 EXPIRED = "the token has expired"
-
-
-@dataclass(frozen=True)
-class Access:
-    """The keys, pages and host names that the server accepts."""
-
-    keys: tuple[str, ...] = ()  # with none, none is asked for
-    loopback: bool = True  # whether the server listens there only
-    allowed_origins: tuple[str, ...] = ()
-    allowed_hosts: tuple[str, ...] = ()
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 class AuthMiddleware:

@@ -1,0 +1,1 @@
+"""What is settled before any model loads. It imports no route and no text rule, so that the engines start early."""
