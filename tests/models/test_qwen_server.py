@@ -1,7 +1,9 @@
 """Tiny Qwen3-TTS checkpoints through `talkwire serve`."""
 
 import asyncio
+import importlib
 import os
+import pkgutil
 import random
 import re
 import subprocess
@@ -55,6 +57,14 @@ async def test_audio_comes_before_the_first_sentence_is_finished_and_sigterm_lea
         assert "Traceback" not in server.log.read_text()
     with pytest.raises(ProcessLookupError):
         os.kill(int(children), 0)
+
+
+def test_no_part_of_a_turn_is_left_to_be_imported_on_the_event_loop():
+    code = "import sys, talkwire.launch, talkwire.service.service as s; s.load_libraries(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    for name in ("audio", "service", "turn", "voices"):
+        package = importlib.import_module(f"talkwire.{name}")
+        assert {each.name for each in pkgutil.walk_packages(package.__path__, f"talkwire.{name}.")} <= set(loaded)
 
 
 @pytest.mark.parametrize(

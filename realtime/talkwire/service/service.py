@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 
 from talkwire.audio.converter import Conversions, Converter
 from talkwire.audio.output import FORMATS, Output
@@ -262,6 +263,7 @@ def _stopping() -> TurnError:
 def load_libraries() -> None:
     """Load what is slow at its first use, which must not fall on a listener."""
     english_names("en")
+    import_module("talkwire.voices.clips")
     for audio_format in FORMATS:
         Output(24_000, 8000, audio_format, 1.1, whole=False).convert(bytes(9600), last=True)
 
