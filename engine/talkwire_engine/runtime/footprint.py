@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import torch
+
 from talkwire_engine.config.schema import TorchDeploy
 from talkwire_engine.interface import PAGE_POSITIONS
 from talkwire_engine.runtime.loader import ModelLoader, Sizes
@@ -21,6 +23,10 @@ class Footprint(NamedTuple):
     fixed: int  # code2wav's weights, the clip encoders and what they work in, and the graphs themselves
     turn: int  # its state, and its share of a step
     frame: int  # in the largest pass of code2wav, whose urgent and bulk graphs each keep their own memory
+
+    def in_dtype(self, dtype: torch.dtype) -> "Footprint":
+        """Return what a footprint that was given for bfloat16 comes to in `dtype`."""
+        return Footprint(*(size * dtype.itemsize // torch.bfloat16.itemsize for size in self))
 
     @property
     def least(self) -> int:

@@ -13,6 +13,7 @@ from talkwire_engine.runtime.graphs import DeviceStream
 from talkwire_engine.runtime.loader import ModelLoader
 
 USUAL_POSITIONS = 512  # a voice of 10 s, a few sentences and their speech
+FOOTPRINT = Footprint(fixed=1100 * MIB, turn=7 * MIB, frame=10 * MIB)
 CLONING_BYTES = 900 * MIB  # the encoder, and a piece of a clip on its way through
 
 
@@ -22,8 +23,8 @@ def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
 
 
 def _footprint(loader: ModelLoader) -> Footprint:
-    scale = loader.code2wav.dtype.itemsize * MIB // 2  # the figures are for bfloat16
-    return Footprint(fixed=1100 * scale + CLONING_BYTES, turn=7 * scale, frame=10 * scale)
+    fixed, turn, frame = FOOTPRINT.in_dtype(loader.code2wav.dtype)
+    return Footprint(fixed + CLONING_BYTES, turn, frame)
 
 
 def load(loader: ModelLoader, config: ModelConfig, deploy: FishDeploy) -> Stages:

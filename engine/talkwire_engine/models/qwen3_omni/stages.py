@@ -17,16 +17,12 @@ from talkwire_engine.runtime.loader import ModelLoader
 # The projection of the thinker's hidden states, which only a user's audio, images and video go through.
 UNUSED_TENSORS = ("thinker.", "talker.hidden_projection.")
 USUAL_POSITIONS = 256  # the user's message, a few sentences and their speech
+FOOTPRINT = Footprint(fixed=1100 * MIB, turn=6 * MIB, frame=11 * MIB)
 
 
 def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
     _, talker_bytes = loader.talker.measure(lambda build: _talker_net(build, config))
-    return talker_bytes + _footprint(loader).least
-
-
-def _footprint(loader: ModelLoader) -> Footprint:
-    scale = loader.code2wav.dtype.itemsize * MIB // 2  # the figures are for bfloat16
-    return Footprint(fixed=1100 * scale, turn=6 * scale, frame=11 * scale)
+    return talker_bytes + FOOTPRINT.in_dtype(loader.code2wav.dtype).least
 
 
 def _talker_net(build: Builder, config: ModelConfig) -> TalkerNet:
@@ -39,7 +35,8 @@ def load(loader: ModelLoader, config: ModelConfig, deploy: OmniDeploy) -> Stages
     net = _talker_net(talker_build, config)
     talker_build.weights.finish((*UNUSED_TENSORS, "code2wav."))
     codec_build = loader.builder(loader.code2wav, weights_file(loader.folder)) / "code2wav"
-    sizes, max_frames = _footprint(loader).fit(loader, deploy, net.stack.page_bytes, USUAL_POSITIONS)
+    footprint = FOOTPRINT.in_dtype(loader.code2wav.dtype)
+    sizes, max_frames = footprint.fit(loader, deploy, net.stack.page_bytes, USUAL_POSITIONS)
     max_chunk = min(deploy.connectors.codec_chunk_frames, max_frames)
     slots = sizes.turns + EXTRA_SLOTS
     codec = CodecNet(codec_build, config.code2wav_config, slots, max_chunk, deploy.talker.max_model_len)

@@ -14,6 +14,7 @@ from talkwire_engine.runtime.graphs import DeviceStream
 from talkwire_engine.runtime.loader import ModelLoader
 
 USUAL_POSITIONS = 256  # a few sentences and their speech
+FOOTPRINT = Footprint(fixed=750 * MIB, turn=7 * MIB, frame=11 * MIB)
 CLONING_BYTES = 1350 * MIB  # the encoders, and a 30 s clip on its way through them
 ENCODED_CLIP_BYTES = 5 * MIB
 NO_CLIP = Origin()
@@ -25,12 +26,11 @@ def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy
 
 
 def _footprint(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> Footprint:
-    scale = loader.code2wav.dtype.itemsize * MIB // 2  # the figures are for bfloat16
-    fixed, turn = 750 * scale, 7 * scale
+    fixed, turn, frame = FOOTPRINT.in_dtype(loader.code2wav.dtype)
     if config.encoder:  # each turn may have a clip of its own, beside those that are cached
         fixed += CLONING_BYTES + deploy.talker.max_cached_voices * ENCODED_CLIP_BYTES
         turn += ENCODED_CLIP_BYTES
-    return Footprint(fixed, turn, frame=11 * scale)
+    return Footprint(fixed, turn, frame)
 
 
 def load(loader: ModelLoader, config: ModelConfig, deploy: QwenDeploy) -> Stages:
