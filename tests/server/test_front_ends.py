@@ -178,6 +178,18 @@ async def test_one_that_hangs_is_replaced_and_a_stopping_server_replaces_none(mo
             assert worker._process is replacement and not replacement.is_alive()
 
 
+async def test_once_one_has_begun_to_stop_the_others_take_no_turn_before_they_are_told(tmp_path):
+    with bind("127.0.0.1", 0) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        setup = Setup(Config(voices_dir=tmp_path), Access(), [spec_of(fake())], listener)
+        async with pool.start_pool(2, setup, lambda *progress: None) as running:
+            first, _ = running._workers
+            first.drain(hurry=False)
+            await first.until_ended()
+            with pytest.raises(ways.Failed, match=r"503 .*shutting down"):
+                await ways.all_of(ways.whole(url, "Too late."))
+
+
 @pytest.mark.parametrize(("quota", "cores"), [("200000 100000", 2), ("max 100000", 64), ("9000000 100000", 64)])
 def test_a_containers_quota_bounds_the_cores(monkeypatch, tmp_path, quota, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))

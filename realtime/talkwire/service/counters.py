@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 # The columns. The first five say what is held now, and are cleared when a front end dies.
-CONNECTIONS, HELD_BYTES, OPEN_TURNS, WAITING_TURNS, LISTENERS, ADMITTED_TURNS, HEARTBEATS, METRICS = range(8)
+CONNECTIONS, HELD_BYTES, OPEN_TURNS, WAITING_TURNS, LISTENERS, ADMITTED_TURNS, HEARTBEATS, DRAINING, METRICS = range(9)
 METRIC_COLUMNS = 128
 # The first four columns again, for callers with no key and then for each key. These are cleared too.
 KEYLESS, KEY_COLUMNS = METRICS + METRIC_COLUMNS, 4

@@ -15,6 +15,7 @@ from talkwire.chat.model import ChatModel
 from talkwire.limits import MAX_UNREAD_SECONDS
 from talkwire.logs import as_turn_error, logger
 from talkwire.service.caller import Caller, Totals
+from talkwire.service.counters import DRAINING
 from talkwire.service.engine.link import EngineLink
 from talkwire.service.engine.worker import EngineWorker
 from talkwire.service.live_turn import LiveTurn, ReplyShape
@@ -81,7 +82,7 @@ class Service:
         self.turns: dict[int, LiveTurn] = {}  # of all the engines
         self._jobs: set[Job] = set()
         self.playing_until = 0.0  # when the last listener of a turn that has ended will have heard it all
-        self._is_draining = False
+        self._draining = tables.server.tally(DRAINING)  # once one front end says so, no other may take a turn
         planned = plan_engines(specs)
         self.metrics = Metrics(tables, [spec.names[0] for spec in specs], planned)
         self.engines: list[ServedEngine] = []
@@ -151,7 +152,7 @@ class Service:
 
     async def drain(self, hurry: Callable[[], bool] = lambda: False) -> None:
         """Take no more turns, and let the live ones finish until the time is up or `hurry` says so."""
-        self._is_draining = True
+        self._draining.add(1)
         seconds = self.options.shutdown_seconds
         if self.turns:
             logger.info("stopping once %d turns have finished, in at most %g s", len(self.turns), seconds)
@@ -180,10 +181,10 @@ class Service:
                 engine.open_turns.evict_for_others(engine.admission, time.monotonic())
 
     def _takes_turns(self, engine: ServedEngine) -> bool:
-        return engine.link.alive and not self._is_draining
+        return engine.link.alive and not self._draining.total
 
     def _check_accepting(self, caller: Caller) -> None:
-        if self._is_draining:
+        if self._draining.total:
             raise _stopping()
         if caller.has_expired:
             raise TurnError("the token has expired; connect again with a new one", "unauthorized")
