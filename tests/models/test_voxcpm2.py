@@ -134,6 +134,11 @@ def test_chinese_is_cut_before_it_would_whistle(rig):
     ] * 3  # a space, and three sentences
 
 
+def test_so_is_chinese_with_no_punctuation(rig):
+    listener = rig.speak("你好" * 60, ref_audio=tiny_qwen.clip(1), seed=1)
+    assert [len(segment.state.tokens) for segment in listener.segments] == [1 + 60] * 2
+
+
 def test_an_llms_cues_become_the_models_tags(rig):
     [segment] = rig.speak("We go [laughs] now. [sighs] Go [coughs] on.", max_new_tokens=1).segments
     assert segment.state.tokens == tokens(rig, "We go [laughing] now. [sigh] Go on.")

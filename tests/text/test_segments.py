@@ -67,7 +67,7 @@ def test_a_long_sentence_is_cut_at_a_clause_then_at_words():
     assert [len(segment.split()) for segment in segments([text])] == [3, 30, 20]
 
 
-fragments = st.sampled_from([*' \n\r\t.,?!。，"…', "a", "Dr", "word", "4", "雨", "x" * 70, ". ", " " * 90])
+fragments = st.sampled_from([*' \n\r\t.,?!。，"…', "a", "Dr", "word", "4", "雨", "x" * 70, "雨" * 40, ". ", " " * 90])
 
 
 @given(st.lists(fragments, max_size=80), st.sampled_from([SENTENCES, GROWING]))
@@ -78,11 +78,6 @@ def test_the_cuts_in_the_input_do_not_matter_and_no_word_is_lost(pieces, rules):
     assert segments(pieces, rules) == segments(list(text), rules) == whole
     assert list(filter(str.isalnum, "".join(whole))) == list(filter(str.isalnum, text))
     assert all(len(segment.encode()) <= rules.max_bytes for segment in whole)
-
-
-@pytest.mark.xfail(strict=True, reason="the segmenter never cuts inside a word, so such a word is one long segment")
-def test_a_word_that_is_longer_than_a_segment_is_cut():
-    assert all(len(segment.encode()) <= SENTENCES.max_bytes for segment in segments(["x" * 210]))
 
 
 @pytest.mark.parametrize(

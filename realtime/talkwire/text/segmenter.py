@@ -10,6 +10,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from talkwire.text.long_words import halves
 from talkwire.text.reader import NOTHING, Reader
 from talkwire.text.words import CLOSERS, Break, Word, has_speech, mark_break
 
@@ -23,6 +24,7 @@ SHORT_SEGMENT_SECONDS = 2.0  # of quiet, after which text is spoken even if it i
 CHARACTERS_A_READ = 8  # a long word counts as several, since the dictionary may look for an entry at each character
 WORDS_AT_A_TIME = 200  # read in one call, since long text may have nothing to say
 DIGIT_BYTES = 5  # a digit that is left to the model takes as long as a word
+WHOLE_WORD_BYTES = 100  # a word up to this size is never cut, however little room a segment has
 _DIGIT = re.compile(r"\d")
 
 
@@ -178,6 +180,9 @@ class Segmenter:
                 self._held.append(word._replace(text="… ", pause=0) if word.pause and not rules.cuts_freely else word)
             word = self._held[self._seen]
             size = _size(word)
+            if size > rules.max_bytes and size > WHOLE_WORD_BYTES:
+                self._held[self._seen : self._seen + 1] = halves(word)
+                continue
             if self._size and self._size + size > rules.max_bytes:
                 return self._stop_before_limit()
             if word.opens_paragraph and self._has_speech and rules.cuts_freely and self._size >= rules.min_bytes:

@@ -9,7 +9,7 @@ from talkwire.text.words import Break, Word, has_speech
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 # In scripts without spaces, each character counts as a word.
-_WRITTEN = regex.compile(rf"[^\w\s]*[{_UNSPACED}]\p{{M}}*[^\w\s]*|[^\s{_UNSPACED}]+")
+WRITTEN_WORD = regex.compile(rf"[^\w\s]*[{_UNSPACED}]\p{{M}}*[^\w\s]*|[^\s{_UNSPACED}]+")
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\d]")
 # Ordinary speech, in seconds.
 LETTER, SYLLABLE, WORD_EDGE = 0.055, 0.2, 0.06
@@ -82,7 +82,7 @@ class Timeline:
             if written.isascii():
                 parts.append((written, place + len(written)))
             else:
-                parts += [(found[0], place + found.end()) for found in _WRITTEN.finditer(written)]
+                parts += [(found[0], place + found.end()) for found in WRITTEN_WORD.finditer(written)]
         step = (end - start) / max(sum(len(part) for part, _ in parts), 1)
         for part, text_end in parts:
             self._waiting.append(TimedWord(part, start, start + step * len(part), text_end))

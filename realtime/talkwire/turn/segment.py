@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from talkwire.settings import Settings
+from talkwire.text.long_words import halves
 from talkwire.text.segmenter import SegmentText
 from talkwire.text.timing import Timeline
-from talkwire.text.words import Break
 from talkwire_engine.errors import TurnError
 from talkwire_engine.interface import TextEncoder, TurnPlan
 from talkwire_engine.messages import Open
@@ -55,7 +55,5 @@ def in_two(piece: SegmentText) -> tuple[SegmentText, SegmentText]:
         count = 1 + max(near, key=lambda index: (words[index].after, -abs(2 * ends[index] - size)))
         return SegmentText(words[:count], closes=True), SegmentText(words[count:], closes=True)
     index = next(index for index, end in enumerate(ends) if end > size // 2)
-    word, cut = words[index], size // 2 - ends[index]
-    head = word._replace(text=word.text[:cut], after=Break.WORD, pause=0.0)
-    tail = word._replace(text=word.text[cut:], written="", places=(), opens_paragraph=False)
+    head, tail = halves(words[index])
     return SegmentText([*words[:index], head], closes=True), SegmentText([tail, *words[index + 1 :]], closes=True)
