@@ -5,21 +5,24 @@ import json
 import logging
 import time
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
 
 import pytest
 
 import fakes
 import ways
 from fakes import BABBLE, DIE, FAIL, NAN, NAN_AUDIO, RUIN, STALL, TOIL, fake, fake_rig, heard
-from servers import audio_of, serving, socket_to, until
+from servers import PATIENCE_SECONDS, audio_of, serving, socket_to, spec_of, until
 from talkwire.server.tokens import make_token
 from talkwire.service import live_turn, open_turns
 from talkwire.service.caller import Caller, Grant
 from talkwire.service.engine import worker
+from talkwire.service.specs import plan_engines
 from talkwire.settings import Settings
 from talkwire.startup.access import Access
 from talkwire.turn import turn
 from talkwire.turn.playback import Playback
+from talkwire_engine.core import executor
 
 ENDLESS = "This goes on and on, sentence after sentence. " * 2000
 GOOD = "Nothing is wrong with this one."
@@ -296,3 +299,16 @@ def test_waiting_for_text_is_no_stall():
     assert (playback.ttfp, playback.stalls) == (0.25, 0)
     playback.on_audio(9, mid_segment=True)
     assert playback.stalls == 1
+
+
+async def test_an_engine_that_is_still_loading_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(executor, "STOP_SECONDS", PATIENCE_SECONDS + 10)
+    spec = spec_of(replace(fake(), load_seconds=PATIENCE_SECONDS + 10), distributed_executor_backend="mp")
+    reports = []
+    engine = worker.EngineWorker(plan_engines([spec])[0], lambda *progress: reports.append(progress), is_alone=True)
+    starting = asyncio.create_task(engine.start())
+    await until(lambda: reports)
+    starting.cancel()
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        await engine.stop()
+    assert not engine._executor.is_alive

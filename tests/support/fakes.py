@@ -126,6 +126,7 @@ class Fake:
     overlap: bool = True
     clones: bool = False
     info: dict | None = None  # fields in which its `ModelInfo` differs
+    load_seconds: float = 0
     deploy_file = "qwen3_tts.yaml"
     deploy_schema = QwenDeploy
 
@@ -140,6 +141,8 @@ class Fake:
         return "cpu"
 
     def load(self, deploy, report):
+        report("Loading weights", 0, 1)
+        time.sleep(self.load_seconds)
         return Stages(
             self.talker,
             self.code2wav,

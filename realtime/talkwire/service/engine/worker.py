@@ -64,4 +64,6 @@ class EngineWorker:
     async def stop(self) -> None:
         if self._executor:
             self.link.close()
+            if self.link.ready.cancelled():  # one that is still loading would not notice
+                self._executor.kill()
             await asyncio.to_thread(self._executor.join)
