@@ -20,7 +20,7 @@ stages:
     max_batch_size: 512 # turns in one step; more would make a new turn wait longer
     max_num_batched_tokens: 6144 # prompt rows in one step: those of a burst of 200 sentences
     max_model_len: 4096
-    max_cached_voices: 128 # encoded clips, beside those in use; up to 6 MB each
+    max_cached_voices: 128 # encoded clips, beside those in use; up to 5 MiB each
     gpu_memory_utilization: null # null: up to all that is free
     default_sampling_params:
       do_sample: true

@@ -326,6 +326,7 @@ class Stages(NamedTuple):
     # As `Code2Wav.decode`, for the first frames that the running step is making. They may be decoded again afterwards.
     decode_unread: Callable[[Sequence[Chunk]], Callable[[], list[Samples]]] | None = None
     on_gpu: bool = False  # if so, admission trusts that a larger batch costs little more
+    max_cached_clips: int = sys.maxsize  # that its memory has room for, beside those in use
 
 
 class Checkpoint(Protocol):

@@ -185,6 +185,7 @@ class Ready:
     uses_graphs: bool
     max_turns: int
     platform: str  # such as `cuda`
+    max_cached_clips: int  # over all front ends
 
 
 @dataclass(slots=True)

@@ -186,6 +186,12 @@ def test_a_model_with_no_graphs_says_why(checkpoints, monkeypatch):
     assert devices.why_no_triton(torch.device("cuda")).endswith("capability 8.0, and the Tesla T4 has 7.5")
 
 
+def test_a_cpu_keeps_its_passes_short_and_its_whole_clip_cache(checkpoints):
+    _, stages, _ = harness.load(find_model(str(checkpoints["base"])), device="cpu", talker={"max_cached_voices": 1000})
+    assert stages.max_cached_clips == 1000
+    assert 64 <= stages.max_turns < 320 and stages.code2wav.max_frames == 2 * stages.max_turns
+
+
 def on_a_card(folder, gibibytes):
     """Checks the memory as on a GPU that has so much free."""
     checkpoint = find_model(str(folder))

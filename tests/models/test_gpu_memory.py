@@ -44,6 +44,22 @@ def test_a_large_card_gets_all_that_the_deploy_file_asks_for(monkeypatch):
     assert (stages.max_turns, stages.talker.pages, stages.code2wav.max_frames) == (1024, 16_384, 640)
 
 
+@pytest.mark.slow
+def test_a_model_starts_in_the_least_memory_that_it_asks_for(monkeypatch):
+    folder, rounding = OUTSIDE / f"{QWEN}1.7B-Base", 100 * MIB  # the allocator's
+    with monkeypatch.context() as first_load:
+        (roomy := card_of(8)).load(folder, first_load)
+    assert SimulatedCard(roomy.least_bytes + rounding).load(folder, monkeypatch).max_turns >= 1
+
+
+@pytest.mark.slow
+def test_a_large_clip_cache_is_lowered_before_it_takes_the_room_for_turns(monkeypatch):
+    card = card_of(12)
+    stages = card.load(OUTSIDE / f"{QWEN}1.7B-Base", monkeypatch, max_cached_voices=1000)
+    assert stages.max_turns >= 80 and 128 <= stages.max_cached_clips < 1000
+    assert card.bytes_left() >= UNCOUNTED_BYTES
+
+
 def test_the_simulation_agrees_with_what_torch_reported_on_a_gpu(monkeypatch):
     card = card_of(24)
     stages = card.load(OUTSIDE / "voxcpm2", monkeypatch)

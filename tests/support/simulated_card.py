@@ -16,7 +16,10 @@ from triton.runtime.jit import KernelInterface
 
 from talkwire_engine.config.merge import read_deploy
 from talkwire_engine.layers.weights import CountedWeights
+from talkwire_engine.models.fish_speech.cloner import FishCloner
+from talkwire_engine.models.qwen3_tts.cloner import QwenCloner
 from talkwire_engine.models.registry import find_model
+from talkwire_engine.models.voxcpm2.cloner import VoxCloner
 from talkwire_engine.runtime import loader
 from talkwire_engine.runtime.graphs import GraphRunner
 
@@ -84,6 +87,8 @@ class SimulatedCard(TorchDispatchMode):
         self._free_bytes, self._storages = free_bytes, set()
         self._loaded, self._clips, self._graphs = Pool(), Pool(), defaultdict(Pool)
         self._pool = self._loaded
+        self._clip_bytes = 0
+        self.least_bytes = 0  # that the model asked for before it was loaded
 
     @property
     def graph_bytes(self):
@@ -94,8 +99,8 @@ class SimulatedCard(TorchDispatchMode):
         self._loaded.empty_cache()
         return self._free_bytes - self._loaded.reserved - self._clips.reserved - self.graph_bytes
 
-    def load(self, folder, monkeypatch):
-        """Returns the stages, with default settings, as on an Ampere card."""
+    def load(self, folder, monkeypatch, **talker):
+        """Returns the stages as on an Ampere card, with default settings but for `talker`."""
         monkeypatch.setattr(KernelInterface, "__getitem__", lambda kernel, grid: lambda *arguments, **options: None)
         monkeypatch.setattr(loader, "why_no_triton", lambda device: None)
         monkeypatch.setattr(loader, "require_build_tools", lambda: None)
@@ -106,9 +111,22 @@ class SimulatedCard(TorchDispatchMode):
         monkeypatch.setattr(torch.cuda, "graph_pool_handle", object)
         monkeypatch.setattr(torch, "inference_mode", torch.no_grad)  # which lets each operation be seen in its parts
         checkpoint = find_model(str(folder))
-        deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, {"load_format": "dummy"}).resolve()
+        flags = {"load_format": "dummy", "talker": talker}
+        deploy = read_deploy(checkpoint.deploy_file, checkpoint.deploy_schema, None, flags).resolve()
+        model_loader = loader.ModelLoader(folder, deploy, torch.device("meta"), lambda *_: None)
+        self.least_bytes = checkpoint.least_gpu_bytes(model_loader, deploy)
+        for cloner in (QwenCloner, FishCloner, VoxCloner):
+            monkeypatch.setattr(cloner, "evict_clip", lambda cloner, key: self._measure_clip(cloner._clips.pop(key)))
         with self:
-            return checkpoint.stages(loader.ModelLoader(folder, deploy, torch.device("meta"), lambda *_: None), deploy)
+            stages = checkpoint.stages(model_loader, deploy)
+        if stages.cloner:  # at worst the cache is full of the longest clips, and each turn has one of its own
+            cached_clips = min(deploy.talker.max_cached_voices, stages.max_cached_clips)
+            self._free_bytes -= self._clip_bytes * (cached_clips + stages.max_turns)
+        return stages
+
+    def _measure_clip(self, clip):
+        storages = [leaf.untyped_storage() for leaf in tree_leaves(clip) if isinstance(leaf, torch.Tensor)]
+        self._clip_bytes = max(self._clip_bytes, sum({each._cdata: each.nbytes() for each in storages}.values()))
 
     def _capture(self, runner):
         self._pool = self._graphs[runner.stream]

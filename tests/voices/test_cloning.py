@@ -115,6 +115,16 @@ async def test_a_clip_is_encoded_once_by_content_and_the_cache_is_bounded(base, 
     assert len(studied[0]._clips) <= 3  # the last may still be on its way out
 
 
+async def test_the_cache_is_no_larger_than_the_engine_has_room_for(checkpoints, studied, monkeypatch):
+    load = Qwen3TTS.load
+    monkeypatch.setattr(Qwen3TTS, "load", lambda *given: load(*given)._replace(max_cached_clips=1))
+    async with serving(Qwen3TTS(checkpoints["base"]), dtype="float32", talker={"max_num_seqs": 2}) as server:
+        studied.clear()  # of the warm-up
+        for pitch in (300, 400, 500, 300):
+            await audio(server, ref_audio=data_uri(clip(1, pitch)), ref_text="A day.")
+    assert len(studied) == 4
+
+
 async def test_a_listener_keeps_a_stored_voice_that_was_already_encoded_until_its_turn_ends(base, studied):
     async def crowd_out():
         for pitch in (300, 400, 500):

@@ -44,7 +44,8 @@ class Engine:
     """A loaded model with its scheduler, its clips and its connections. A closed connection loses all that it had."""
 
     def __init__(self, stages: Stages, deploy: Deploy, platform: str, listener: socket.socket | None) -> None:
-        self._ready = Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns, platform)
+        cached_clips = min(deploy.talker.max_cached_voices, stages.max_cached_clips)
+        self._ready = Ready(deploy, stages.summary, stages.uses_graphs, stages.max_turns, platform, cached_clips)
         self._scheduler = Scheduler(stages, deploy)
         self._runner = make_runner(self._scheduler, stages, time.monotonic, self._send_events)
         self._clips = ClipStore(stages.cloner)

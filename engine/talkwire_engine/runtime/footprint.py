@@ -28,9 +28,10 @@ class Footprint(NamedTuple):
         """Return what a footprint that was given for bfloat16 comes to in `dtype`."""
         return Footprint(*(size * dtype.itemsize // torch.bfloat16.itemsize for size in self))
 
-    @property
-    def least(self) -> int:
-        return self.fixed + FEWEST_FRAMES * self.frame
+    def least(self, deploy: TorchDeploy, page_bytes: int) -> int:
+        """Return the bytes with which `fit` finds room for one turn of the longest context."""
+        pages = math.ceil(deploy.talker.max_model_len / PAGE_POSITIONS)
+        return self.fixed + FEWEST_FRAMES * self.frame + self.turn + pages * page_bytes
 
     def fit(self, loader: ModelLoader, deploy: TorchDeploy, page_bytes: int, usual_positions: int) -> tuple[Sizes, int]:
         """Return the talker's sizes and the frames in a pass. Call it once the talker's weights are on the device.
@@ -38,10 +39,14 @@ class Footprint(NamedTuple):
         Where memory is short, a pass has a frame for each turn, which is the least that keeps up with the talker.
         """
         room = loader.room() - self.fixed
-        useful = max(2 * deploy.talker.max_num_seqs, FRAMES_FOR_FEW_TURNS)
-        frames = min(deploy.code2wav.decode_batch_frames, useful)
-        if loader.device.type != "cpu":  # on a CPU, a pass gives its memory back
-            bytes_a_turn = self.turn + self.frame + usual_positions // PAGE_POSITIONS * page_bytes
-            frames = min(frames, max(math.ceil(room / bytes_a_turn), FEWEST_FRAMES))
-            room -= frames * self.frame
-        return loader.fit(room, self.turn, page_bytes, usual_positions), frames
+        if loader.device.type == "cpu":  # there a pass gives its memory back
+            sizes = loader.fit(room, self.turn, page_bytes, usual_positions)
+            return sizes, _useful_frames(deploy, sizes.turns)
+        bytes_a_turn = self.turn + self.frame + usual_positions // PAGE_POSITIONS * page_bytes
+        affordable = max(math.ceil(room / bytes_a_turn), FEWEST_FRAMES)
+        frames = min(_useful_frames(deploy, deploy.talker.max_num_seqs), affordable)
+        return loader.fit(room - frames * self.frame, self.turn, page_bytes, usual_positions), frames
+
+
+def _useful_frames(deploy: TorchDeploy, turns: int) -> int:
+    return min(deploy.code2wav.decode_batch_frames, max(2 * turns, FRAMES_FOR_FEW_TURNS))

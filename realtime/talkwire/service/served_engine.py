@@ -54,7 +54,7 @@ class ServedEngine:
         """Begin afresh with a new run of the engine."""
         self.link, self.ready = link, link.ready.result()
         self.admission.max_turns = self.ready.max_turns
-        capacity = -(-self.ready.deploy.talker.max_cached_voices // self._front_ends)  # all hold theirs in one engine
+        capacity = -(-self.ready.max_cached_clips // self._front_ends)  # all hold theirs in one engine
         self.clips = ClipCache(link.send, self._sources, self._library, self._info, capacity)
         link.on_event = self._route
         link.send(Ping())  # for a first report of its load

@@ -35,7 +35,7 @@ class FishSpeech(TorchCheckpoint):
     def least_gpu_bytes(self, loader: "ModelLoader", deploy: FishDeploy) -> int:
         from talkwire_engine.models.fish_speech.stages import least_gpu_bytes
 
-        return least_gpu_bytes(loader, self.config)
+        return least_gpu_bytes(loader, self.config, deploy)
 
     def frontend(self, deploy: FishDeploy) -> Frontend:
         from talkwire_engine.models.fish_speech.frontend import FishFrontend

@@ -17,9 +17,9 @@ FOOTPRINT = Footprint(fixed=1100 * MIB, turn=7 * MIB, frame=10 * MIB)
 CLONING_BYTES = 900 * MIB  # the encoder, and a piece of a clip on its way through
 
 
-def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
-    _, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config))
-    return talker_bytes + _footprint(loader).least
+def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: FishDeploy) -> int:
+    net, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config))
+    return talker_bytes + _footprint(loader).least(deploy, net.stack.page_bytes)
 
 
 def _footprint(loader: ModelLoader) -> Footprint:

@@ -32,7 +32,7 @@ class Qwen3Omni(TorchCheckpoint):
     def least_gpu_bytes(self, loader: "ModelLoader", deploy: OmniDeploy) -> int:
         from talkwire_engine.models.qwen3_omni.stages import least_gpu_bytes
 
-        return least_gpu_bytes(loader, self.config)
+        return least_gpu_bytes(loader, self.config, deploy)
 
     def frontend(self, deploy: OmniDeploy) -> Frontend:
         from talkwire_engine.models.qwen3_omni.frontend import OmniFrontend

@@ -20,9 +20,9 @@ USUAL_POSITIONS = 256  # the user's message, a few sentences and their speech
 FOOTPRINT = Footprint(fixed=1100 * MIB, turn=6 * MIB, frame=11 * MIB)
 
 
-def least_gpu_bytes(loader: ModelLoader, config: ModelConfig) -> int:
-    _, talker_bytes = loader.talker.measure(lambda build: _talker_net(build, config))
-    return talker_bytes + FOOTPRINT.in_dtype(loader.code2wav.dtype).least
+def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: OmniDeploy) -> int:
+    net, talker_bytes = loader.talker.measure(lambda build: _talker_net(build, config))
+    return talker_bytes + FOOTPRINT.in_dtype(loader.code2wav.dtype).least(deploy, net.stack.page_bytes)
 
 
 def _talker_net(build: Builder, config: ModelConfig) -> TalkerNet:

@@ -16,8 +16,8 @@ FOOTPRINT = Footprint(fixed=2800 * MIB, turn=2 * MIB, frame=23 * MIB)  # the VAE
 
 
 def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> int:
-    _, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config, deploy.talker))
-    return talker_bytes + FOOTPRINT.least
+    net, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config, deploy.talker))
+    return talker_bytes + FOOTPRINT.least(deploy, net.page_bytes)
 
 
 def load(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> Stages:
