@@ -107,7 +107,7 @@ def test_vllm_omnis_own_files_load_and_take_effect(checkpoints):
             assert deploy.talker.max_num_seqs in (64, 128)
         frontend = Qwen3TTS(checkpoints["custom"]).frontend(deploy)
         assert frontend.prepare(VoiceSettings(), True).prompt.sampling == deploy.talker.default_sampling_params
-        rig = Rig(fakes.Frontend(), fakes.fake().load(deploy, None), deploy)
+        rig = Rig(fakes.Frontend(), fakes.fake().load(deploy, lambda *progress: None), deploy)
         assert max(frames for _, frames in rig.speak("word " * 23).segments[0].chunks) == 25
         is_on_two = "high_concurrency" in path.name and "single_gpu" not in path.name
         assert any("stage 1 on devices 1" in key for key in layers.ignored) == is_on_two, path.name
