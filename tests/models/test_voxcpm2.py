@@ -134,7 +134,7 @@ def test_chinese_is_cut_before_it_would_whistle(rig):
     ] * 3  # a space, and three sentences
 
 
-def test_so_is_chinese_with_no_punctuation(rig):
+def test_chinese_with_no_punctuation_is_cut_too(rig):
     listener = rig.speak("你好" * 60, ref_audio=tiny_qwen.clip(1), seed=1)
     assert [len(segment.state.tokens) for segment in listener.segments] == [1 + 60] * 2
 

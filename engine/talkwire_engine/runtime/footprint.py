@@ -26,7 +26,7 @@ class Footprint(NamedTuple):
 
     def in_dtype(self, dtype: torch.dtype) -> "Footprint":
         """Return what a footprint that was given for bfloat16 comes to in `dtype`."""
-        return Footprint(*(size * dtype.itemsize // torch.bfloat16.itemsize for size in self))
+        return Footprint(*(bytes_in_dtype(size, dtype) for size in self))
 
     def least(self, deploy: TorchDeploy, page_bytes: int) -> int:
         """Return the bytes with which `fit` finds room for one turn of the longest context."""
@@ -46,6 +46,10 @@ class Footprint(NamedTuple):
         affordable = max(math.ceil(room / bytes_a_turn), FEWEST_FRAMES)
         frames = min(_useful_frames(deploy, deploy.talker.max_num_seqs), affordable)
         return loader.fit(room - frames * self.frame, self.turn, page_bytes, usual_positions), frames
+
+
+def bytes_in_dtype(bfloat16_bytes: int, dtype: torch.dtype) -> int:
+    return bfloat16_bytes * dtype.itemsize // torch.bfloat16.itemsize
 
 
 def _useful_frames(deploy: TorchDeploy, turns: int) -> int:

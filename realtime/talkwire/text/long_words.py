@@ -3,7 +3,7 @@
 import regex
 
 from talkwire.text.timing import WRITTEN_WORD
-from talkwire.text.words import Break, Word
+from talkwire.text.words import Break, Word, count_letters
 
 # What a cut may follow, best first: a space, then a Latin word or a character with its marks.
 _STOPS = (regex.compile(r"\s(?=\S)"), regex.compile(r"[A-Za-z0-9]+(?!\p{M})|\X"))
@@ -15,17 +15,23 @@ def halves(word: Word) -> tuple[Word, Word]:
     first, second = word.text[:cut], word.text[cut:]
     if first.count("⟦") > first.count("⟧"):  # phonemes that lost a bracket would be spelt out
         first, second = f"{first}⟧", f"⟦{second}"
-    written_cut = _same_share(word.written, _letters(first), _letters(word.text))
-    first_written, second_written = word.written[:written_cut], word.written[written_cut:]
-    count = len(first_written.split())
-    first_places, second_places = word.places[:count], word.places[count:]
-    if first_written[-1:].strip() and second_written:  # the cut is not at a space, so a new place begins there
-        second_places = (first_places[-1] + len(first_written.split()[-1]), *second_places)
-    first_written = first_written.rstrip()
+    written_cut = _same_share(word.written, count_letters(first), count_letters(word.text))
+    head, tail = _cut_written(word, written_cut)
     return (
-        word._replace(text=first, written=first_written, places=first_places, after=Break.WORD, pause=0.0, code=None),
-        word._replace(text=second, written=second_written, places=second_places, opens_paragraph=False, code=None),
+        head._replace(text=first, after=Break.WORD, pause=0.0, code=None),
+        tail._replace(text=second, opens_paragraph=False, code=None),
     )
+
+
+def _cut_written(word: Word, cut: int) -> tuple[Word, Word]:
+    """Return two copies of a word, which divide what was written and its places at `cut`."""
+    before, after = word.written[:cut], word.written[cut:]
+    stretches = before.split()
+    places_before, places_after = word.places[: len(stretches)], word.places[len(stretches) :]
+    if before and after and not before[-1].isspace():  # a new stretch begins inside the last one
+        places_after = (places_before[-1] + len(stretches[-1]), *places_after)
+    head = word._replace(written=before.rstrip(), places=places_before)
+    return head, word._replace(written=after, places=places_after)
 
 
 def _middle(text: str) -> int:
@@ -38,13 +44,9 @@ def _middle(text: str) -> int:
 
 def _same_share(written: str, spoken_before: int, spoken: int) -> int:
     """Return where the first written word begins that comes after this share of the spoken letters."""
-    letters, letters_before = _letters(written), 0
+    letters, letters_before = count_letters(written), 0
     for found in WRITTEN_WORD.finditer(written):
         if letters_before * spoken >= spoken_before * letters:
             return found.start()
-        letters_before += _letters(found[0])
+        letters_before += count_letters(found[0])
     return len(written)
-
-
-def _letters(text: str) -> int:
-    return sum(map(str.isalnum, text))

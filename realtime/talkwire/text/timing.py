@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import regex
 
-from talkwire.text.words import Break, Word, has_speech
+from talkwire.text.words import Break, Word, count_letters, has_speech
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 # In scripts without spaces, each character counts as a word.
@@ -41,7 +41,7 @@ class Timeline:
             if has_speech(word.text):
                 self.words.append(word)
                 syllables = len(_SYLLABLE.findall(word.text))
-                seconds = WORD_EDGE + SYLLABLE * syllables + LETTER * (sum(map(str.isalnum, word.text)) - syllables)
+                seconds = WORD_EDGE + SYLLABLE * syllables + LETTER * (count_letters(word.text) - syllables)
                 self._place(word, self._length, self._length + seconds * self._duration_scale)
                 self._length += (seconds + GAPS.get(word.after, SENTENCE_GAP)) * self._duration_scale
 

@@ -49,6 +49,11 @@ def has_speech(text: str) -> bool:
     return any(map(str.isalnum, text))
 
 
+def count_letters(text: str) -> int:
+    """Count the letters and digits."""
+    return sum(map(str.isalnum, text))
+
+
 THIN_SPACE = "\u202f"  # stands for any space that may group a number's digits
 WIDE_MARKS = "。！？，；：、"  # these need no space after them
 CLOSERS = "\"')]}»”’」』）*_`~"

@@ -1,7 +1,5 @@
 """Loads a checkpoint, and fits its turns to the memory that the talker's weights leave."""
 
-import torch
-
 from talkwire_engine.interface import Segment, Stages
 from talkwire_engine.models.qwen3_tts.cloner import EncodedClips, QwenCloner
 from talkwire_engine.models.qwen3_tts.codec_encoder import UNUSED_ENCODER_TENSORS, CodecEncoder
@@ -11,7 +9,7 @@ from talkwire_engine.models.qwen3_tts.speaker_encoder import SpeakerEncoder
 from talkwire_engine.models.qwen3_tts.talker import QwenTalker
 from talkwire_engine.models.qwen3_tts.talker_net import TalkerNet
 from talkwire_engine.runtime.causal_code2wav import EXTRA_SLOTS, CausalCode2Wav, Origin
-from talkwire_engine.runtime.footprint import MIB, Footprint
+from talkwire_engine.runtime.footprint import MIB, Footprint, bytes_in_dtype
 from talkwire_engine.runtime.graphs import DeviceStream
 from talkwire_engine.runtime.loader import ModelLoader
 
@@ -38,7 +36,7 @@ def _footprint(loader: ModelLoader, config: ModelConfig, cached_clips: int) -> F
 
 
 def _clip_bytes(loader: ModelLoader) -> int:
-    return ENCODED_CLIP_BYTES * loader.code2wav.dtype.itemsize // torch.bfloat16.itemsize
+    return bytes_in_dtype(ENCODED_CLIP_BYTES, loader.code2wav.dtype)
 
 
 def _fit_clip_cache(
