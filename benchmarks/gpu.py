@@ -3,6 +3,7 @@
     python benchmarks/gpu.py Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice [--only tests precision stages ...]
     python benchmarks/gpu.py Qwen/Qwen3-TTS-12Hz-1.7B-Base --only cloning
     python benchmarks/gpu.py openbmb/VoxCPM2 --only agreement stages streams    # or CosyVoice3
+    python benchmarks/gpu.py openbmb/VoxCPM2 --only small_card --free-gib 12 --turns 64
     python benchmarks/gpu.py Qwen/Qwen3-Omni-30B-A3B-Instruct --only precision agreement stages streams
     python benchmarks/gpu.py fishaudio/s2-pro --only precision agreement stages streams    # non-commercial weights
 
@@ -47,17 +48,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help="a hub id or a folder")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts)[: len(usual)])
+    parser.add_argument("--free-gib", type=int, default=8, help="for small_card: the memory that is left free")
+    parser.add_argument("--turns", type=int, default=32, help="for small_card: how many are spoken at once")
     parser.add_argument("--results", type=Path, default=Path("results"), help="the folder for full figures")
     arguments = parser.parse_args()
     arguments.results.mkdir(exist_ok=True)
     sys.stdout.reconfigure(line_buffering=True)
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
-    failed = []
+    failed, options = [], {"small_card": (arguments.free_gib, arguments.turns)}
     for name in arguments.only:
         print(f"\n== {name}: {parts[name].__doc__}")
         began = time.monotonic()
         try:
-            passed = parts[name](arguments.model, arguments.results)
+            passed = parts[name](arguments.model, arguments.results, *options.get(name, ()))
         except Exception:  # one broken part should not cost the others' figures
             sys.excepthook(*sys.exc_info())
             passed = False

@@ -117,16 +117,17 @@ def conversations(model: str, folder: Path) -> bool:
 
 
 @contextmanager
-def _only_free(gibibytes: int) -> Iterator[None]:
+def only_free(gibibytes: int) -> Iterator[None]:
     taken = torch.empty(torch.cuda.mem_get_info()[0] - (gibibytes << 30), dtype=torch.uint8, device="cuda")
     yield
     del taken
 
 
-def small_card(model: str, folder: Path) -> bool:
-    """With default settings, while all but 8 GiB of the GPU's memory is taken."""
-    with _only_free(8), serve(model, folder, "8 GiB") as server:
-        result = server.report("32 at once", server.time(ClosedLoop(32, 160)))
+def small_card(model: str, folder: Path, gibibytes: int, turns: int) -> bool:
+    """For any model: so many plain turns at once, with default settings, while most of the GPU's memory is taken."""
+    with only_free(gibibytes), serve(model, folder, f"{gibibytes} GiB") as server:
+        timings = server.time(ClosedLoop(turns, 5 * turns), plain_turns(server, model))
+        result = server.report(f"{turns} at once", timings)
         print(f"  {torch.cuda.mem_get_info()[0] >> 20} MiB were left free")
     return is_clean(result)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from served import Server, _only_free, is_clean, serve
+from served import Server, is_clean, only_free, serve
 from talkwire.bench.load import Arrivals, ClosedLoop, Load, measure
 from talkwire.bench.requests import Timing
 from talkwire.bench.workloads import WORKLOADS
@@ -68,7 +68,7 @@ def main() -> None:
     given = parser.parse_args()
     given.results.mkdir(exist_ok=True)
     sys.stdout.reconfigure(line_buffering=True)
-    with _only_free(given.free_gib) if given.free_gib else nullcontext():
+    with only_free(given.free_gib) if given.free_gib else nullcontext():
         passed = two_models(given.custom_voice, given.base, given.results, given.streams, given.seconds)
     print("passed" if passed else "FAILED")
     sys.exit(0 if passed else 1)
