@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, Segment, Step, StepOutput
+from talkwire_engine.interface import NAN_OUTPUT, NO_FRAME_YET, Prefix, Segment, Step, StepOutput
 from talkwire_engine.models.voxcpm2.cloner import EncodedClips
 from talkwire_engine.models.voxcpm2.config import (
     AUDIO_START,
@@ -21,7 +21,7 @@ from talkwire_engine.models.voxcpm2.config import (
 from talkwire_engine.models.voxcpm2.talker_net import GUIDANCE, NOISE, PATCH, TalkerNet
 from talkwire_engine.runtime.graphs import DeviceStream, Table, as_integers
 from talkwire_engine.runtime.loader import Sizes
-from talkwire_engine.runtime.paged_talker import PagedTalker
+from talkwire_engine.runtime.paged_talker import PagedTalker, enter_filled_pages
 
 # Upstream's limit.
 BUDGET_FRAMES_PER_TOKEN = 6
@@ -32,6 +32,7 @@ SPARE_BUDGET_FRAMES = 10
 class _Generation:
     tokens: list[int]  # of the prompt's rows
     patches: list[Table]
+    voice_rows: int  # at the front: the reference, and the transcript of a clip that is continued
     random: np.random.Generator
     noise: NDArray[np.float32] | None = None  # the latest that was drawn
     noise_frame: int = -1
@@ -64,8 +65,13 @@ class VoxTalker(PagedTalker):
             (0, *self._no_patch.tolist()),
             sampling_columns=1 + NOISE // 2 + config.patch_columns,
         )
-        self._clips = clips
+        self._net, self._clips = net, clips
         self._generations: dict[int, _Generation] = {}  # by slot
+
+    def prefix(self, segment: Segment) -> Prefix | None:
+        """The speech that is continued comes after the text, so it cannot be kept."""
+        clip, generation = segment.request.clip, self._generations[segment.slot]
+        return Prefix((clip, *generation.tokens[: generation.voice_rows]), generation.voice_rows) if clip else None
 
     def context(self, segment: Segment) -> int:
         return len(self._generations[segment.slot].tokens) + len(segment.frames)
@@ -93,6 +99,7 @@ class VoxTalker(PagedTalker):
             row[GUIDANCE], row[NOISE:] = sampling.cfg_value, sampling.noise_scale * noise
 
         def work() -> Tensor:
+            enter_filled_pages(self._net.page_table, (segment for segment, _ in steps if not segment.frames))
             forwarded = self._forward(np.column_stack([np.array(places), tokens, np.array(patches)]).T)
             slots = [segment.slot for segment in sampled]
             return self._sample(np.column_stack([slots, as_integers(settings)]).T) if sampled else forwarded
@@ -119,10 +126,13 @@ class VoxTalker(PagedTalker):
         if 0 < len(reference) < request.prompt.min_reference_patches:
             reference = reference * math.ceil(request.prompt.min_reference_patches / len(reference))
         rows: list[int | Table] = [REFERENCE_START, *reference, REFERENCE_END] if reference else []
+        # The transcript's last token is left out, since the text's first word may have joined it.
+        transcript = segment.tokens[: request.prompt.preface_tokens][:-1] if continued else []
+        voice_rows = len(rows) + len(transcript)
         rows += [*segment.tokens, AUDIO_START, *continued]
         tokens = [row if isinstance(row, int) else PATCH for row in rows]
         patches = [self._no_patch if isinstance(row, int) else row for row in rows]
-        self._generations[segment.slot] = _Generation(tokens, patches, np.random.default_rng(request.seed))
+        self._generations[segment.slot] = _Generation(tokens, patches, voice_rows, np.random.default_rng(request.seed))
 
 
 def _outcomes(segments: list[Segment], results: NDArray[np.float32]) -> list[StepOutput]:

@@ -46,9 +46,9 @@ class TalkerNet:
 
     def allocate(self, slots: int, pages: int, max_positions: int, max_rows: int) -> None:
         build, config = self._build, self._config
-        self._page_table = new_page_table(slots, max_positions, build.device)
+        self.page_table = new_page_table(slots, max_positions, build.device)
         for stack in (self._base, self._residual):
-            stack.allocate(self._page_table, pages, max_positions)
+            stack.allocate(self.page_table, pages, max_positions)
         self._outputs = build.state(2, slots, config.lm_config.hidden_size).zero_()
         self._previous = build.state(slots, config.patch_size, config.feat_dim).zero_()
 
@@ -56,7 +56,7 @@ class TalkerNet:
         """A row's input is a token and a patch, which is zeros unless the token is `PATCH`."""
         (slots, positions, pages, output_slots), inputs = split_placement(table)
         tokens = inputs[0]
-        self._page_table[slots, positions // PAGE_POSITIONS] = pages
+        self.page_table[slots, positions // PAGE_POSITIONS] = pages
         rows, is_patch = Rows(slots, positions), (tokens == PATCH)[:, None]
         patches = as_floats(inputs[1:]).view(-1, *self._previous.shape[1:]).to(self._build.dtype)
         heard = self._embed(patches)
