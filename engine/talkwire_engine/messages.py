@@ -165,6 +165,7 @@ class Load:
     step_seconds: float = 0.0
     resting: int = 0  # of its segments, those of whole replies and those that wait for their client
     on_gpu: bool = True
+    prompt_wait: float = 0.0  # about how many seconds a new turn's prompt would queue behind others
 
 
 @dataclass(slots=True)

@@ -2,13 +2,27 @@
 
 import pytest
 
-from fakes import fake, fake_rig, heard
+from fakes import Code2Wav, Fake, Talker, fake, fake_rig, heard
 from talkwire.service.admission import Admission
 from talkwire.service.counters import Counters
+from talkwire_engine.interface import NO_FRAME_YET
 from talkwire_engine.messages import Load
 
 SIX_SECONDS = "x" * 75
 WHOLE = {"delivery": {"streamed": False, "has_listener": False}, "word_timestamps": False}
+
+
+class LongPrompts(Talker):
+    """Each prompt fills a step's rows for prompts twice over, as a long clip's can."""
+
+    def context(self, segment):
+        return super().context(segment) + 2 * self.max_prompt_positions - 1
+
+    def step(self, steps):
+        return lambda: [
+            self._next(segment) if segment.filled + rows == self.context(segment) else NO_FRAME_YET
+            for segment, rows in steps
+        ]
 
 
 def offer(rig, admission, rate, seconds):
@@ -54,6 +68,17 @@ def test_the_excess_is_refused_nobody_stalls_and_service_recovers(round_seconds)
     rig.run()
     for listener in rig.listeners.values():
         listener.assert_no_underrun_inside_a_segment()
+
+
+def test_listeners_are_refused_before_they_would_queue_long_behind_prompts():
+    rig, admission = fake_rig(Fake(LongPrompts(max_batch=512), Code2Wav()), 0.01), Admission(1024)
+    capacity = 50  # turns a second, at two steps each
+    assert all(offer(rig, admission, 0.9 * capacity, 2))
+    flood = [listener for listener in offer(rig, admission, 3 * capacity, 4) if listener]
+    assert len(flood) > 0.9 * 4 * capacity
+    rig.run(0.5)
+    assert all(listener.pcm for listener in flood)
+    assert all(offer(rig, admission, 0.9 * capacity, 1))
 
 
 @pytest.mark.parametrize(("round_seconds", "most"), [(0.003, 16), (0.01, 5), (0.03, 1)])

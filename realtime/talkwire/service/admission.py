@@ -11,6 +11,7 @@ CROWD_TURNS = 16
 CROWD_SHARE = 0.4
 # An engine's own admission keeps it within those shares. This far past them, another on its device has slowed it.
 STRAIN = 1.1
+MAX_PROMPT_WAIT_SECONDS = 0.2  # long prompts, such as a clip's, can fill their rows of each step before all else
 MAX_LAG_SECONDS = 0.015  # in reading the engine's messages: past this, the event loop is what is full
 LAG_MEMORY_SECONDS = 0.1
 UNREPORTED_SECONDS = 0.25  # a turn that the engine has not reported by then has too little text to begin
@@ -56,7 +57,10 @@ class Admission:
             return False
         if self._share(listeners) > self._most_share or self.strains_a_neighbour:
             return False
-        return others < CROWD_TURNS or not (self._front_end_is_full(now) or self._is_crowded(listeners))
+        if others < CROWD_TURNS:
+            return True
+        prompts_queue = load.prompt_wait > MAX_PROMPT_WAIT_SECONDS
+        return not (prompts_queue or self._front_end_is_full(now) or self._is_crowded(listeners))
 
     def admit(self, speed: float, now: float) -> bool:
         """Return whether such a listener may join. If so, it must be given to `count`."""
