@@ -174,7 +174,7 @@ async def start_pool(count: int, setup: Setup, report: Report) -> AsyncIterator[
         await stack.enter_async_context(supervised(*engines, *workers))  # the engines take longest, so go first
         shared.readies.extend(engine.link.ready.result() for engine in engines)
         summary = describe(setup.specs, [ready.summary for ready in shared.readies])
-        summary += f", with {count} front ends" if len(engines) == 1 else f".\nThey share {count} front ends"
+        summary += f".\n{'It has' if len(engines) == 1 else 'They share'} {count} front ends"
         yield Pool(workers, summary, setup.config.shutdown_timeout)
 
 
