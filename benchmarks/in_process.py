@@ -201,6 +201,13 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
             scheduler.apply(request)
             yield next(calls)
 
+    def decoding(chunks: list[Chunk]) -> Iterator[Work]:
+        """A code2wav that keeps its results, as CosyVoice3's does, must forget them between the calls."""
+        while True:
+            for chunk in chunks:
+                code2wav.release(chunk.segment)
+            yield lambda: code2wav.decode(chunks)()
+
     yield "talker, 1 prompt and first frame", first_steps(engine.open(0, 1))
     chunk_frames = max(engine.frames(0.64), code2wav.chunk_multiple)
     for streams in sorted({1, 16, min(128, talker.max_batch), talker.max_batch}):
@@ -214,7 +221,7 @@ def _stage_calls(engine: Engine) -> Iterator[tuple[str, Iterator[Work]]]:
     for streams, frames in dict.fromkeys([(1, shortest), *((count, longer) for count in (1, 4, 16, 48))]):
         if streams <= code2wav.max_batch and streams * frames <= code2wav.max_frames:
             chunks = [Chunk(segment, 0, frames) for segment in segments[:streams]]
-            yield f"code2wav, {streams} of {frames} frames", itertools.repeat(lambda own=chunks: code2wav.decode(own)())
+            yield f"code2wav, {streams} of {frames} frames", decoding(chunks)
 
 
 def saturated(model: str, folder: Path) -> bool:

@@ -82,6 +82,7 @@ def test_overlapping_turns_equal_their_solo_audio(checkpoints):
                 assert heard[event.turn] == len(whole)
                 finished.add(event.turn)
                 continue
+            assert isinstance(event, Audio), event
             samples, start = np.frombuffer(event.pcm, np.int16), heard[event.turn]
             heard[event.turn] += len(samples)
             assert np.abs(samples - whole[start : start + len(samples)]).max(initial=0) <= TOLERANCE, event.turn
