@@ -96,7 +96,7 @@ def test_batched_equals_alone(family, alone):
     assert_all_is_free(rig)
 
 
-def test_turns_in_one_voice_each_equal_their_solo_run_when_they_share_its_prefix(family):
+def test_turns_in_one_voice_each_equal_their_solo_run_when_they_share_its_prefix(family, monkeypatch):
     if family.loaded[1].talker.prefix.__func__ is Talker.prefix or not family.loaded[0].info.clones:
         pytest.skip("it has no prefixes")
     voice = family.voice(0) | {"ref_text": "A day on the hill, and we walk."}
@@ -109,6 +109,8 @@ def test_turns_in_one_voice_each_equal_their_solo_run_when_they_share_its_prefix
     assert len({listener.segments[0].state.pages[0] for listener in listeners}) == 1
     for text, listener in zip([*TEXTS, TEXTS[0]], listeners, strict=True):
         assert_same(listener.audio, family.rig().speak(text, **voice).audio)
+    monkeypatch.setattr(family.loaded[1].talker, "prefix", lambda segment: None)
+    assert_same(listeners[-1].audio, family.rig().speak(TEXTS[0], **voice).audio)
     assert_all_is_free(rig)
 
 
