@@ -45,10 +45,11 @@ def test_a_large_card_gets_all_that_the_deploy_file_asks_for(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_model_starts_in_the_least_memory_that_it_asks_for(monkeypatch):
-    folder, rounding = OUTSIDE / f"{QWEN}1.7B-Base", 100 * MIB  # the allocator's
+@pytest.mark.parametrize("name", [f"{QWEN}1.7B-Base", "fish-speech"])
+def test_a_model_starts_in_the_least_memory_that_it_asks_for(name, monkeypatch):
+    folder, rounding = OUTSIDE / name, 100 * MIB  # the allocator's
     with monkeypatch.context() as first_load:
-        (roomy := card_of(8)).load(folder, first_load)
+        (roomy := card_of(16)).load(folder, first_load)
     assert SimulatedCard(roomy.least_bytes + rounding).load(folder, monkeypatch).max_turns >= 1
 
 

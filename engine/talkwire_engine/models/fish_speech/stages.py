@@ -15,11 +15,12 @@ from talkwire_engine.runtime.loader import ModelLoader
 USUAL_POSITIONS = 512  # a voice of 10 s, a few sentences and their speech
 FOOTPRINT = Footprint(fixed=1100 * MIB, turn=7 * MIB, frame=10 * MIB)
 CLONING_BYTES = 900 * MIB  # the encoder, and a piece of a clip on its way through
+LOADING_GAPS = 0.11  # of the talker's weights: what their float32 copies leave unused between them
 
 
 def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: FishDeploy) -> int:
     net, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config))
-    return talker_bytes + _footprint(loader).least(deploy, net.stack.page_bytes)
+    return round((1 + LOADING_GAPS) * talker_bytes) + _footprint(loader).least(deploy, net.stack.page_bytes)
 
 
 def _footprint(loader: ModelLoader) -> Footprint:
