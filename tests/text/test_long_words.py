@@ -1,5 +1,6 @@
 """A run of text that is longer than a segment is cut, and loses neither its sounds nor its word times."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,6 +46,14 @@ def test_a_character_keeps_its_marks():
 
 def test_a_latin_word_among_chinese_stays_whole():
     assert texts("雨" * 30 + "iPhone" + "雪" * 31) == ["雨" * 30 + "iPhone", "雪" * 31]
+
+
+@pytest.mark.parametrize("whole", ["3.14", "12:30", "don't", "一万二千三百四十五", "ちょっ", "เชียง", "จะ"])
+def test_what_is_said_as_one_stays_whole_wherever_the_middle_falls(whole):
+    for before in range(20, 36):
+        cut = texts("雨" * before + whole + "雪" * (55 - before), language="japanese")
+        assert len(cut) == 2
+        assert any(whole in piece for piece in cut), cut
 
 
 def test_a_long_code_is_cut_between_its_digits_and_timed_once():

@@ -5,8 +5,17 @@ import regex
 from talkwire.text.timing import WRITTEN_WORD
 from talkwire.text.words import Break, Word, count_letters
 
-# What a cut may follow, best first: a space, then a Latin word or a character with its marks.
-_STOPS = (regex.compile(r"\s(?=\S)"), regex.compile(r"[A-Za-z0-9]+(?!\p{M})|\X"))
+_LEADING_VOWEL = "[เ-ไເ-ໄ]"  # in Thai and Lao it is written before its consonant, and so begins a syllable
+_TRAILING = "[ะาๆະາໆぁぃぅぇぉゃゅょっァィゥェォャュョッー]"  # letters that are sounded with the one before them
+_LATIN_WORD = r"(?:[A-Za-z0-9]|(?<=\d)[.,:](?=\d)|(?<=[a-z])['’](?=[a-z]))+(?!\p{M})"  # such as don't, or 3.14
+_CHINESE_NUMBER = "[〇零一二两三四五六七八九十百千万亿点]+"
+# What a cut may follow, best first.
+_STOPS = (
+    regex.compile(r"\s(?=\S)"),
+    regex.compile(rf".(?={_LEADING_VOWEL})"),
+    regex.compile(rf"{_LATIN_WORD}|{_CHINESE_NUMBER}|\X{_TRAILING}*"),
+    regex.compile(r"[A-Za-z0-9]+(?!\p{M})|\X"),
+)
 
 
 def halves(word: Word) -> tuple[Word, Word]:
