@@ -45,12 +45,15 @@ def test_a_large_card_gets_all_that_the_deploy_file_asks_for(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [f"{QWEN}1.7B-Base", "fish-speech"])
-def test_a_model_starts_in_the_least_memory_that_it_asks_for(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "context"),
+    [(f"{QWEN}1.7B-Base", 4096), (f"{QWEN}1.7B-Base", 32_768), ("fish-speech", 4096), ("voxcpm2", 4096)],
+)
+def test_a_model_starts_in_the_least_memory_that_it_asks_for(name, context, monkeypatch):
     folder, rounding = OUTSIDE / name, 100 * MIB  # the allocator's
     with monkeypatch.context() as first_load:
-        (roomy := card_of(16)).load(folder, first_load)
-    assert SimulatedCard(roomy.least_bytes + rounding).load(folder, monkeypatch).max_turns >= 1
+        (roomy := card_of(16)).load(folder, first_load, max_model_len=context)
+    assert SimulatedCard(roomy.least_bytes + rounding).load(folder, monkeypatch, max_model_len=context).max_turns >= 1
 
 
 @pytest.mark.slow

@@ -38,13 +38,14 @@ class Footprint(NamedTuple):
 
         Where memory is short, a pass has a frame for each turn, which is the least that keeps up with the talker.
         """
-        room = loader.room() - self.fixed
+        all_room = loader.room()
+        room, beyond_least = all_room - self.fixed, all_room - self.least(deploy, page_bytes)
         if loader.device.type == "cpu":  # there a pass gives its memory back
             sizes = loader.fit(room, self.turn, page_bytes, usual_positions)
             return sizes, _useful_frames(deploy, sizes.turns)
         bytes_a_turn = self.turn + self.frame + usual_positions // PAGE_POSITIONS * page_bytes
-        affordable = max(math.ceil(room / bytes_a_turn), FEWEST_FRAMES)
-        frames = min(_useful_frames(deploy, deploy.talker.max_num_seqs), affordable)
+        affordable = min(math.ceil(room / bytes_a_turn), FEWEST_FRAMES + beyond_least // self.frame)
+        frames = min(_useful_frames(deploy, deploy.talker.max_num_seqs), max(affordable, FEWEST_FRAMES))
         return loader.fit(room - frames * self.frame, self.turn, page_bytes, usual_positions), frames
 
 

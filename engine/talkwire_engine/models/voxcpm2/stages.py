@@ -13,11 +13,12 @@ from talkwire_engine.runtime.loader import ModelLoader
 
 USUAL_POSITIONS = 192  # a voice, a few sentences and their speech
 FOOTPRINT = Footprint(fixed=2800 * MIB, turn=2 * MIB, frame=23 * MIB)  # the VAE is always in float32
+LOADING_GAPS = 0.02  # of the talker's weights: what their float32 copies leave unused between them
 
 
 def least_gpu_bytes(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> int:
     net, talker_bytes = loader.talker.measure(lambda build: TalkerNet(build, config, deploy.talker))
-    return talker_bytes + FOOTPRINT.least(deploy, net.page_bytes)
+    return round((1 + LOADING_GAPS) * talker_bytes) + FOOTPRINT.least(deploy, net.page_bytes)
 
 
 def load(loader: ModelLoader, config: ModelConfig, deploy: VoxDeploy) -> Stages:
