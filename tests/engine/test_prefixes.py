@@ -108,3 +108,16 @@ def test_random_traffic_reads_the_right_cells_and_loses_no_page(seed):
     assert {"limit"} <= set(engine.endings.values()) <= {"limit", "overloaded"}
     assert engine.pages.spare == pages
     assert 0.9 * pages <= len(set(engine.pages.free)) == len(engine.pages.free)
+
+
+def test_the_wait_for_prompts_leaves_out_the_rows_of_a_kept_prefix():
+    def steps_to_wait(voice):
+        engine = Engine(max_prompt_positions=5)
+        engine.speak(48)
+        for _ in range(4):
+            engine.open(voice)
+        engine.rig.scheduler.steps(engine.rig.now)
+        return engine.rig.scheduler.load(engine.rig.now).prompt_wait / engine.rig.round_seconds
+
+    assert steps_to_wait(48) == pytest.approx(3)
+    assert steps_to_wait(50) == pytest.approx(33)

@@ -13,10 +13,10 @@ WHOLE = {"delivery": {"streamed": False, "has_listener": False}, "word_timestamp
 
 
 class LongPrompts(Talker):
-    """Each prompt fills a step's rows for prompts twice over, as a long clip's can."""
+    """Each prompt fills the rows for prompts of four steps, as a long clip's can."""
 
     def context(self, segment):
-        return super().context(segment) + 2 * self.max_prompt_positions - 1
+        return super().context(segment) + 4 * self.max_prompt_positions - 1
 
     def step(self, steps):
         return lambda: [
@@ -72,7 +72,7 @@ def test_the_excess_is_refused_nobody_stalls_and_service_recovers(round_seconds)
 
 def test_listeners_are_refused_before_they_would_queue_long_behind_prompts():
     rig, admission = fake_rig(Fake(LongPrompts(max_batch=512), Code2Wav()), 0.01), Admission(1024)
-    capacity = 50  # turns a second, at two steps each
+    capacity = 25  # turns a second, at four steps each
     assert all(offer(rig, admission, 0.9 * capacity, 2))
     flood = [listener for listener in offer(rig, admission, 3 * capacity, 4) if listener]
     assert len(flood) > 0.9 * 4 * capacity

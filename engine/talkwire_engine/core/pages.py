@@ -39,6 +39,11 @@ class PagePool:
         """Return how many more pages the segment needs to hold `context` positions."""
         return -(-context // PAGE_POSITIONS) - len(segment.pages)
 
+    def kept_positions(self, prefix: Prefix | None) -> int:
+        """Return how many positions a new segment with this prefix could skip."""
+        kept = self._kept.get(prefix.key) if prefix else None
+        return len(kept.pages) * PAGE_POSITIONS if kept else 0
+
     def would_use_reserve(self, count: int) -> bool:
         return self.spare - count < RESERVED_SHARE * self._pages
 

@@ -59,7 +59,7 @@ class Scheduler:
         self._meter = Meter(self._talker.max_batch, stages.on_gpu or stages.overlap)
         self._is_metered = True  # whether this round says how fast listeners are served
         self._unreported_step = 0, 0.0  # its batch and seconds
-        self._prompt_steps = 0.0  # that it would take to reach the listeners' prompts that the last step left waiting
+        self._waiting_rows = 0  # of the listeners' prompts for which the last step had no room
         self._deadlines = Deadlines(self._code2wav, self._meter)
         self._suspects = Suspects()
         self._parked = 0  # listeners' segments that wait for their client
@@ -123,7 +123,7 @@ class Scheduler:
             wanting += self._whole_to_step(wanting, now)
         if len(wanting) > talker.max_batch:
             wanting.sort(key=lambda segment: self._deadlines.of_next_frame(segment, now))
-        prompts_taken = prompts_left = 0
+        self._waiting_rows = 0
         for segment in wanting:
             if len(steps) == talker.max_batch:
                 break
@@ -131,7 +131,8 @@ class Scheduler:
                 continue
             is_prompt = context - segment.filled > 1  # single rows are never crowded out by one
             if is_prompt and not prompt_room:
-                prompts_left += segment.request.has_listener
+                if segment.request.has_listener:
+                    self._waiting_rows += context - max(segment.filled, self.pages.kept_positions(segment.prefix))
                 continue
             if context > len(segment.pages) * PAGE_POSITIONS:
                 self._grow(segment, context)
@@ -141,9 +142,7 @@ class Scheduler:
             if is_prompt:
                 positions = min(positions, prompt_room)
                 prompt_room -= positions
-                prompts_taken += 1
             steps.append(Step(segment, positions))
-        self._prompt_steps = prompts_left / max(prompts_taken, 1)
         return [step for step in steps if step.segment.is_live]
 
     def chunks(
@@ -234,7 +233,8 @@ class Scheduler:
             self._parked, self._recount_at = self._count_parked(now), now + RECOUNT_SECONDS
         meter, resting = self._meter, len(self._whole) + min(self._parked, len(self._heard))
         step, self._unreported_step = self._unreported_step, (0, 0.0)
-        speed, prompt_wait = (meter.batch, meter.real_time_factor), self._prompt_steps * meter.step_seconds
+        speed = meter.batch, meter.real_time_factor
+        prompt_wait = meter.step_seconds * self._waiting_rows / max(self._talker.max_prompt_positions, 1)
         return Load(len(self.segments), *speed, now, *step, resting, meter.on_gpu, prompt_wait)
 
     def _count_parked(self, now: float) -> int:
