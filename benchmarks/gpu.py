@@ -55,7 +55,8 @@ def main() -> None:
     arguments.results.mkdir(exist_ok=True)
     sys.stdout.reconfigure(line_buffering=True)
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
-    failed, options = [], {"small_card": (arguments.free_gib, arguments.turns)}
+    options = {"small_card": (arguments.free_gib, arguments.turns)}
+    failed = []
     for name in arguments.only:
         print(f"\n== {name}: {parts[name].__doc__}")
         began = time.monotonic()

@@ -232,10 +232,19 @@ class Scheduler:
         if now >= self._recount_at:
             self._parked, self._recount_at = self._count_parked(now), now + RECOUNT_SECONDS
         meter, resting = self._meter, len(self._whole) + min(self._parked, len(self._heard))
-        step, self._unreported_step = self._unreported_step, (0, 0.0)
-        speed = meter.batch, meter.real_time_factor
-        prompt_wait = meter.step_seconds * self._waiting_rows / max(self._talker.max_prompt_positions, 1)
-        return Load(len(self.segments), *speed, now, *step, resting, meter.on_gpu, prompt_wait)
+        batch, step_seconds = self._unreported_step
+        self._unreported_step = 0, 0.0
+        return Load(
+            segments=len(self.segments),
+            max_batch=meter.batch,
+            real_time_factor=meter.real_time_factor,
+            sent_at=now,
+            batch=batch,
+            step_seconds=step_seconds,
+            resting=resting,
+            on_gpu=meter.on_gpu,
+            prompt_wait=meter.step_seconds * self._waiting_rows / max(self._talker.max_prompt_positions, 1),
+        )
 
     def _count_parked(self, now: float) -> int:
         """Count the segments that have made all that their reader allows, or whose text has dried up."""

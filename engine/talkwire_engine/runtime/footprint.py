@@ -39,13 +39,16 @@ class Footprint(NamedTuple):
         Where memory is short, a pass has a frame for each turn, which is the least that keeps up with the talker.
         """
         all_room = loader.room()
-        room, beyond_least = all_room - self.fixed, all_room - self.least(deploy, page_bytes)
+        room = all_room - self.fixed
         if loader.device.type == "cpu":  # there a pass gives its memory back
             sizes = loader.fit(room, self.turn, page_bytes, usual_positions)
             return sizes, _useful_frames(deploy, sizes.turns)
         bytes_a_turn = self.turn + self.frame + usual_positions // PAGE_POSITIONS * page_bytes
-        affordable = min(math.ceil(room / bytes_a_turn), FEWEST_FRAMES + beyond_least // self.frame)
-        frames = min(_useful_frames(deploy, deploy.talker.max_num_seqs), max(affordable, FEWEST_FRAMES))
+        one_for_each_turn = math.ceil(room / bytes_a_turn)
+        # Any more frames than these would take the pages of the longest context.
+        most = FEWEST_FRAMES + (all_room - self.least(deploy, page_bytes)) // self.frame
+        affordable = max(min(one_for_each_turn, most), FEWEST_FRAMES)
+        frames = min(_useful_frames(deploy, deploy.talker.max_num_seqs), affordable)
         return loader.fit(room - frames * self.frame, self.turn, page_bytes, usual_positions), frames
 
 
